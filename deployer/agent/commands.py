@@ -1,0 +1,69 @@
+"""Running programs on the server, each with a deadline."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+from typing import Mapping, NamedTuple, Sequence
+
+from .failure import Failure
+
+log = logging.getLogger("deployer")
+TIMED_OUT = 124
+NOT_FOUND = 127
+
+
+class Result(NamedTuple):
+    code: int
+    output: str
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+
+def run(
+    argv: Sequence[str],
+    cwd: str = "/",
+    env: Mapping[str, str] | None = None,
+    timeout: float = 30,
+    stdin: bytes = b"",
+) -> Result:
+    """Run a program, with `env` added to ours. Its stdout and stderr come back as one text."""
+    log.debug("$ %s", shlex.join(argv))
+    try:
+        child = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
+    try:
+        output = child.communicate(stdin, timeout)[0]
+    except subprocess.TimeoutExpired as expired:
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+        so_far = (expired.output or b"").decode(errors="replace")
+        return Result(TIMED_OUT, f"{so_far}\nStopped after {timeout:g} s.")
+    return Result(child.returncode, output.decode(errors="replace"))
+
+
+def require(result: Result, what: str, fix: str = "") -> str:
+    """The output of a program that had to succeed."""
+    log.debug("%s", result.output.rstrip())
+    if not result.ok:
+        raise Failure(f"{what} failed with exit code {result.code}.", fix, tail(result.output))
+    return result.output
+
+
+def tail(text: str, lines: int = 25) -> str:
+    return "\n".join([line[:500] for line in text.splitlines() if line.strip()][-lines:])
