@@ -1,0 +1,108 @@
+"""What a tree holds at one path. Client and agent describe files the same way, by git's hash of their content."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from typing import Callable, Dict, Iterable, Iterator, NamedTuple
+
+CHUNK = 240 * 1024
+LINK = stat.S_IFLNK | 0o777
+
+
+class Entry(NamedTuple):
+    """`inode` and `ctime` say which file on disk was seen to hold this content. No edit can keep them both."""
+
+    mode: int
+    size: int = 0
+    digest: str = "-"
+    inode: int = 0
+    ctime: int = 0
+
+    @property
+    def is_dir(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    def same(self, other: Entry | None) -> bool:
+        return other is not None and self.digest == other.digest and self.mode == other.mode
+
+    def vouches_for(self, status: os.stat_result) -> bool:
+        return self.ctime == status.st_ctime_ns and self.inode == status.st_ino and self.size == status.st_size
+
+    def unseen(self) -> Entry:
+        return Entry(self.mode, self.size, self.digest)
+
+
+Entries = Dict[str, Entry]
+DIRECTORY = Entry(stat.S_IFDIR | 0o755)
+
+
+def hasher(size: int) -> hashlib._Hash:
+    return hashlib.sha1(b"blob %d\0" % size)
+
+
+def digest_of(size: int, chunks: Iterable[bytes]) -> str:
+    digest = hasher(size)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def content(path: str, mode: int) -> Iterator[bytes]:
+    """A file's bytes, or a symlink's target. Never waits on a FIFO that has taken the file's place."""
+    if stat.S_ISLNK(mode):
+        yield os.readlink(os.fsencode(path))
+        return
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        while chunk := os.read(descriptor, CHUNK):
+            yield chunk
+    finally:
+        os.close(descriptor)
+
+
+def describe(item: os.DirEntry[str], known: Entry | None = None) -> Entry | None:
+    """The entry for something on disk, read only if `known` cannot vouch for it. None for sockets and the like."""
+    status = item.stat(follow_symlinks=False)
+    if known and known.vouches_for(status):
+        return known
+    mode = status.st_mode
+    if stat.S_ISDIR(mode):
+        # We must be able to fill it, and setgid comes from the directory above.
+        return Entry((mode | 0o700) & ~stat.S_ISGID)
+    if stat.S_ISLNK(mode):
+        mode = LINK
+    elif not stat.S_ISREG(mode):
+        return None
+    digest = digest_of(status.st_size, content(item.path, mode))
+    return Entry(mode, status.st_size, digest, status.st_ino, status.st_ctime_ns)
+
+
+def walk(root: str, visit: Callable[[str, os.DirEntry[str]], bool], below: str = "") -> None:
+    """Visit everything under root/below by its path from root. Enters the real directories that `visit` accepts."""
+    prefixes = [f"{below}/" if below else ""]
+    while prefixes:
+        prefix = prefixes.pop()
+        for item in list(os.scandir(f"{root}/{prefix}")):
+            path = prefix + item.name
+            if visit(path, item) and item.is_dir(follow_symlinks=False):
+                prefixes.append(path + "/")
+
+
+def scan(root: str, below: str, known: Entries) -> Entries:
+    found: Entries = {}
+
+    def visit(path: str, item: os.DirEntry[str]) -> bool:
+        entry = describe(item, known.get(path))
+        if entry:
+            found[path] = entry
+        return True
+
+    walk(root, visit, below)
+    return found
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path

@@ -1,0 +1,93 @@
+"""What composer.json and composer.lock say about how much of an install can be reused."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from typing import Any, Dict, NamedTuple
+
+Json = Dict[str, Any]
+
+# The deploy discovers packages itself, into a bootstrap/cache that starts empty.
+_STOCK_SCRIPT = re.compile(
+    r"Illuminate\\Foundation\\ComposerScripts::post(AutoloadDump|Install)|@?php artisan package:discover( --ansi)?"
+)
+_EVENTS_AFTER = ("post-autoload-dump", "post-install-cmd")
+_EVENTS_DURING = (
+    "init",
+    "command",
+    "pre-command-run",
+    "pre-install-cmd",
+    "pre-pool-create",
+    "pre-operations-exec",
+    "pre-file-download",
+    "post-file-download",
+    "pre-package-install",
+    "post-package-install",
+    "pre-autoload-dump",
+)
+# During an install it writes only to vendor/composer, from composer.json alone.
+_HARMLESS_PLUGINS = ("php-http/discovery",)
+
+
+class LocalPackage(NamedTuple):
+    name: str
+    directory: str
+    places: list[str]
+    binaries: list[str]
+
+
+class Project(NamedTuple):
+    unpredictable: str  # Why only a whole install, from nothing, is known to give the right result.
+    scripts: list[str]  # Events with the project's own scripts, which can run after the install.
+    places: list[str]  # Where the app's classes are looked for.
+    local: list[LocalPackage]  # From path repositories.
+
+
+def read(settings: Json, lock: Json) -> Project:
+    packages = lock.get("packages") or []
+    config = settings.get("config") or {}
+    scripts = settings.get("scripts") or {}
+    custom = [
+        event
+        for event in _EVENTS_DURING + _EVENTS_AFTER
+        if not all(_STOCK_SCRIPT.fullmatch(line.strip()) for line in _listed(scripts.get(event)))
+    ]
+    reasons = [f"the {event} script" for event in custom if event in _EVENTS_DURING]
+    reasons += [f"the plugin {package['name']}" for package in packages if _is_active_plugin(package, config)]
+    reasons += [f"the {key} setting" for key in ("vendor-dir", "bin-dir") if not _in_vendor(key, config)]
+
+    local = [
+        LocalPackage(package["name"], dist["url"], _places(package, dist["url"]), _listed(package.get("bin")))
+        for package in packages
+        if (dist := package.get("dist") or {}).get("type") == "path"
+    ]
+    after = [event for event in custom if event in _EVENTS_AFTER]
+    return Project(reasons[0] if reasons else "", after, _places(settings, ""), local)
+
+
+def _is_active_plugin(package: Json, config: Json) -> bool:
+    if package.get("type") not in ("composer-plugin", "composer-installer") or package["name"] in _HARMLESS_PLUGINS:
+        return False
+    allowed = config.get("allow-plugins", True)
+    if isinstance(allowed, dict):
+        return bool(next((rule for name, rule in allowed.items() if fnmatch.fnmatch(package["name"], name)), True))
+    return allowed is not False
+
+
+def _in_vendor(key: str, config: Json) -> bool:
+    return key not in config or os.path.normpath(config[key]) == {"vendor-dir": "vendor", "bin-dir": "vendor/bin"}[key]
+
+
+def _places(package: Json, directory: str) -> list[str]:
+    autoload = package.get("autoload") or {}
+    places = list(_listed(autoload.get("classmap")))
+    for standard in "psr-4", "psr-0":
+        for paths in (autoload.get(standard) or {}).values():
+            places += _listed(paths)
+    return [os.path.normpath(os.path.join(directory, re.sub(r"[^/]*\*.*", "", place))) for place in places]
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []

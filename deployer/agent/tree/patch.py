@@ -1,0 +1,113 @@
+"""The agent's half of an upload.
+
+The agent sends a sketch of what it holds. The client answers with the keys to drop and the entries to add, after
+asking for the full list of keys if the sketch was too small to tell.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import Callable, Iterator, NamedTuple
+
+from ..failure import Failure
+from ..wire import Pipe
+from . import disk, sketch
+from .entries import Entries, Entry
+from .manifest import Manifest
+from .mirror import drop_vendor
+from .stream import RECORD, Reader, Writer, listen
+
+
+class Transfer(NamedTuple):
+    """How the source differs from the base release's. Directories are not counted. Only a preview names the paths."""
+
+    files: int
+    bytes: int
+    removed: int
+    changed_paths: tuple[str, ...] = ()
+    removed_paths: tuple[str, ...] = ()
+
+
+class _Answer:
+    """The client's answer to an offer of `held`."""
+
+    def __init__(self, pipe: Pipe, held: Entries, preview: bool) -> None:
+        keys = sketch.keyed(held)
+        pipe.send({"holds": len(keys), "preview": preview}, sketch.pack(sketch.summarize(keys)) if keys else b"")
+        self.header = listen(pipe)[0]
+        if "list_keys" in self.header:
+            writer = Writer(pipe)
+            writer.write(sketch.pack(keys))
+            writer.flush()
+            self.header = listen(pipe)[0]
+        self.reader = Reader(pipe)
+        dropped = sketch.unpack(self.reader.read(self.header["drop"] * sketch.KEY_BYTES))
+        self.stale = {keys.pop(key) for key in dropped}
+        self.kept_sum = sum(keys)
+
+    def records(self) -> Iterator[tuple[str, Entry]]:
+        for _ in range(self.header["add"]):
+            mode, size, length, digest = RECORD.unpack(self.reader.read(RECORD.size))
+            path = os.fsdecode(self.reader.read(length))
+            yield path, Entry(mode) if stat.S_ISDIR(mode) else Entry(mode, size, digest.hex())
+
+
+def preview(pipe: Pipe, files: Entries) -> Transfer:
+    answer = _Answer(pipe, files, preview=True)
+    return _compare(files, answer.stale, dict(answer.records()))
+
+
+def apply(pipe: Pipe, root: str, manifest: Manifest, lost: set[str], make_room: Callable[[int, int], None]) -> Transfer:
+    """Turn the tree, which holds the manifest's files except for those `lost`, into the client's source."""
+    files = manifest.files
+    before = {path: files.pop(path) for path in lost}
+    answer = _Answer(pipe, files, preview=False)
+    before.update((path, files.pop(path)) for path in answer.stale)
+    for path in answer.stale:
+        if not before[path].is_dir:
+            os.unlink(f"{root}/{path}")
+    make_room(answer.header["bytes"], answer.header["add"])
+
+    added: Entries = {}
+    for path, entry in answer.records():
+        _check_place(path, files)
+        if path == "vendor":
+            drop_vendor(root, manifest)
+        target = f"{root}/{path}"
+        if entry.is_dir:
+            disk.ensure_directory(target, entry.mode)
+            files[path] = added[path] = entry
+            continue
+        if path in before:
+            disk.remove(target)
+        files[path] = added[path] = disk.create(target, entry.mode, entry.size, answer.reader.chunks(entry.size))
+        if not entry.same(files[path]):
+            raise Failure(f"{path} changed while it was being uploaded.", "Let the build finish, then deploy again.")
+    # What lay below a directory that has gone, or has become a link, goes with it.
+    for path in before.keys() - files.keys():
+        if _has_parent(path, files):
+            disk.remove(f"{root}/{path}")
+
+    if sketch.checksum([answer.kept_sum, *sketch.keyed(added)]) != answer.header["checksum"]:
+        raise Failure("The uploaded release does not match the source.", "Deploy again.")
+    return _compare(before, set(before), added)._replace(changed_paths=(), removed_paths=())
+
+
+def _has_parent(path: str, files: Entries) -> bool:
+    parent, slash, _ = path.rpartition("/")
+    return not slash or (parent in files and files[parent].is_dir)
+
+
+def _check_place(path: str, files: Entries) -> None:
+    """Each new entry goes straight into a directory that we made, so no path or symlink can lead outside."""
+    if path in files or path.rpartition("/")[2] in ("", ".", "..") or not _has_parent(path, files):
+        raise Failure(f"The source has a path that cannot be part of a release: {path!r}.", "Remove or exclude it.")
+
+
+def _compare(before: Entries, stale: set[str], added: Entries) -> Transfer:
+    sent = {path: entry for path, entry in added.items() if not entry.is_dir}
+    changed = sorted(path for path, entry in sent.items() if not entry.same(before.get(path)))
+    removed = sorted(path for path in stale if not before[path].is_dir and path not in sent)
+    size = sum(sent[path].size for path in changed)
+    return Transfer(len(changed), size, len(removed), tuple(changed), tuple(removed))

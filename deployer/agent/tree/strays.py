@@ -1,0 +1,46 @@
+"""Telling which files the app has written into a release since it was built."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from .entries import walk
+from .manifest import replacing
+
+# Deploys and rollbacks themselves write here.
+_IGNORED = ("bootstrap/cache", "public/build/assets")
+
+
+def seal(root: str, record: str) -> None:
+    with replacing(record) as file:
+        file.write(json.dumps({"version": 1, "files": _regular_files(root)}).encode())
+
+
+def find(root: str, record: str) -> list[str]:
+    try:
+        with open(record, "rb") as file:
+            sealed = set(json.load(file)["files"])
+    except FileNotFoundError:
+        return []
+    except (ValueError, KeyError):
+        sealed = set()
+    return sorted(path for path in _regular_files(root) if path not in sealed)
+
+
+def _regular_files(root: str) -> list[str]:
+    found = []
+
+    def visit(path: str, item: os.DirEntry[str]) -> bool:
+        if item.is_file(follow_symlinks=False):
+            found.append(path)
+            return False
+        if path in _IGNORED or not item.is_dir(follow_symlinks=False):
+            return False
+        if os.access(item.path, os.R_OK | os.X_OK):
+            return True
+        found.append(path)  # Another user's directory may hold anything.
+        return False
+
+    walk(root, visit)
+    return found

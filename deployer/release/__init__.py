@@ -1,0 +1,1 @@
+"""Packing a source on the client, and sending it to the hosts."""

@@ -1,0 +1,53 @@
+"""Reading files from a directory on this machine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from deployer.agent.tree import manifest
+from deployer.agent.tree.entries import Entries, describe, walk
+
+from .contents import unreadable
+
+# The coarsest file systems count time in steps of two seconds. A file changed since could change again unnoticed.
+_SETTLED_NS = 2_100_000_000
+
+
+def read(root: str, allow: Callable[[str, bool], bool], purpose: str = "") -> Entries:
+    """Describe what `allow` accepts, hashing only the files that changed since the last look for this purpose."""
+    cache = _cache_file(f"{root}\0{purpose}")
+    known = (manifest.load(cache) or manifest.Manifest()).files
+    settled = time.time_ns() - _SETTLED_NS
+    found: Entries = {}
+    learned = False
+
+    def visit(path: str, item: os.DirEntry[str]) -> bool:
+        nonlocal learned
+        if not allow(path, item.is_dir(follow_symlinks=False)):
+            return False
+        before = known.pop(path, None)
+        if entry := describe(item, before):
+            found[path] = entry
+            learned = learned or (entry is not before and 0 < entry.ctime < settled)
+        return True
+
+    try:
+        walk(root, visit)
+    except OSError as error:
+        raise unreadable(error) from error
+    if learned:
+        record = manifest.Manifest()
+        record.files = {path: entry for path, entry in found.items() if 0 < entry.ctime < settled}
+        with suppress(OSError):  # A read-only home costs only time.
+            record.save(cache)
+    return found
+
+
+def _cache_file(key: str) -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return str(Path(home, "artisan-deployer", "hashes", hashlib.sha256(os.fsencode(key)).hexdigest()[:32]))

@@ -1,0 +1,84 @@
+"""What stays behind: the user's `exclude` patterns, and files that belong to one machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from deployer.agent.failure import Failure
+
+SQLITE_HEADER = b"SQLite format 3\0"
+SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
+
+_LOCAL = r"""
+    (?:.*/)?\.git
+  | (?!vendor/)(?:.*/)?\.env(?:[-._~][^/]*)?(?<!\.example)(?<!\.sample)(?<!\.dist)(?<!\.template)(?<!\.encrypted)
+  | bootstrap/cache/.+
+  | public/hot
+"""
+_WORKING = r"""
+  | (?!vendor/|public/)(?:.*/)?node_modules
+  | auth\.json
+  | storage/.+
+  | public/storage
+"""
+_DATABASE = re.compile(r"(?!vendor/).*\.sqlite3?(?:-wal|-shm|-journal)?", re.DOTALL)
+_WILDCARD = re.compile(r"(?:(?<=/)|^)\*\*(?:/|\Z)|\*+|\?|\[[!^]?+.[^]]*\]|\\?.", re.DOTALL)
+
+
+class Rules:
+    """Asked about each path from the top down. What is below a directory that stays behind is never asked about."""
+
+    def __init__(self, exclude: Sequence[str], *, working_directory: bool = False) -> None:
+        self._local = re.compile(_LOCAL + (_WORKING if working_directory else ""), re.DOTALL | re.VERBOSE)
+        lines = [line.strip() for line in exclude]
+        self._patterns = [_compile(line) for line in reversed(lines) if line and not line.startswith("#")]
+        self.withheld: list[str] = []
+
+    def allow(self, path: str, is_dir: bool) -> bool:
+        verdict = self._verdict(f"{path}/" if is_dir else path) if self._patterns else None
+        if verdict is False:
+            return False
+        if self._local.fullmatch(path) or (not is_dir and verdict is None and _DATABASE.fullmatch(path)):
+            self.withheld.append(path)
+            return False
+        return True
+
+    def may_be_database(self, path: str, size: int) -> bool:
+        """SQLite files go by any name, but hold whole pages. A package's, or one named with `!`, is shipped."""
+        return size > 0 and size % 512 == 0 and not path.startswith("vendor/") and not self._verdict(path)
+
+    def _verdict(self, path: str) -> bool | None:
+        return next((keep for pattern, keep in self._patterns if pattern.fullmatch(path)), None)
+
+
+def _compile(line: str) -> tuple[re.Pattern[str], bool]:
+    """A gitignore pattern as a regular expression, for paths in which directories end in a slash."""
+    pattern = line.removeprefix("!")
+    body = pattern.rstrip("/")
+    start = "" if "/" in body else "(?:.*/)?"
+    end = "/" if pattern.endswith("/") else "/?"
+    try:
+        translated = _WILDCARD.sub(_translate, body.removeprefix("./").lstrip("/"))
+        return re.compile(f"{start}{translated}(?<!/){end}", re.DOTALL), pattern != line
+    except re.error as error:
+        raise Failure(
+            f"The exclude pattern {line!r} is not valid: {error.msg}.", "Write it as in .gitignore."
+        ) from None
+
+
+def _translate(match: re.Match[str]) -> str:
+    token = match[0]
+    if token == "**/":
+        return "(?:.*/)?"
+    if token == "**" and match.end() == len(match.string) and match.string[: match.start()][-1:] in ("", "/"):
+        return ".+"
+    if token.startswith("*"):
+        return "[^/]*"
+    if token == "?":
+        return "[^/]"
+    if token.startswith("[") and len(token) > 2:
+        negated = token[1] in "!^"
+        members = re.escape(token[1 + negated : -1]).replace(r"\-", "-")
+        return f"(?!/)[{'^' * negated}{members}]"
+    return re.escape(token[-1])

@@ -1,0 +1,134 @@
+"""Choosing what goes into a release: a commit, or a directory built elsewhere."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from deployer.agent.failure import Failure
+from deployer.agent.tree.entries import parents
+
+from . import commit, git
+from . import directory as files
+from .contents import Source, some
+from .rules import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
+
+__all__ = ["Source", "from_directory", "from_git"]
+
+
+def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Source:
+    """The app in `project` as committed, with the build output that `include` names laid over it."""
+    source, rules = Source(os.path.realpath(project)), Rules(exclude)
+    try:
+        repository = git.run(source.directory, "rev-parse", "--show-toplevel").removesuffix("\n")
+    except Failure as error:
+        fix = "Run this in the app's repository, or deploy a directory with --dir."
+        raise Failure(
+            f"git finds no repository at {project}.", error.fix if error.__cause__ else fix, error.detail
+        ) from None
+    inner = git.run(source.directory, "rev-parse", "--show-prefix").removesuffix("\n")
+    try:
+        name = _describe(source, ref)
+    except Failure as error:
+        fix = "Check the name, and fetch or commit it first."
+        raise Failure(f"{ref!r} names no commit in {repository}.", fix, error.detail) from None
+    if inner and not git.run(source.directory, "ls-tree", name):
+        raise Failure(f"{ref} has no directory {inner}.", "Commit the app first.")
+
+    ignored = commit.add_tree(source, rules, repository, name, inner)
+    commit.rehash_sha256(source)
+    _overlay(source, rules, include)
+    commit.resolve_lfs(source)
+    if ignored:
+        source.notes.append(f"Left out by export-ignore: {some(ignored)}.")
+    if ref == "HEAD" or git.run(repository, "rev-parse", "--revs-only", "HEAD").strip() == name:
+        _note_uncommitted(source, inner, include)
+    elif include:
+        source.notes.append(f"{some(include)} came from the working directory, which is not at {ref}.")
+    return _finish(source, rules, f"{ref} in {project}")
+
+
+def from_directory(directory: Path, *, exclude: Sequence[str] = ()) -> Source:
+    """A directory as it is, with its vendor/ and assets."""
+    source, rules = Source(os.path.realpath(directory)), Rules(exclude, working_directory=True)
+    # Before reading it all: a slip such as `--dir ~` should be answered at once.
+    if not os.path.isfile(f"{source.directory}/artisan"):
+        raise _not_an_app(str(directory))
+    source.entries = files.read(source.directory, rules.allow)
+    with suppress(Failure):
+        # Only a checkout of the app says which commit it is; a build directory inside some repository does not.
+        if git.run(source.directory, "ls-files", "artisan"):
+            _describe(source, "HEAD")
+    return _finish(source, rules, str(directory))
+
+
+def _describe(source: Source, ref: str) -> str:
+    name = git.run(source.directory, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
+    facts = git.run(source.directory, "rev-list", "-1", "--encoding=UTF-8", "--format=%x00%an%x00%ct%x00%s", name, "--")
+    _, source.author, time, subject = os.fsencode(facts).decode(errors="replace").split("\0")
+    source.commit, source.committed_at, source.subject = name, int(time), subject.strip()
+    return name
+
+
+def _overlay(source: Source, rules: Rules, include: Sequence[str]) -> None:
+    wanted = {os.path.normpath(path) for path in include}
+    if not wanted:
+        return
+    for path in wanted:
+        if path.split("/")[0] in ("", ".", ".."):
+            raise Failure(f"Cannot include {path}.", "Name a path inside the app, such as public/build.")
+    above = {parent for path in wanted for parent in parents(path)}
+
+    def allow(path: str, is_dir: bool) -> bool:
+        asked_for = path in wanted or (is_dir and path in above) or not wanted.isdisjoint(parents(path))
+        return asked_for and rules.allow(path, is_dir)
+
+    found = files.read(source.directory, allow, "include")
+    for path in sorted(wanted - found.keys()):
+        if os.path.lexists(f"{source.directory}/{path}"):
+            fix = "It is excluded, is local to this machine, or lies behind a symlink. Take it out of `include`."
+            raise Failure(f"Cannot include {path}.", fix)
+        raise Failure(f"{path} is to be included, but does not exist.", "Run the build that makes it first.")
+    for path, entry in found.items():
+        if path not in above or not wanted.isdisjoint((path, *parents(path))):
+            source.add(path, entry)
+
+
+def _note_uncommitted(source: Source, inner: str, include: Sequence[str]) -> None:
+    included = [f":(exclude,literal){os.path.normpath(path)}" for path in include]
+    status = git.run(source.directory, "status", "--porcelain", "-z", "--no-renames", "-unormal", "--", ".", *included)
+    changed = [row[3:].removeprefix(inner) for row in status.split("\0")[:-1]]
+    if changed:
+        source.notes.append(f"Uncommitted changes were left out: {some(changed)}.")
+
+
+def _finish(source: Source, rules: Rules, where: str) -> Source:
+    suspects = [path for path, entry in source.entries.items() if rules.may_be_database(path, entry.size)]
+    for database in _starting_with(source, suspects, SQLITE_HEADER):
+        for path in filter(source.has, [database + suffix for suffix in ("", *SQLITE_COMPANIONS)]):
+            source.discard(path)
+            rules.withheld.append(path)
+    if not source.has("artisan"):
+        raise _not_an_app(where)
+    withheld = {path for path in rules.withheld if os.path.basename(path) not in (".git", ".gitignore")}
+    if withheld:
+        source.notes.append(f"Local files were left out: {some(list(withheld))}.")
+    source.index()
+    return source
+
+
+def _starting_with(source: Source, paths: Sequence[str], header: bytes) -> list[str]:
+    found = []
+    for path, chunks in zip(paths, source.contents(paths), strict=True):
+        if next(chunks).startswith(header):
+            found.append(path)
+        if path in source.origins:  # git sends one after another, so each has to be read to its end.
+            for _ in chunks:
+                pass
+    return found
+
+
+def _not_an_app(where: str) -> Failure:
+    return Failure(f"{where} has no artisan file, so it is not a Laravel app.", "Deploy from the app's own directory.")
