@@ -18,7 +18,7 @@ _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"
     rb"(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\nsize (\d+)\s*"
 )
-_POINTER_SIZES = range(120, 1024)
+_POINTER_SIZES = range(120, 400)  # Three lines, and perhaps an extension or two.
 
 
 def add_tree(source: Source, rules: Rules, repository: str, commit: str, inner: str = "", at: str = "") -> list[str]:
@@ -77,16 +77,22 @@ def rehash_sha256(source: Source) -> None:
 
 
 def resolve_lfs(source: Source) -> None:
-    """Put the content from the local LFS store in the place of each pointer."""
-    small = [path for path in source.origins if source.entries[path].size in _POINTER_SIZES]
+    """Put the content from the local LFS store in the place of each committed pointer, and refuse any other pointer."""
+    small = [
+        path
+        for path, entry in source.entries.items()
+        if entry.size in _POINTER_SIZES and (path in source.origins or not path.startswith("vendor/"))
+    ]
+    missing = []
     pointers: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
     for path, chunks in zip(small, source.contents(small), strict=True):
-        match, origin = _POINTER.fullmatch(b"".join(chunks)), source.origins[path]
+        match, origin = _POINTER.fullmatch(b"".join(chunks)), source.origins.get(path)
         if match and isinstance(origin, Blob):
             oid = match[1].decode()
             pointers[origin.repository][path] = (f"{oid[:2]}/{oid[2:4]}/{oid}", int(match[2]))
+        elif match:
+            missing.append(path)
 
-    missing = []
     for repository, wanted in pointers.items():
         store = _lfs_store(repository)
         objects = _lfs_objects(store, {name for name, _ in wanted.values()})
@@ -98,8 +104,8 @@ def resolve_lfs(source: Source) -> None:
                 missing.append(path)
     if missing:
         raise Failure(
-            f"The commit has Git LFS pointers whose content is not on this machine: {some(missing)}.",
-            "Run `git lfs fetch` for that ref (in GitHub Actions: `lfs: true`), or exclude those files.",
+            f"The source has Git LFS pointers in the place of files: {some(missing)}.",
+            "Run `git lfs pull` for that ref (in GitHub Actions: `lfs: true`), or exclude those files.",
         )
 
 

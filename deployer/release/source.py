@@ -40,7 +40,6 @@ def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), e
     ignored = commit.add_tree(source, rules, repository, name, inner)
     commit.rehash_sha256(source)
     _overlay(source, rules, include)
-    commit.resolve_lfs(source)
     if ignored:
         source.notes.append(f"Left out by export-ignore: {some(ignored)}.")
     if ref == "HEAD" or git.run(repository, "rev-parse", "--revs-only", "HEAD").strip() == name:
@@ -105,6 +104,7 @@ def _note_uncommitted(source: Source, inner: str, include: Sequence[str]) -> Non
 
 
 def _finish(source: Source, rules: Rules, where: str) -> Source:
+    commit.resolve_lfs(source)
     suspects = [path for path, entry in source.entries.items() if rules.may_be_database(path, entry.size)]
     for database in _starting_with(source, suspects, SQLITE_HEADER):
         for path in filter(source.has, [database + suffix for suffix in ("", *SQLITE_COMPANIONS)]):

@@ -10,7 +10,7 @@ from typing import Iterable
 from .entries import Entries, content, describe, walk
 
 _SCANNED = (".php", ".inc", ".hh")
-_GAP = rb"(?:\s|/\*.*?\*/|(?://|\#)[^\n]*\n)"
+_GAP = rb"(?:\s|/\*(?:[^*]|\*(?!/))*\*/|(?://|\#)[^\n]*\n)"
 _TOKEN = rb"""
     \?>.*?(?:<\?|\Z)
   | /\*.*?\*/
@@ -19,7 +19,8 @@ _TOKEN = rb"""
   | "[^"\\]*(?:\\.[^"\\]*)*"
   | <<<[ \t]*['"]?(\w+)['"]?\r?\n (?:[^\n]*\n)*? [ \t]*\1\b
   | (?:\$|->|::)\w+
-  | ((?i:namespace|class|interface|trait|enum)\b GAP* [\w\\\x80-\xff]*)
+  | ((?i:namespace)\b GAP* [\w\\\x80-\xff]*
+      | (?i:class|interface|trait|enum) GAP+ (?!extends\b|implements\b) [\w\x80-\xff]+)
   | \w+
 """.replace(b"GAP", _GAP)
 # Should odd quoting ever hide a declaration from the pattern above, one at the start of a line still counts.
