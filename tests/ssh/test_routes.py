@@ -1,0 +1,157 @@
+"""Ways to reach a host."""
+
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+RELAY = """
+import os, socket, sys, threading
+peer = socket.create_connection((sys.argv[1], int(sys.argv[2])))
+def upward():
+    while data := os.read(0, 65536):
+        peer.sendall(data)
+    os._exit(0)
+threading.Thread(target=upward, daemon=True).start()
+while data := peer.recv(65536):
+    os.write(1, data)
+"""
+
+
+@pytest.mark.parametrize("form", ["{user}@127.0.0.1:{port}", "ssh://{user}@127.0.0.1:{port}", "[127.0.0.1]:{port}"])
+def test_a_destination_carries_its_user_and_port(world, form):
+    server = world.server()
+    world.host("127.0.0.1", world.free_port())
+    assert world.reaches(server, form.format(user=world.user, port=server.port))
+
+
+def test_include_match_and_tokens(world):
+    server = world.server(identity=None)
+    world.identity.rename(world.dir / f"key of {world.user} at web")
+    included = world.dir / "included"
+    included.write_text(f'Match originalhost web exec "true"\nIdentityFile "{world.dir}/key of %r at %n"\n')
+    world.config.write_text(f"Include {included}\n{world.config.read_text()}Match final all\nBatchMode yes\n")
+    assert world.reaches(server)
+
+
+@pytest.mark.parametrize(("second", "last"), [([], "first,second"), (["ProxyJump first"], "second")])
+def test_two_jumps_in_order_with_one_login_each(world, second, last):
+    web = world.server(ssh=[f"ProxyJump {last}"])
+    inner = world.server("second", sshd=[f"PermitOpen 127.0.0.1:{web.port}"], ssh=second)
+    outer = world.server("first", sshd=[f"PermitOpen 127.0.0.1:{inner.port}"])
+    assert world.reaches(web)
+    assert (outer.logins(), inner.logins()) == (1, 1)
+    world.wait_for(lambda: all("Connection closed" in s.log() or "reset" in s.log() for s in (outer, inner, web)))
+
+
+def test_proxyjump_none(world):
+    assert world.reaches(world.server(ssh=["ProxyJump none"]))
+
+
+def test_a_jump_hosts_key_is_checked(world):
+    jump, web = world.server("jump", known=False), world.server(ssh=["ProxyJump jump"])
+    assert "web: jump host jump: the host key is not known" in world.refusal().message
+    assert (jump.logins(), web.logins()) == (0, 0)
+
+
+def test_the_key_behind_a_jump_host_is_checked(world):
+    world.server("jump")
+    web = world.server(ssh=["ProxyJump jump"], known=False)
+    assert world.refusal().message.startswith("web: the host key is not known")
+    assert web.logins() == 0
+
+
+def test_thirty_hosts_share_one_login_to_their_jump_host(world):
+    jump, web = world.server("jump"), world.server(sshd=["MaxStartups 12"])
+    world.host("node*", web.port, "ProxyJump jump")
+    with ThreadPoolExecutor(30) as pool:
+        connections = list(pool.map(world.connect, [f"node{n}" for n in range(30)]))
+    for connection in connections[1:]:
+        connection.close()
+    with connections[0] as last:
+        assert last.open("echo up").recv(9) == b"up\n"
+    assert (jump.logins(), web.logins()) == (1, 30)
+    assert world.reaches(web, "node0")
+    assert jump.logins() == 2
+
+
+def test_a_jump_host_that_forbids_forwarding(world):
+    world.server("jump", sshd=["AllowTcpForwarding no"])
+    world.server(ssh=["ProxyJump jump"])
+    failure = world.refusal()
+    assert "sshd does not allow it" in failure.message
+    assert "AllowTcpForwarding" in failure.fix
+
+
+def test_jumps_in_a_circle(world):
+    world.host("web", world.free_port(), "ProxyJump other")
+    world.host("other", world.free_port(), "ProxyJump web")
+    assert "circle" in world.refusal().message
+
+
+def test_proxycommand_gets_a_shell_and_its_tokens(world):
+    (world.dir / "relay.py").write_text(RELAY)
+    server = world.server(ssh=[f"ProxyCommand {sys.executable} {world.dir}/relay.py %h $((%p + 0))"])
+    assert world.reaches(server)
+
+
+def test_proxycommand_through_ssh(world):
+    jump = world.server("jump")
+    assert world.reaches(world.server(ssh=[f"ProxyCommand ssh -F {world.config} -W %h:%p jump"]))
+    assert jump.logins() == 1
+
+
+def test_a_failing_proxycommand_is_quoted(world, capfd):
+    world.host("web", world.free_port(), "ProxyCommand sh -c 'echo token expired >&2'")
+    failure = world.refusal()
+    assert "ProxyCommand ended" in failure.message
+    assert failure.detail == "token expired"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_closed_port(world):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        world.host("web", unused.getsockname()[1])
+        assert "Connection refused" in world.refusal().message
+
+
+def test_a_port_that_says_nothing(world):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        world.host("web", listener.getsockname()[1])
+        assert "no SSH answer" in world.refusal(timeout=2).message
+
+
+def test_a_server_that_hangs_up_is_tried_three_times(world, caplog, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        world.host("web", listener.getsockname()[1])
+        server = threading.Thread(target=lambda: [listener.accept()[0].close() for _ in range(3)], daemon=True)
+        server.start()
+        assert "hung up without an SSH greeting" in world.refusal().message
+        server.join(60)
+        assert not server.is_alive()
+    assert (caplog.text, *capfd.readouterr()) == ("", "", "")
+
+
+def test_no_algorithm_in_common(world):
+    world.server(sshd=["Ciphers chacha20-poly1305@openssh.com"])
+    assert "no algorithm in common" in world.refusal().message
+
+
+def test_the_configs_algorithms_are_kept_to(world):
+    server = world.server(sshd=["LogLevel DEBUG"], ssh=["Ciphers aes256-ctr", "KexAlgorithms ecdh-sha2-nistp384"])
+    assert world.reaches(server)
+    assert "cipher: aes256-ctr" in server.log()
+    assert "algorithm: ecdh-sha2-nistp384" in server.log()
+
+
+def test_a_broken_config_names_its_line(world):
+    world.config.write_text("Host web\nHostNmae x\n")
+    assert "line 2" in world.refusal().message
+
+
+def test_without_the_openssh_client(world, monkeypatch):
+    monkeypatch.setenv("PATH", str(world.dir))
+    assert "openssh-client" in world.refusal().fix
