@@ -1,0 +1,3 @@
+<!doctype html>
+<title>Lab</title>
+<p>version={{ $version }} release={{ $release }} view=v1</p>

@@ -1,0 +1,175 @@
+"""A Laravel server in a container, and the ways that tests vary it."""
+
+import http.client
+import re
+import shutil
+import uuid
+from contextlib import closing
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from lab.container import Container
+from lab.images import Image
+from lab.jobs import RECORDS, JobRun, parse_runs
+from lab.system import LabError, call, wait_until
+from lab.workers import CURRENT, SITE, Workers
+
+DEPLOY_UID = 1000
+ENV = f"""\
+APP_NAME=Lab
+APP_ENV=production
+APP_KEY=base64:bGFiLWtleS1sYWIta2V5LWxhYi1rZXktbGFiLWtleSE=
+APP_DEBUG=false
+APP_URL=http://app.test
+DB_CONNECTION=sqlite
+DB_DATABASE={SITE}/shared/database.sqlite
+QUEUE_CONNECTION=redis
+CACHE_STORE=redis
+REDIS_HOST=127.0.0.1
+"""
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    text: str
+    headers: dict[str, str]
+
+    @property
+    def release(self) -> str | None:
+        """The release that rendered the home page."""
+        return self._field("release")
+
+    @property
+    def version(self) -> str | None:
+        return self._field("version")
+
+    def _field(self, name: str) -> str | None:
+        found = re.search(rf"\b{name}=([^\s<]+)", self.text)
+        return found[1] if found else None
+
+
+class Server(Workers):
+    """`name` is its SSH alias in a Project: web1, web2, ..."""
+
+    path = SITE
+
+    def __init__(self, name: str, address: str, container: Container, image: Image, hostname: str | None) -> None:
+        super().__init__(name, container)
+        self.address = address
+        self.image = image
+        self.hostname = hostname or name
+
+    def __repr__(self) -> str:
+        return f"<Server {self.name} at {self.address}>"
+
+    def create_site(self) -> None:
+        shared = self.container.www / "app/shared"
+        shared.mkdir(parents=True)
+        (shared / ".env").write_text(ENV)
+        (shared / ".env").chmod(0o640)
+        (shared / "database.sqlite").touch()
+        for path in (shared.parent, shared, *shared.iterdir()):
+            shutil.chown(path, DEPLOY_UID, DEPLOY_UID)
+
+    def wait_for_boot(self) -> None:
+        self.container.wait_for_init()
+        self.run("systemctl start multi-user.target")
+
+    def reboot(self) -> None:
+        """Cut the power and start again. The disks stay; Redis, which saves nothing, comes back empty."""
+        self.container.kill()
+        self.container.start(self.image, self.hostname)
+        self.wait_for_boot()
+
+    def get(self, path: str = "/", host: str = "app.test", timeout: float = 60) -> Response:
+        with closing(http.client.HTTPConnection(self.address, timeout=timeout)) as connection:
+            connection.request("GET", path, headers={"Host": host})
+            response = connection.getresponse()
+            return Response(response.status, response.read().decode(errors="replace"), dict(response.getheaders()))
+
+    def current(self) -> str | None:
+        """The name of the release that `current` points at."""
+        return self.run(f"readlink {CURRENT}", check=False).stdout.strip().rstrip("/").rpartition("/")[2] or None
+
+    def releases(self) -> list[str]:
+        return sorted(self.run(f"ls {SITE}/releases", check=False).stdout.splitlines())
+
+    def artisan(self, arguments: str) -> str:
+        return self.run(f"php {CURRENT}/artisan {arguments}", user="deploy").stdout
+
+    def dispatch(self, seconds: float = 0, mode: str = "sleep", id: str | None = None, **options: str | int) -> str:
+        """Queue a job and return its id. Modes: sleep, busy, fail. Options: queue, connection, delay."""
+        id = id or uuid.uuid4().hex
+        response = self.get("/dispatch?" + urlencode({"id": id, "seconds": seconds, "mode": mode, **options}))
+        if response.status != 200:
+            raise LabError(f"{self.name} answered {response.status} to a dispatch")
+        return id
+
+    def jobs(self, id: str | None = None) -> list[JobRun]:
+        return [run for run in parse_runs(self.read(RECORDS)) if id in (None, run.id)]
+
+    def wait_for_job(self, id: str, finished: bool = True, timeout: float = 60) -> JobRun:
+        """Wait until the job has ended here or, with `finished` off, has started."""
+        return wait_until(lambda: [run for run in self.jobs(id) if run.end or not finished], timeout, f"job {id}")[0]
+
+    def set_env(self, **values: str | int | None) -> None:
+        """Edit shared/.env; None removes a key. A release with a cached config keeps its old values."""
+        path = f"{SITE}/shared/.env"
+        lines = [line for line in self.read(path).splitlines() if line.partition("=")[0] not in values]
+        lines += [f"{key}={value}" for key, value in values.items() if value is not None]
+        self.run(f"cat >{path}", stdin="\n".join(lines) + "\n")
+
+    def allow_sudo(self, rules: str = "ALL") -> None:
+        """Let deploy run these commands (in sudoers syntax) as anyone, with no password."""
+        self.write("/etc/sudoers.d/deploy", f"deploy ALL=(ALL) NOPASSWD: {rules}\n", mode=0o440)
+
+    def set_hostname(self, hostname: str) -> None:
+        self.hostname = hostname
+        self.run(f"hostname {hostname}; hostname >/etc/hostname; echo 127.0.0.1 localhost {hostname} >/etc/hosts")
+
+    def use_apache(self) -> None:
+        self.run("systemctl disable --now nginx; systemctl enable --now apache2")
+
+    def use_document_root(self) -> None:
+        """Have nginx hand PHP the unresolved path, so that OPcache holds on to the old release."""
+        self.run("sed -i s/realpath_root/document_root/ /etc/nginx/sites-available/default; systemctl restart nginx")
+
+    def fpm_user(self, user: str) -> None:
+        """Run PHP-FPM as another user. No file's permissions change."""
+        self.run(f"sed -Ei 's/^(user|group) = .*/\\1 = {user}/' /etc/php/*/fpm/pool.d/www.conf")
+        self.run("systemctl restart php-fpm")
+
+    def start_mariadb(self) -> dict[str, str]:
+        """Start MariaDB and point this server's .env at it. Returns those settings, for other servers' `set_env`."""
+        self.run("systemctl enable --now mariadb")
+        settings = {"DB_CONNECTION": "mysql", "DB_HOST": self.address, "DB_DATABASE": "app", "DB_USERNAME": "app"}
+        settings["DB_PASSWORD"] = "lab-database-password"
+        self.set_env(**settings)
+        return settings
+
+    def limit_disk(self, free_bytes: int | None = None, free_inodes: int | None = None) -> None:
+        """Resize the in-memory filesystem of /var/www so that this much is left. No argument lifts the limits."""
+        used = call("df", "--block-size=1", "--output=used,iused", self.container.www).split()[-2:]
+        size = int(used[0]) + (2**33 if free_bytes is None else free_bytes)
+        inodes = int(used[1]) + (2**21 if free_inodes is None else free_inodes)
+        call("mount", "-o", f"remount,size={size},nr_inodes={inodes}", self.container.www)
+
+    def cut_network(self, reset: bool = False) -> None:
+        """Cut SSH, in silence or with a reset to both ends. HTTP and `run` still work."""
+        if reset:
+            self._in_network("nft", "-f", "-", stdin=_firewall("input", "tcp dport 22 reject with tcp reset"))
+            self._in_network("ss", "--kill", "--tcp", "state", "established", "sport", "=", ":22")
+        else:
+            rules = _firewall("input", "tcp dport 22 drop") + _firewall("output", "tcp sport 22 drop")
+            self._in_network("nft", "-f", "-", stdin=rules)
+
+    def restore_network(self) -> None:
+        self._in_network("nft", "flush", "ruleset")
+
+    def _in_network(self, *argv: str, stdin: str = "") -> None:
+        call("nsenter", f"--net=/run/netns/{self.container.name}", *argv, stdin=stdin)
+
+
+def _firewall(hook: str, rule: str) -> str:
+    return f"table ip lab {{\n chain {hook} {{\n type filter hook {hook} priority 0\n {rule}\n }}\n}}\n"

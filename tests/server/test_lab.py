@@ -1,0 +1,176 @@
+"""The lab itself: the other tests trust what it reports."""
+
+import signal
+import socket
+import sys
+import time
+
+import pytest
+
+from lab import CURRENT, WORKER, DelayProxy, Lab, Traffic, faults, wait_until
+from lab.client import Running
+from lab.container import cgroups
+
+QUICK_WORKER = WORKER.replace("--sleep=1", "--sleep=0.1")
+
+
+def ssh(project, script, start=False):
+    launch = project.start if start else project.run
+    return launch("-F", "ssh_config", "-o", "BatchMode=yes", "web1", script, program="ssh")
+
+
+def test_a_release_serves_and_its_workers_are_seen(by_hand, project):
+    server = by_hand
+    assert (server.current(), server.get().release, server.get().version) == ("first", "first", "v1")
+    assert server.infra.service("nginx").is_running
+    assert ssh(project, "whoami; sudo -n true || echo no sudo").stdout == "deploy\nno sudo\n"
+    server.allow_sudo()
+    assert ssh(project, "sudo -n whoami").stdout == "root\n"
+
+    server.supervisor(count=1, directory=None)
+    server.systemd("template", count=1, user="root")
+    server.systemd("plain", count=1, kind="plain")
+    server.systemd("own", count=1, kind="user")
+    server.spawn()
+    workers = server.wait_for_workers(5, "first")
+    assert sorted(worker.cwd for worker in workers) == ["/"] + 4 * ["/var/www/app/releases/first"]
+    assert sorted(worker.user for worker in workers) == 4 * ["deploy"] + ["root"]
+
+    version = project.change()
+    project.release_by_hand(server, "second")
+    assert (server.get().release, server.get().version) == ("second", version)
+    assert {worker.release for worker in server.workers()} == {"first"}
+    server.artisan("queue:restart")
+    server.wait_for_workers(4, "second")
+    assert server.wait_for_job(server.dispatch(0.1, "busy")).release == "second"
+
+    server.reboot()
+    assert server.get().release == "second"
+    server.wait_for_workers(4, "second")
+
+
+def test_traffic_finds_nothing_wrong_with_a_healthy_site(by_hand):
+    by_hand.supervisor(command=QUICK_WORKER)
+    with Traffic(by_hand) as traffic:
+        wait_until(lambda: len(traffic.dispatched) > 2)
+    assert traffic.problems == {}
+    assert traffic.releases_seen == {"first"}
+    assert sorted(run.id for run in traffic.runs) == sorted(traffic.dispatched)
+
+
+def test_traffic_detects_failed_requests_and_lost_jobs(by_hand):
+    with Traffic(by_hand, drain=0) as traffic:
+        by_hand.run("systemctl stop php-fpm")
+    assert any(failure.endswith("502") for failure in traffic.failed_requests)
+    assert traffic.lost == traffic.dispatched != []
+
+
+@pytest.mark.parametrize("interruption", ["CONT", "KILL"])
+def test_traffic_detects_a_job_cut_short(by_hand, interruption):
+    by_hand.spawn(QUICK_WORKER)
+    with Traffic(by_hand, requests=0, jobs=0.001, job_seconds=600, drain=0) as traffic:
+        run = by_hand.wait_for_job(traffic.dispatched[0], finished=False)
+        wait_until(lambda: "nanosleep" in by_hand.read(f"/proc/{run.pid}/wchan"))
+        by_hand.run(f"kill -{interruption} {run.pid}")
+        if interruption == "CONT":
+            assert by_hand.wait_for_job(run.id).actual < 600
+    assert run.id in traffic.cut_short
+
+
+def test_traffic_detects_a_job_run_twice(by_hand):
+    by_hand.supervisor(command=QUICK_WORKER)
+    with Traffic(by_hand, requests=0) as traffic:
+        id = by_hand.dispatch(id=traffic.dispatched[0])
+        wait_until(lambda: len(by_hand.jobs(id)) == 2)
+    assert traffic.problems == {"run_twice": [id]}
+
+
+def test_a_fleet_shares_stores_and_has_no_route_out(servers, project):
+    first, second = servers(2)
+    second.set_env(REDIS_HOST=first.address, **first.start_mariadb())
+    for server in (first, second):
+        project.release_by_hand(server, "first")
+    first.supervisor(count=1)
+    assert first.wait_for_job(second.dispatch()).host == "web1"
+    assert '"count":1' in first.get("/notes").text
+    assert '"count":2' in second.get("/notes").text
+    assert first.run("ip route show default").stdout == ""
+
+
+@pytest.mark.parametrize("web_server", ["use_apache", "use_document_root"])
+def test_an_unresolved_root_keeps_serving_the_old_release(by_hand, web_server):
+    getattr(by_hand, web_server)()
+    for _ in range(8):
+        assert by_hand.get().release == "first"
+    by_hand.run(f"cp -a {CURRENT}/ {CURRENT}/../second; ln -sfn releases/second {CURRENT}")
+    assert (by_hand.current(), by_hand.get().release) == ("second", "first")
+
+
+def test_worker_faults_show_only_under_a_manager(by_hand, project):
+    faults.workers_die_on_second_poll(project)
+    by_hand.write(
+        f"{CURRENT}/app/Providers/AppServiceProvider.php", project.read("app/Providers/AppServiceProvider.php")
+    )
+    by_hand.artisan("queue:work --sleep=0.1 --max-time=1")
+    by_hand.systemd(count=1, command=QUICK_WORKER, Restart="no")
+    wait_until(lambda: "died on purpose" in by_hand.run("journalctl -u worker@1").stdout)
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_cutting_the_network_stops_only_ssh(server, project, reset):
+    session = ssh(project, "echo in; until test -e /tmp/go; do sleep 0.05; done; echo out; touch /tmp/said", start=True)
+    session.wait_for("in\n")
+    server.cut_network(reset=reset)
+    with pytest.raises(ConnectionRefusedError if reset else TimeoutError):
+        socket.create_connection((server.address, 22), timeout=30 if reset else 0.3)
+    assert server.get().status == 404
+    if reset:
+        assert session.wait().code == 255
+    else:
+        server.run("touch /tmp/go")
+        wait_until(lambda: server.exists("/tmp/said"))
+        assert session.running and "out" not in session.output
+    server.restore_network()
+    assert ssh(project, "true").code == 0
+
+
+def test_a_limited_disk_fills(server):
+    server.limit_disk(free_bytes=8192)
+    assert "No space" in server.run("head -c 20000 /dev/zero >/var/www/big", check=False).stderr
+    server.limit_disk(free_inodes=1)
+    assert "No space" in server.run("touch /var/www/{a,b}", check=False).stderr
+    server.limit_disk()
+    server.run("head -c 20000 /dev/zero >/var/www/b; setfacl -m u:www-data:r /var/www/b")
+
+
+def test_the_proxy_delays_and_counts(server, project):
+    with DelayProxy(server.address, round_trip_ms=20) as proxy:
+        project.connect_through("web1", proxy.address, proxy.port)
+        start = time.monotonic()
+        assert len(ssh(project, "head -c 100000 /dev/zero").stdout) == 100_000
+        assert time.monotonic() - start > 5 * 0.020
+    assert proxy.sent < 100_000 < proxy.received
+    assert proxy.connections == 1 and proxy.round_trips >= 5
+
+
+def test_the_servers_of_a_dead_owner_are_reclaimed(lab, project, pytestconfig):
+    script = "import lab, time; kept = lab.Lab(); print(kept.boot().container.name, 'up', flush=True); time.sleep(600)"
+    env = project.env | {"PYTHONPATH": str(pytestconfig.rootpath), "LAB_LARAVEL": str(lab.image.laravel)}
+    owner = Running([sys.executable, "-c", script], project.path, env)
+    try:
+        owner.wait_for(" up")
+        group = cgroups() / owner.output.split()[0]
+        inode = group.stat().st_ino
+    finally:
+        owner.signal(signal.SIGKILL)
+        owner.wait()
+    Lab().close()
+
+    def reclaimed():
+        # Another test may have reused the name already.
+        try:
+            return group.stat().st_ino != inode
+        except FileNotFoundError:
+            return True
+
+    wait_until(reclaimed)
