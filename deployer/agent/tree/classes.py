@@ -11,20 +11,23 @@ from .entries import Entries, content, describe, walk
 
 _SCANNED = (".php", ".inc", ".hh")
 _GAP = rb"(?:\s|/\*(?:[^*]|\*(?!/))*\*/|(?://|\#)[^\n]*\n)"
+# Skips whatever is not code (inline HTML, comments, strings, heredocs), and captures declarations.
 _TOKEN = rb"""
+  (?=[?/\#'"<]|\b[cCeEiInNtT]) (?:
     \?>.*?(?:<\?|\Z)
-  | /\*.*?\*/
+  | /\*[^*]*\*+(?:[^/*][^*]*\*+)*/
   | (?://|\#(?!\[)) (?:[^\r\n?]+|\?(?!>))*
   | '[^'\\]*(?:\\.[^'\\]*)*'
   | "[^"\\]*(?:\\.[^"\\]*)*"
   | <<<[ \t]*['"]?(\w+)['"]?\r?\n (?:[^\n]*\n)*? [ \t]*\1\b
-  | (?:\$|->|::)\w+
-  | ((?i:namespace)\b GAP* [\w\\\x80-\xff]*
-      | (?i:class|interface|trait|enum) GAP+ (?!extends\b|implements\b) [\w\x80-\xff]+)
-  | \w+
+  | (?<!\$)(?<!->)(?<!::) (
+        (?i:namespace)\b GAP* [\w\\\x80-\xff]*
+      | (?i:class|interface|trait|enum) GAP+ (?!extends\b|implements\b) [\w\x80-\xff]+
+    )
+  )
 """.replace(b"GAP", _GAP)
 # Should odd quoting ever hide a declaration from the pattern above, one at the start of a line still counts.
-_LINE = rb"(?m)^(?:(?:final|abstract|readonly) )*(?:namespace|class|interface|trait|enum) +\S+"
+_LINE = rb"\n(?:(?:final|abstract|readonly) )*(?:namespace|class|interface|trait|enum) +\S+"
 
 
 def declarations(code: bytes) -> str:

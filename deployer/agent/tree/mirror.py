@@ -18,46 +18,62 @@ def adopt(wanted: Manifest, held: Manifest) -> None:
             entries[path] = known[path] if entry.same(known.get(path)) else entry.unseen()
 
 
-def sweep(root: str, manifest: Manifest, checkpoint: Callable[[], None]) -> Entries:
-    """Delete all that the manifest cannot vouch for, and return the entries that the tree then lacks."""
-    missing = {**manifest.files, **manifest.vendor}
-    setgid = os.lstat(root).st_mode & stat.S_ISGID
+class Mirror:
+    """`make_room` is told the bytes and files about to be written. `checkpoint` may raise Stopped at any time."""
 
-    def visit(path: str, item: os.DirEntry[str]) -> bool:
-        entry = missing.get(path)
-        if entry:
-            status = item.stat(follow_symlinks=False)
-            if entry.vouches_for(status):
-                del missing[path]
-                return False
-            if entry.is_dir and status.st_mode == entry.mode | setgid:
-                checkpoint()
-                del missing[path]
-                return True
-        disk.remove(item.path, checkpoint)
-        return False
+    def __init__(
+        self,
+        root: str,
+        manifest: Manifest,
+        base: str,
+        make_room: Callable[[int, int], None],
+        checkpoint: Callable[[], None] = disk.carry_on,
+    ) -> None:
+        self.root, self.manifest, self.make_room = root, manifest, make_room
+        self._base, self._checkpoint = base, checkpoint
 
-    walk(root, visit)
-    return missing
+    def restore_source(self) -> set[str]:
+        """Returns the paths that are nowhere to be had as they were uploaded."""
+        return set(self._restore(self.manifest.files, self.manifest.vendor))
 
+    def restore_vendor(self) -> None:
+        if self.manifest.vendor and any(self._restore(self.manifest.vendor, self.manifest.files)):
+            drop_vendor(self.root, self.manifest)
 
-def fill(root: str, manifest: Manifest, missing: Entries, base: str, checkpoint: Callable[[], None]) -> set[str]:
-    """Copy missing entries from `base`. Returns the source's paths that it no longer holds as they were uploaded."""
-    lost = set()
-    for path in sorted(missing):
-        checkpoint()
-        entries = manifest.files if path in manifest.files else manifest.vendor
-        if path not in entries:
-            continue
-        if missing[path].is_dir:
-            disk.ensure_directory(f"{root}/{path}", missing[path].mode)
-        elif copy := _copy(f"{base}/{path}", f"{root}/{path}", missing[path], checkpoint):
-            entries[path] = copy
-        elif entries is manifest.files:
-            lost.add(path)
-        else:
-            drop_vendor(root, manifest)
-    return lost
+    def _restore(self, entries: Entries, others: Entries) -> Iterator[str]:
+        missing = self._sweep(entries, others)
+        self.make_room(sum(entry.size for entry in missing.values()), len(missing))
+        for path, entry in sorted(missing.items()):
+            self._checkpoint()
+            if entry.is_dir:
+                disk.ensure_directory(f"{self.root}/{path}", entry.mode)
+            elif copy := _copy(f"{self._base}/{path}", f"{self.root}/{path}", entry, self._checkpoint):
+                entries[path] = copy
+            else:
+                yield path
+
+    def _sweep(self, entries: Entries, others: Entries) -> Entries:
+        """Delete all that `entries` cannot vouch for, except `others`, and return what the tree then lacks."""
+        missing = dict(entries)
+        setgid = os.lstat(self.root).st_mode & stat.S_ISGID
+
+        def visit(path: str, item: os.DirEntry[str]) -> bool:
+            entry = missing.get(path)
+            if entry:
+                status = item.stat(follow_symlinks=False)
+                if entry.vouches_for(status):
+                    del missing[path]
+                    return False
+                if entry.is_dir and status.st_mode == entry.mode | setgid:
+                    self._checkpoint()
+                    del missing[path]
+                    return True
+            if path not in others:
+                disk.remove(item.path, self._checkpoint)
+            return False
+
+        walk(self.root, visit)
+        return missing
 
 
 def drop_vendor(root: str, manifest: Manifest) -> None:

@@ -14,8 +14,7 @@ from ..failure import Failure
 from ..wire import Pipe
 from . import disk, sketch
 from .entries import Entries, Entry
-from .manifest import Manifest
-from .mirror import drop_vendor
+from .mirror import Mirror, drop_vendor
 from .stream import RECORD, Reader, Writer, listen
 
 
@@ -32,9 +31,10 @@ class Transfer(NamedTuple):
 class _Answer:
     """The client's answer to an offer of `held`."""
 
-    def __init__(self, pipe: Pipe, held: Entries, preview: bool) -> None:
+    def __init__(self, pipe: Pipe, held: Entries, preview: bool, meanwhile: Callable[[], None] = disk.carry_on) -> None:
         keys = sketch.keyed(held)
         pipe.send({"holds": len(keys), "preview": preview}, sketch.pack(sketch.summarize(keys)) if keys else b"")
+        meanwhile()
         self.header = listen(pipe)[0]
         if "list_keys" in self.header:
             writer = Writer(pipe)
@@ -58,16 +58,17 @@ def preview(pipe: Pipe, files: Entries) -> Transfer:
     return _compare(files, answer.stale, dict(answer.records()))
 
 
-def apply(pipe: Pipe, root: str, manifest: Manifest, lost: set[str], make_room: Callable[[int, int], None]) -> Transfer:
-    """Turn the tree, which holds the manifest's files except for those `lost`, into the client's source."""
-    files = manifest.files
-    before = {path: files.pop(path) for path in lost}
-    answer = _Answer(pipe, files, preview=False)
+def apply(pipe: Pipe, tree: Mirror) -> Transfer:
+    """Turn a private tree into the client's source, by way of the base release's."""
+    root, manifest, files = tree.root, tree.manifest, tree.manifest.files
+    before = {path: files.pop(path) for path in tree.restore_source()}
+    # Composer's vendor/ is no part of the offer, so it is checked while the answer is on its way.
+    answer = _Answer(pipe, files, preview=False, meanwhile=tree.restore_vendor)
     before.update((path, files.pop(path)) for path in answer.stale)
     for path in answer.stale:
         if not before[path].is_dir:
             os.unlink(f"{root}/{path}")
-    make_room(answer.header["bytes"], answer.header["add"])
+    tree.make_room(answer.header["bytes"], answer.header["add"])
 
     added: Entries = {}
     for path, entry in answer.records():

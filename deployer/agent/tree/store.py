@@ -32,8 +32,8 @@ class Trees:
 
     def receive(self, pipe: Pipe, release: str, base: str | None) -> Transfer:
         """Make a release that holds the client's source, and the base's vendor/ if that is intact."""
-        with self._begin(release, base) as (manifest, lost):
-            return patch.apply(pipe, self._root(release), manifest, lost, self._make_room)
+        with self._begin(release, base) as tree:
+            return patch.apply(pipe, tree)
 
     def preview(self, pipe: Pipe, base: str | None) -> Transfer:
         return patch.preview(pipe, (self._manifest(base) or Manifest()).files)
@@ -43,11 +43,12 @@ class Trees:
         fix = "Run a deploy, then try again."
         if not self._manifest(base):
             raise Failure(f"Release {base} cannot be copied: there is no record of its source.", fix)
-        with self._begin(release, base) as (_, lost):
-            for path in sorted(lost):
+        with self._begin(release, base) as tree:
+            for path in sorted(tree.restore_source()):
                 shared = any(os.path.islink(f"{self._root(base)}/{part}") for part in (path, *parents(path)))
                 if not shared:
                     raise Failure(f"Release {base} cannot be copied: its {path} was changed on the server.", fix)
+            tree.restore_vendor()
 
     def install_dependencies(
         self, release: str, base: str | None, php: str, composer: str | None, env: Mapping[str, str], timeout: float
@@ -114,8 +115,8 @@ class Trees:
                 disk.remove(self._spare)
 
     @contextmanager
-    def _begin(self, release: str, base: str | None) -> Iterator[tuple[Manifest, set[str]]]:
-        """A new private tree with all that can be had of the base's source, and the paths that could not."""
+    def _begin(self, release: str, base: str | None) -> Iterator[mirror.Mirror]:
+        """A private tree, from the spare if there is one. Recorded when the block ends; deleted on any error."""
         root = self._root(release)
         if os.path.lexists(root):
             raise Failure(f"{root} already exists.", "Deploy again.")
@@ -128,9 +129,7 @@ class Trees:
                         os.rename(self._spare, root)
                 disk.remove(f"{self._spare}.list")
                 disk.ensure_directory(root, 0o700)
-                missing = mirror.sweep(root, manifest, disk.carry_on)
-                self._make_room(sum(entry.size for entry in missing.values()), len(missing))
-                yield manifest, mirror.fill(root, manifest, missing, self._root(base or ""), disk.carry_on)
+                yield mirror.Mirror(root, manifest, self._root(base or ""), self._make_room)
                 manifest.copy_of = ""
                 disk.remove(self._record(release, "seal"))
                 manifest.save(self._record(release, "manifest"))
@@ -160,11 +159,14 @@ class Trees:
                 os.rename(self._root(".spare"), self._spare)
             finally:
                 disk.remove(self._root(".spare"))
-        missing = mirror.sweep(self._spare, manifest, checkpoint)
-        # A spare is a luxury: it must leave as much again for the app.
-        disk.require_room(self._state, 2 * sum(entry.size for entry in missing.values()), 2 * len(missing))
+
+        def leave_as_much_again(size: int, count: int) -> None:
+            disk.require_room(self._state, 2 * size, 2 * count)
+
+        tree = mirror.Mirror(self._spare, manifest, self._root(live), leave_as_much_again, checkpoint)
         with suppress(disk.Stopped):
-            mirror.fill(self._spare, manifest, missing, self._root(live), checkpoint)
+            tree.restore_source()
+            tree.restore_vendor()
             time.sleep(0.011)  # One tick of the kernel's clock, after which the manifest can vouch for the last files.
         manifest.save(f"{self._spare}.list")
 
