@@ -55,7 +55,8 @@ class Keyring:
         agent = sorted(self._from_agent(), key=lambda identity: not is_certificate(identity.public))
         for identity in agent:
             if plain_key(identity.public) in wanted:
-                yield replace(identity, ask_first=identity.ask_first and are_defaults)
+                needs_touch = key_type(identity.public).startswith("sk-")
+                yield replace(identity, ask_first=identity.ask_first and needs_touch)
         others = [] if self._host.enabled("identitiesonly") else agent
         in_agent = {identity.public for identity in agent}
         files = [path for path in paths if publics[path] not in in_agent and (not are_defaults or _read(path))]

@@ -54,7 +54,7 @@ class Login:
         self._replies.put((kind, message))
 
     def run(self) -> None:
-        self._transport.auth_handler = self  # type: ignore[assignment]
+        self._transport.auth_handler = self
         # The first request follows at once: the server takes them in order.
         self._transport.send(Message().add_bytes(common.cMSG_SERVICE_REQUEST).add_string("ssh-userauth"))
         for identity in self._keyring if self._host.enabled("pubkeyauthentication") else ():
@@ -161,15 +161,16 @@ class Login:
             fix = "Run this on a terminal and answer its questions, or let this user log in with a key alone."
         elif problems:
             cause = "; ".join(problems)
-            fix = f"Correct that, or give another key with IdentityFile in your ssh config or in {environment.KEY}."
+            other = f"Correct that, or give another key with IdentityFile in your ssh config or in {environment.KEY}."
+            fix = f"{other} If a refused key is the right one: {fix}" if self._refused else other
             if self._refused:
-                cause += f"; and the server refused {len(self._refused)} other key(s)"
+                cause += f"; the server refused {', '.join(self._refused)}"
         elif self._refused:
             cause = f"the server refused {', '.join(self._refused)}"
         else:
             cause = "there is no key to offer"
             fix = f"Load one with ssh-add, name one with IdentityFile in your ssh config, or set {environment.KEY}."
-        return Failure(f"{host.label}: cannot log in as {host.user}: {cause}.", fix, self._detail() if problems else "")
+        return Failure(f"{host.label}: cannot log in as {host.user}: {cause}.", fix)
 
     def _detail(self) -> str:
         return "\n".join(f"Refused: {name}" for name in self._refused)

@@ -1,5 +1,6 @@
 """Private keys: reading, unlocking and signing."""
 
+import re
 import threading
 from collections.abc import Iterator
 
@@ -28,9 +29,10 @@ class PrivateKey:
         self._text = text
         self._lock = threading.Lock()
         self._key: _Key | None = None
-        self._declined = False
+        self._asked = False
+        self._wrong: set[bytes] = set()  # each try is slow by design, and every host would repeat it
         # OpenSSH's own format shows the public key without the passphrase.
-        body = decode("".join(line.strip() for line in text.splitlines() if "-----" not in line))
+        body = decode(re.sub(r"-----[A-Z ]+-----|\s", "", text))
         self._is_openssh = body.startswith(_OPENSSH)
         header = Message(body.removeprefix(_OPENSSH))
         if self._is_openssh:
@@ -62,17 +64,19 @@ class PrivateKey:
     def _decrypt(self, may_ask: bool) -> _Key:
         reason = f"needs a passphrase: set {environment.PASSPHRASE}, or load the key with ssh-add"
         for passphrase, source in self._passphrases(may_ask):
-            try:
-                return self._load(passphrase)
-            except ValueError:
-                reason = f"does not open with {source}"
+            if passphrase not in self._wrong:
+                try:
+                    return self._load(passphrase)
+                except ValueError:
+                    self._wrong.add(passphrase)
+            reason = f"does not open with {source}"
         raise Unusable(reason)
 
     def _passphrases(self, may_ask: bool) -> Iterator[tuple[bytes, str]]:
         if given := environment.passphrase():
             yield given, f"the passphrase in {environment.PASSPHRASE}"
-        if may_ask and not self._declined:
-            self._declined = True  # matters only if no answer below opens the key
+        if may_ask and not self._asked:
+            self._asked = True
             for _ in range(3):
                 if not (typed := prompt.ask(f"Passphrase for {self._name}: ")):
                     return

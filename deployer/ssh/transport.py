@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from concurrent.futures import wait
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -23,8 +22,7 @@ else:
     _Paramiko = paramiko.Transport
 
 _log = logging.getLogger("deployer.ssh.paramiko")
-_log.addHandler(logging.NullHandler())
-_log.propagate = False
+_log.setLevel(logging.CRITICAL + 1)
 
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
 DEFAULT_ALIVE_INTERVAL = 15
@@ -35,7 +33,7 @@ class Dropped(Failure):
 
 
 class _Packetizer(Packetizer):
-    heard_at = 0.0
+    reads = 0
 
     def write_all(self, out: Any) -> None:
         if out != GREETING:  # the link has sent it
@@ -43,11 +41,15 @@ class _Packetizer(Packetizer):
 
     def read_all(self, n: int, check_rekey: bool = False) -> bytes:
         data = super().read_all(n, check_rekey)
-        self.heard_at = time.monotonic()
+        self.reads += 1
         return data
 
 
 class Transport(_Paramiko):  # type: ignore[misc]
+    _kex_info: dict[str, type]
+    _preferred_kex: list[str]
+    _preferred_macs: list[str]
+
     def __init__(self, link: Link, host: Settings, timeout: float) -> None:
         super().__init__(link.stream, packetizer_class=_Packetizer)
         self.set_log_channel(_log.name)
@@ -153,11 +155,15 @@ class Transport(_Paramiko):  # type: ignore[misc]
     def _watch(self) -> None:
         """Close a link that has gone silent, which ends every wait on its channels."""
         interval = int(self._host.get("serveraliveinterval")) or DEFAULT_ALIVE_INTERVAL
-        limit = interval * (max(int(self._host.get("serveralivecountmax")), 1) + 1)
+        limit = max(int(self._host.get("serveralivecountmax")), 1)
         probe = Message().add_bytes(common.cMSG_GLOBAL_REQUEST).add_string("keepalive@openssh.com").add_boolean(True)
+        # Probes are counted, not seconds: time that we spent suspended is not the server's silence.
+        reads, unanswered = -1, 0
         while not self._ended.wait(interval) and self.active:
-            if time.monotonic() - self.packetizer.heard_at > limit:
-                self._reason = f"the server was silent for {limit} s"
+            unanswered = unanswered + 1 if self.packetizer.reads == reads else 0
+            reads = self.packetizer.reads
+            if unanswered >= limit:
+                self._reason = f"the server was silent for {limit * interval} s"
                 self.end()
             else:
                 in_background(lambda: self._send_user_message(probe))
