@@ -26,6 +26,7 @@ _log.setLevel(logging.CRITICAL + 1)
 
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
 DEFAULT_ALIVE_INTERVAL = 15
+DEFAULT_ALIVE_COUNT = 3
 
 
 class Dropped(Failure):
@@ -155,7 +156,7 @@ class Transport(_Paramiko):  # type: ignore[misc]
     def _watch(self) -> None:
         """Close a link that has gone silent, which ends every wait on its channels."""
         interval = int(self._host.get("serveraliveinterval")) or DEFAULT_ALIVE_INTERVAL
-        limit = max(int(self._host.get("serveralivecountmax")), 1)
+        limit = int(self._host.get("serveralivecountmax")) or DEFAULT_ALIVE_COUNT
         probe = Message().add_bytes(common.cMSG_GLOBAL_REQUEST).add_string("keepalive@openssh.com").add_boolean(True)
         # Probes are counted, not seconds: time that we spent suspended is not the server's silence.
         reads, unanswered = -1, 0

@@ -35,7 +35,8 @@ class Cable:
 
     def close(self):
         for end in (self.listener, *self.ends):
-            end.close()
+            with end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture
@@ -109,9 +110,15 @@ def test_close_returns_on_a_silent_link_that_is_full(world, cable, destination):
     channels = [connection.open("echo; cat") for _ in range(8)]
     assert [channel.recv(1) for channel in channels] == [b"\n"] * 8
     cable.silent = True
+    room = []
+
+    def writing_has_stalled():
+        room.append(sum(channel.out_window_size for channel in channels))
+        return room[-10:] == [room[-1]] * 10
+
     with ThreadPoolExecutor(9) as pool:
         writes = [pool.submit(channel.sendall, memoryview(bytes(4_000_000))) for channel in channels]
-        world.wait_for(lambda: sum(2**21 - channel.out_window_size for channel in channels) > 1_900_000)
+        world.wait_for(writing_has_stalled)
         pool.submit(connection.close).result(20)
         assert all(isinstance(write.exception(20), OSError | EOFError) for write in writes)
 

@@ -61,7 +61,7 @@ def test_a_passphrase_is_asked_once_for_all_hosts_and_only_for_a_key_that_fits(w
     terminal.run("print(len(list(ThreadPoolExecutor().map(login, range(4)))), 'logins')")
     terminal.expect(f"Passphrase for {key}: ")
     terminal.type("sésame\n")
-    terminal.expect("4 logins")
+    terminal.expect("4 logins\r\n")
     assert terminal.screen.decode() == f"Passphrase for {key}: \r\n4 logins\r\n"
     assert server.logins() == 4
     assert terminal.is_restored()
