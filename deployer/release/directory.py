@@ -31,7 +31,7 @@ def read(root: str, allow: Callable[[str, bool], bool], purpose: str = "") -> En
         if not allow(path, item.is_dir(follow_symlinks=False)):
             return False
         before = known.pop(path, None)
-        if entry := describe(item, before):
+        if entry := describe(f"{root}/{path}", item, before):
             found[path] = entry
             learned = learned or (entry is not before and 0 < entry.ctime < settled)
         return True

@@ -67,11 +67,12 @@ class Survey:
             if item.is_dir() or path.endswith(_SCANNED):
                 self._provable = False
         elif path.endswith(_SCANNED) and item.is_file():
-            entry = describe(item, self._files.get(path))
+            location = f"{self._root}/{path}"
+            entry = describe(location, item, self._files.get(path))
             assert entry
             declared = self._known.get(entry.digest)
             if declared is None:
-                declared = declarations(b"".join(content(item.path, entry.mode)))
+                declared = declarations(b"".join(content(location, entry.mode)))
             self.by_digest[entry.digest] = declared
             if declared:
                 self._facts.append(f"{path} {declared}")

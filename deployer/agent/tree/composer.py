@@ -22,9 +22,9 @@ _FRESH, _PACKAGES, _AUTOLOADER, _NOTHING = "installed", "updated", "autoloader r
 
 def decide(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     """What has to be done to a vendor/ that was made from the inputs `before`."""
-    if before.get("tools") != now["tools"] or before.get("config") != now["config"]:
+    if before.get("tools") != now["tools"]:
         return _FRESH
-    if before["packages"] != now["packages"] or before["local"] != now["local"]:
+    if before["documents"] != now["documents"] or before["local"] != now["local"]:
         return _PACKAGES
     return _NOTHING if now["classes"] and before["classes"] == now["classes"] else _AUTOLOADER
 
@@ -53,14 +53,17 @@ def install(
         composer.run(*_INSTALL)
         return f"installed afresh, because of {reason}"
 
-    tools = composer.identity()
-    made_of = {"tools": tools, "config": _hash(settings.get("config")), "packages": _hash([settings, lock])}
+    made_of = {
+        "tools": _hash([composer.identity(), settings.get("config")]),
+        "documents": _hash([settings, lock]),
+        "locked": {locked["name"]: _hash(locked) for locked in lock.get("packages") or []},
+    }
     inputs = {**made_of, **_local_code(root, project, manifest, manifest.build)}
     work = decide(manifest.build, inputs) if os.path.isfile(f"{root}/vendor/autoload.php") else _FRESH
     if work != _NOTHING:
         if not _is_intact(root, manifest.vendor):
             work = _FRESH
-        _clear(root, work, manifest, inputs["local"])
+        _clear(root, work, manifest, inputs)
         composer.run(*_INSTALL, "--no-scripts")
         # Recorded before any script or hook can touch it. Only now do we know which packages are links.
         manifest.vendor = _scan_vendor(root, manifest.vendor)
@@ -158,15 +161,18 @@ def _stamp(directory: str) -> str:
     return f"{len(times)} {sum(times)} {os.stat(directory).st_ctime_ns}"
 
 
-def _clear(root: str, work: str, manifest: Manifest, local: Mapping[str, str]) -> None:
+def _clear(root: str, work: str, manifest: Manifest, now: Mapping[str, Any]) -> None:
     """Remove what Composer would wrongly keep."""
     if work == _FRESH:
         disk.remove(f"{root}/vendor")
         return
     disk.remove(f"{root}/vendor/autoload.php")  # It lends its class name to the next one.
-    for name in local:
-        if manifest.build["local"].get(name) != local[name] and f"vendor/{name}" in manifest.vendor:
-            disk.remove(f"{root}/vendor/{name}")
+    disk.remove(f"{root}/vendor/bin")
+    # It compares only versions and references, so it misses any other change to a package or its lock entry.
+    for kind in "locked", "local":
+        for name, state in now[kind].items():
+            if manifest.build[kind].get(name) != state and f"vendor/{name}" in manifest.vendor:
+                disk.remove(f"{root}/vendor/{name}")
 
 
 def _scan_vendor(root: str, known: Entries) -> Entries:

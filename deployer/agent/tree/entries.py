@@ -62,7 +62,7 @@ def content(path: str, mode: int) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def describe(item: os.DirEntry[str], known: Entry | None = None) -> Entry | None:
+def describe(location: str, item: os.DirEntry[str], known: Entry | None) -> Entry | None:
     """The entry for something on disk, read only if `known` cannot vouch for it. None for sockets and the like."""
     status = item.stat(follow_symlinks=False)
     if known and known.vouches_for(status):
@@ -75,7 +75,7 @@ def describe(item: os.DirEntry[str], known: Entry | None = None) -> Entry | None
         mode = LINK
     elif not stat.S_ISREG(mode):
         return None
-    digest = digest_of(status.st_size, content(item.path, mode))
+    digest = digest_of(status.st_size, content(location, mode))
     return Entry(mode, status.st_size, digest, status.st_ino, status.st_ctime_ns)
 
 
@@ -84,17 +84,22 @@ def walk(root: str, visit: Callable[[str, os.DirEntry[str]], bool], below: str =
     prefixes = [f"{below}/" if below else ""]
     while prefixes:
         prefix = prefixes.pop()
-        for item in list(os.scandir(f"{root}/{prefix}")):
-            path = prefix + item.name
-            if visit(path, item) and item.is_dir(follow_symlinks=False):
-                prefixes.append(path + "/")
+        # By descriptor, each stat skips the walk down from /. An item's own `path` is then only its name.
+        directory = os.open(f"{root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for item in list(os.scandir(directory)):
+                path = prefix + item.name
+                if visit(path, item) and item.is_dir(follow_symlinks=False):
+                    prefixes.append(path + "/")
+        finally:
+            os.close(directory)
 
 
 def scan(root: str, below: str, known: Entries) -> Entries:
     found: Entries = {}
 
     def visit(path: str, item: os.DirEntry[str]) -> bool:
-        entry = describe(item, known.get(path))
+        entry = describe(f"{root}/{path}", item, known.get(path))
         if entry:
             found[path] = entry
         return True

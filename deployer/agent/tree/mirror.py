@@ -69,7 +69,7 @@ class Mirror:
                     del missing[path]
                     return True
             if path not in others:
-                disk.remove(item.path, self._checkpoint)
+                disk.remove(f"{self.root}/{path}", self._checkpoint)
             return False
 
         walk(self.root, visit)

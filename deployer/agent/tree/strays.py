@@ -37,7 +37,7 @@ def _regular_files(root: str) -> list[str]:
             return False
         if path in _IGNORED or not item.is_dir(follow_symlinks=False):
             return False
-        if os.access(item.path, os.R_OK | os.X_OK):
+        if os.access(f"{root}/{path}", os.R_OK | os.X_OK):
             return True
         found.append(path)  # Another user's directory may hold anything.
         return False
