@@ -1,0 +1,1 @@
+"""deploy.toml: its models, and reading it."""

@@ -1,0 +1,147 @@
+"""Reading deploy.toml, with errors that name the key and the likely fix."""
+
+import difflib
+import json
+import tomllib
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from deployer.agent.failure import Failure
+from deployer.config.models import Config
+
+FILE_NAME = "deploy.toml"
+LARGEST_FILE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Project:
+    """An app's directory, and its settings for one stage."""
+
+    root: Path
+    config: Config
+    stage: str | None = None
+
+    @property
+    def ssh_config(self) -> Path | None:
+        return self.root / Path(self.config.ssh.config).expanduser() if self.config.ssh.config else None
+
+
+def load(file: str | Path | None = None, stage: str | None = None, only: Sequence[str] = ()) -> Project:
+    """Read `file`, or the nearest deploy.toml. `only` narrows the hosts, by name or by role."""
+    path = Path(file).absolute() if file else _nearest()
+    settings = _parse(path)
+    stages = settings.pop("stages", {})
+    if not isinstance(stages, dict) or not all(isinstance(table, dict) for table in stages.values()):
+        raise Failure(f"{path.name}: `stages` must hold a table for each stage.", "Write [stages.staging].")
+    if stage is not None and stage not in stages:
+        raise Failure(f"{path.name} has no stage named {stage}.", f"Its stages: {', '.join(stages) or 'none'}.")
+    if stage is None and stages and not {"hosts", "path"} <= settings.keys():
+        raise Failure(f"{path.name} needs a stage.", f"Add --stage with one of: {', '.join(stages)}.")
+    # A mistake in another stage shows now, not on the day that stage is deployed.
+    configs = {name: _validate(path, settings, table, f"stages.{name}.") for name, table in stages.items()}
+    config = _validate(path, settings, {}, "") if stage is None else configs[stage]
+    return Project(path.parent, _narrow(config, only), stage)
+
+
+def _nearest() -> Path:
+    for directory in (Path.cwd(), *Path.cwd().parents):
+        if (directory / FILE_NAME).is_file():
+            return directory / FILE_NAME
+    raise Failure(f"There is no {FILE_NAME} in {Path.cwd()} or above it.", "Create one with `deployer init`.")
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise Failure(f"{path} is larger than 1 MB.", "Check that it is the right file.")
+    content = path.read_bytes()
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Failure(f"{path.name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        fix = 'Put text in straight quotes, as in path = "/var/www/example.com", and write each key once.'
+        raise Failure(f"{path.name} is not valid TOML: {error}.", fix) from None
+
+
+def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _validate(path: Path, base: dict[str, Any], overrides: dict[str, Any], prefix: str) -> Config:
+    try:
+        return Config.model_validate(_merge(base, overrides))
+    except ValidationError as invalid:
+        lines = [
+            _explain(error, prefix if _is_set(overrides, error["loc"]) or error["type"] == "missing" else "")
+            for error in invalid.errors()
+        ]
+        raise Failure("\n".join(f"{path.name}: {line}" for line in lines)) from None
+
+
+def _is_set(table: object, location: Sequence[int | str]) -> bool:
+    if not location or not isinstance(table, dict):
+        return True
+    return location[0] in table and _is_set(table[location[0]], location[1:])
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        pending: list[object] = [field.annotation]
+        for annotation in pending:
+            pending += typing.get_args(annotation)
+            if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+                yield from _keys(annotation, f"{prefix}{name}.")
+
+
+def _likely_key(unknown: str) -> str | None:
+    """A key with a like name in the same table, or else with the same name in another."""
+    table, _, name = unknown.rpartition(".")
+    known = list(_keys(Config))
+    siblings = {key.rpartition(".")[2]: key for key in known if key.rpartition(".")[0] == table}
+    elsewhere = [key for key in known if key.rpartition(".")[2] == name]
+    close = [siblings[match] for match in difflib.get_close_matches(name.lower(), siblings)]
+    return next(iter(elsewhere + close), None)
+
+
+def _explain(error: ErrorDetails, prefix: str) -> str:
+    key = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
+    kind, value = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        likely = _likely_key(".".join(part for part in error["loc"] if isinstance(part, str)))
+        return f"unknown key `{key}`. " + (f"Did you mean `{prefix}{likely}`?" if likely else "Remove it.")
+    if kind == "missing":
+        return f"`{key}` is required."
+    if kind == "value_error":
+        return f"`{key}` {error['msg'].removeprefix('Value error, ')}."
+    problem = error["msg"].replace("Input should be a valid", "should be a").replace("Input ", "")
+    problem = "should be a table" if kind == "model_type" else problem.replace("a integer", "a whole number")
+    hint = ""
+    if kind == "list_type" and isinstance(value, str):
+        hint = f" Write {error['loc'][-1]} = [{json.dumps(value, ensure_ascii=False)}]."
+    elif kind in ("int_type", "float_type", "bool_type") and isinstance(value, str):
+        hint = " Write it without quotes or a unit."
+    elif kind == "list_type" and isinstance(value, dict):
+        hint = f" Write [[{key}]], with double brackets."
+    return f"`{key}` {problem[0].lower()}{problem[1:]}.{hint}"
+
+
+def _narrow(config: Config, only: Sequence[str]) -> Config:
+    wanted = {name.strip() for names in only for name in names.split(",")}
+    names = [{host.ssh, host.ssh.rpartition("@")[2], *host.roles} for host in config.hosts]
+    for unknown in sorted(wanted.difference(*names)):
+        known = ", ".join(host.ssh for host in config.hosts)
+        raise Failure(f"--only {unknown} matches no host or role.", f"The hosts: {known}.")
+    hosts = [host for host, known_as in zip(config.hosts, names, strict=True) if not wanted or wanted & known_as]
+    return config.model_copy(update={"hosts": hosts})
