@@ -1,0 +1,1 @@
+"""Finding, restarting and proving the long-running processes that hold a release in memory."""

@@ -1,0 +1,43 @@
+"""How many workers a host should have."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Sequence
+
+from . import kinds
+from .census import Sight
+from .judge import FAIL, WAIT, Row
+
+
+def by_pool(sights: Sequence[Sight], total: int | None) -> dict[str, int]:
+    """What the managers are set to run, and what was running. A `total` takes over the counting of queue workers."""
+    expected: Counter[str] = Counter()
+    for sight in sights:
+        lasting = [worker for worker in sight.workers if not worker.kind.is_child and not worker.is_transient]
+        expected |= Counter(worker.pool for worker in lasting)
+    idle = [slot for slot in sights[-1].slots if slot.wanted and slot.name not in expected]
+    running = max(sum(worker.kind.takes_jobs for worker in sight.workers) for sight in sights)
+    spare = len(idle) if total is None else total - running
+    for slot in idle:
+        invocation = slot.launch.invocation
+        if invocation and (slot.respawns or not invocation.is_brief):
+            spare -= invocation.kind.takes_jobs
+            expected[slot.name] = int(spare >= 0 or not invocation.kind.takes_jobs)
+    return dict(expected)
+
+
+def shortfall(rows: Sequence[Row], mode: str, total: int | None, is_late: bool) -> list[Row]:
+    """Rows for what the settings ask of a worker host, and it lacks."""
+    present = [row.worker.kind if row.worker else _kind_of(row) for row in rows]
+    count = sum(bool(kind and kind.takes_jobs) for kind in present)
+    verdict = FAIL if is_late else WAIT
+    missing = [Row("missing", verdict, f"workers.expect is {total}", "workers")] * ((total or 0) - count)
+    required = {"queue": kinds.QUEUE, "horizon": kinds.HORIZON}.get(mode)
+    if required and required not in present:
+        missing.append(Row("missing", verdict, f'workers.mode is "{mode}"', required.command))
+    return missing
+
+
+def _kind_of(row: Row) -> kinds.Kind | None:
+    return row.slot.launch.invocation.kind if row.slot and row.slot.launch.invocation else None

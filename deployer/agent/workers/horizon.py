@@ -1,0 +1,142 @@
+"""Horizon: ending an old master without cutting a job short, and what a new one should be running."""
+
+from __future__ import annotations
+
+import signal
+import time
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Sequence
+
+from ..app import App
+from ..failure import Failure
+from ..wire import Message
+from . import jobs, kinds, privileges, procfs, restart
+from .census import Worker
+from .judge import DOUBT, FAIL, WAIT
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_RECORD_SECONDS = 0.5
+# A master loads its plan on its first turn, a second after it starts.
+_PLAN_SECONDS = 5
+
+
+def records(app: App) -> list[Message]:
+    try:
+        return list(app.ask("php/horizon:masters", timeout=10))
+    except Failure:
+        return []
+
+
+def record_of(master: Worker, known: Sequence[Message]) -> Message | None:
+    """Another host's master may have the same pid, so prefer the one named after this host."""
+    same_pid = [record for record in known if record["pid"] == master.process.pid]
+    return max(same_pid, key=lambda record: bool(record["ours"]), default=None)
+
+
+def expectations(
+    workers: Sequence[Worker], known: Sequence[Message], now: float
+) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
+    """For the new masters among these: the processes expected by pool, and what speaks against each by pid."""
+    expected: dict[str, int] = {}
+    unready: dict[int, tuple[str, str]] = {}
+    supervisors = {worker.pool: worker for worker in workers if worker.kind is kinds.HORIZON_SUPERVISOR}
+    for master in (worker for worker in workers if worker.kind is kinds.HORIZON):
+        record, pid = record_of(master, known), master.process.pid
+        if not record:
+            unready[pid] = WAIT, "Horizon has no record of it in Redis"
+        elif record["paused"]:
+            unready[pid] = DOUBT, "Horizon is paused, and takes no jobs until `php artisan horizon:continue`"
+        elif not record["supervisors"]:
+            why = "it has no supervisors: config/horizon.php has none for this environment"
+            unready[pid] = FAIL if now - master.process.started > _PLAN_SECONDS else WAIT, why
+        for name, pools in record["supervisors"].items() if record and not record["paused"] else ():
+            expected[name] = 1
+            supervisor = supervisors.get(name)
+            if supervisor and not any(pools.values()):
+                unready[supervisor.process.pid] = WAIT, "it has no workers"
+            for pool, count in pools.items() if supervisor else ():
+                assert supervisor
+                scales = supervisor.invocation.options.get("balance") == "auto"
+                least = max(1, int(supervisor.invocation.number("min-processes", 1)))
+                expected[f"{name} {pool.partition(':')[2]}"] = min(count, least) if scales else count
+    return expected, unready
+
+
+class Horizon:
+    """Left alone, horizon:terminate signals workers in the middle of their jobs, and the master stops waiting for
+    them after one timeout. So the supervisors are suspended, the workers leave by the restart stamp with nothing to
+    respawn them, and only then is the master ended.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._suspended: list[privileges.Suspension] = []
+        self._ended: set[tuple[int, int]] = set()
+        self._pause_next = False
+        self._paused: set[tuple[int, int]] = set()
+        self._known: list[Message] = []
+        self._read_at = 0.0
+
+    def hold(self, old: Sequence[Worker]) -> None:
+        for master in (worker for worker in old if worker.kind is kinds.HORIZON):
+            record = record_of(master, records(jobs.app_of(self._context, master)))
+            self._pause_next |= bool(record and record["paused"])
+        # Paused supervisors respawn nothing, and SIGCONT would set them to work.
+        for worker in () if self._pause_next else old:
+            prefix = privileges.kill_prefix(worker.process) if worker.kind is kinds.HORIZON_SUPERVISOR else None
+            if prefix is not None:
+                self._suspended.append(privileges.Suspension(worker.process, prefix))
+
+    def release(self) -> None:
+        while self._suspended:
+            self._suspended.pop().end()
+
+    def press(self, old: Sequence[Worker], busy: dict[int, str], is_overdue: bool) -> dict[int, str]:
+        """End the old masters once that is safe. Returns why they and their supervisors may stay, by pid."""
+        parents = [worker for worker in old if worker.kind in (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)]
+        workers = [worker for worker in old if worker.kind is kinds.HORIZON_WORKER]
+        pending = [parent for parent in parents if parent.process.key not in self._ended]
+        if pending and (is_overdue or not self._suspended or not self._must_wait(workers, pending[0], busy)):
+            self._ended.update(parent.process.key for parent in pending)
+            # Supervisors first: resumed without it, they would respawn their workers on the old release.
+            for parent in sorted(pending, key=lambda parent: parent.kind is kinds.HORIZON):
+                if parent.kind is kinds.HORIZON:
+                    self._terminate(parent)
+                else:
+                    privileges.send(parent.process, signal.SIGTERM)
+            self.release()
+        return {parent.process.pid: "waiting for its workers" for parent in parents if workers}
+
+    def _must_wait(self, workers: Sequence[Worker], parent: Worker, busy: dict[int, str]) -> bool:
+        app = jobs.app_of(self._context, parent)
+        if not (app.boots and app.facts["fast_termination"]):
+            return bool(workers)
+        # The new master may start beside a running job, but SIGTERM must not meet one in its sleep.
+        pids = [worker.process.pid for worker in workers]
+        return any(pid in busy and procfs.pulse(pid).sleeping is not False for pid in pids)
+
+    def _terminate(self, master: Worker) -> None:
+        app = jobs.app_of(self._context, master)
+        matched = [record for record in records(app) if record["matched"]]
+        # The command picks masters by a prefix of the host name: on web1 it would signal web10's pid here.
+        is_aimed = bool(matched) and all(record["pid"] == master.process.pid for record in matched)
+        with suppress(Failure):
+            if is_aimed and privileges.is_own(master.process):
+                app.ask("php/horizon:terminate")
+            elif is_aimed and (prefix := privileges.sudo_for(master.process.uid, (self._context.php, "-v"), False)):
+                with closing(App(self._context.php, app.directory, prefix=prefix)) as as_owner:
+                    as_owner.ask("php/horizon:terminate")
+        # It exits 0 when it finds no master or may not signal it. This is the signal that it sends.
+        restart.terminate(master)
+
+    def watch(self, new: Sequence[Worker], app: App) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
+        masters = [worker for worker in new if worker.kind is kinds.HORIZON]
+        for master in masters:
+            if self._pause_next and master.process.in_loop and master.process.key not in self._paused:
+                self._paused.add(master.process.key)
+                privileges.send(master.process, signal.SIGUSR2)
+        if masters and time.time() - self._read_at > _RECORD_SECONDS:
+            self._known, self._read_at = records(app), time.time()
+        return expectations(new, self._known, time.time())

@@ -1,0 +1,54 @@
+"""What a worker's queues say about it, read through the release that it runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Dict, NamedTuple, Optional
+
+from ..app import App
+from ..failure import Failure
+from .census import Worker
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+# Names by id. None when the driver cannot tell.
+Jobs = Optional[Dict[str, str]]
+
+
+class Feed(NamedTuple):
+    """Where a worker takes its jobs from."""
+
+    connection: str
+    queues: tuple[str, ...]
+    block_for: float | None = None
+    retry_after: float | None = None
+
+
+def app_of(context: Context, worker: Worker) -> App:
+    """The worker's own release if that still boots, since its settings are the ones that the worker uses."""
+    releases = [worker.release, context.site.current()]
+    apps = [context.app(release) for release in releases if release]
+    return next((app for app in apps if app.boots), apps[-1])
+
+
+def feed_of(app: App, worker: Worker) -> Feed:
+    if not app.boots or not worker.kind.takes_jobs:
+        return Feed("", ())
+    connection = next(iter(worker.invocation.arguments), app.facts["queue"])
+    settings = app.facts["queues"].get(connection, {})
+    queues = worker.invocation.options.get("queue") or str(settings.get("queue", "default"))
+    return Feed(connection, tuple(queues.split(",")), settings.get("block_for"), settings.get("retry_after"))
+
+
+def reserved(app: App, feed: Feed) -> Jobs:
+    try:
+        jobs: Jobs = app.ask("php/workers:reserved", timeout=10, connection=feed.connection, queues=feed.queues)
+    except Failure:
+        return None
+    return jobs
+
+
+def describe(jobs: dict[str, str]) -> str:
+    """A queue does not record which worker took which job."""
+    names = sorted(set(jobs.values()))
+    return f"finishing {' or '.join(names[:3])}{' or another job' if len(names) > 3 else ''}"

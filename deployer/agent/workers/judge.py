@@ -1,0 +1,260 @@
+"""The verdict on each worker, from a series of sights. Nothing here touches the server."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Iterator, Mapping, NamedTuple
+
+from . import privileges, procfs
+from .census import CWD, INFERRED, UNKNOWN, Sight, Worker
+from .slots import GAVE_UP, STOPPED, Slot
+
+# What a row means for the proof. DOUBT: nothing failed, but waiting longer will not prove it.
+PASS, WAIT, DOUBT, FAIL = "pass", "wait", "doubt", "fail"
+CRASHES_PER_WORKER = 3
+# Horizon waits a minute before a third try.
+HORIZON_CRASHES_PER_WORKER = 2
+MEMORY_EXIT = 12
+BOOT_SECONDS = 3
+_EXIT_CODE_SECONDS = 1.2
+
+
+class Row(NamedTuple):
+    state: str
+    verdict: str
+    evidence: str
+    pool: str
+    worker: Worker | None = None
+    slot: Slot | None = None
+
+
+class Limits(NamedTuple):
+    start: float
+    drain: float
+    stale: float
+    # Whether we caused a restart. If not, a worker's age counts toward its first poll.
+    restarted: bool = True
+    has_pcntl: bool = True
+
+
+class Word(NamedTuple):
+    """What others know that /proc does not show."""
+
+    expected: Mapping[str, int] = {}  # Workers, by pool.
+    polls: Mapping[int, float] = {}  # Seconds for one full poll, by pid.
+    busy: Mapping[int, str] = {}  # Why an old process may stay, by pid.
+    unready: Mapping[int, tuple[str, str]] = {}  # A verdict and its reason against a new process, by pid.
+    unstartable: Mapping[str, tuple[str, str]] = {}  # A verdict and its reason for a slot that stays down.
+
+
+@dataclass
+class _Life:
+    worker: Worker
+    is_new: bool
+    seen: float
+    ready: float | None = None
+    excused: float = 0
+
+
+@dataclass
+class _Pool:
+    vacant: float  # When its last old worker was seen.
+    running_since: float | None = None  # When a worker entered its loop, with no crash since.
+    recycled: Worker | None = None
+    unexplained: Worker | None = None
+    crashes: list[str] = field(default_factory=list)
+    crashed: Worker | None = None
+    comebacks: int = 0
+    full: float = 0  # When it last had all its workers, stable.
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "ended for no known reason"
+    return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+
+
+def verdict(rows: list[Row]) -> str:
+    verdicts = {row.verdict for row in rows}
+    return next((found for found in (FAIL, WAIT, DOUBT) if found in verdicts), PASS)
+
+
+class Judge:
+    def __init__(self, target: str, limits: Limits, first: Sight) -> None:
+        self._target, self._limits, self._began = target, limits, first.at
+        self._now = first.at
+        self._lives: dict[tuple[int, int], _Life] = {}
+        self._leaving: list[_Life] = []
+        self._pools: dict[str, _Pool] = defaultdict(lambda: _Pool(self._now))
+        self._accounted = {pid for slot in first.slots for pid in [slot.pid, *slot.exits]}
+
+    def is_old(self, worker: Worker) -> bool:
+        return worker.release != self._target and worker.basis != UNKNOWN
+
+    def see(self, sight: Sight, word: Word) -> list[Row]:
+        self._now = sight.at
+        self._follow_lives(sight, word)
+        self._follow_exits(sight)
+        members: dict[str, list[_Life]] = {name: [] for name, count in word.expected.items() if count}
+        for life in self._lives.values():
+            members.setdefault(life.worker.pool, []).append(life)
+        slots = {slot.name: slot for slot in sight.slots}
+        return [row for name in sorted(members) for row in self._rows(name, members[name], slots.get(name), word)]
+
+    def _follow_lives(self, sight: Sight, word: Word) -> None:
+        before, self._lives = self._lives, {}
+        for worker in sight.workers:
+            pool, process = self._pools[worker.pool], worker.process
+            life = before.pop(process.key, None) or _Life(worker, False, self._now)
+            if life.seen == self._now and self.is_old(worker) and process.started > self._began:
+                pool.comebacks += not worker.kind.is_child and not worker.is_transient
+            life.worker, life.seen, life.is_new = worker, self._now, worker.release == self._target
+            self._lives[process.key] = life
+            self._accounted.add(worker.root_pid)
+            if process.pid in word.busy:
+                life.excused = self._now
+            if self.is_old(worker):
+                pool.vacant = self._now
+            elif life.ready is None and (process.in_loop or not (worker.kind.shows_loop and self._limits.has_pcntl)):
+                life.ready = self._now if self._limits.restarted else min(self._now, process.started + BOOT_SECONDS)
+                pool.running_since = pool.running_since or self._now
+        self._leaving += [life for life in before.values() if life.is_new]
+
+    def _follow_exits(self, sight: Sight) -> None:
+        leaving, self._leaving = self._leaving, []
+        for life in leaving:
+            code = _exit_code(life.worker, sight)
+            if code is None and self._now - life.seen < _EXIT_CODE_SECONDS:
+                self._leaving.append(life)
+            else:
+                self._account_for(life, code)
+        # A process can come and go between two sights.
+        for slot in sight.slots:
+            for pid in slot.exits.keys() - self._accounted:
+                self._accounted.add(pid)
+                if slot.exits[pid] not in (0, MEMORY_EXIT):
+                    self._crash(slot.name, describe_exit(slot.exits[pid]), None)
+
+    def _account_for(self, life: _Life, code: int | None) -> None:
+        worker, invocation = life.worker, life.worker.invocation
+        pool = self._pools[worker.pool]
+        aged_out = 0 < invocation.number("max-time") <= life.seen - worker.process.started + 0.5
+        is_clean = (code == MEMORY_EXIT and worker.kind.takes_jobs) or (code == 0 and invocation.recycles)
+        if is_clean or (code is None and aged_out):
+            pool.recycled = worker if life.ready or "once" in invocation.options else pool.recycled
+            pool.running_since = pool.running_since or life.seen
+        elif code is None and invocation.recycles and life.ready:
+            pool.unexplained = worker
+        elif not (worker.kind.is_child and life.ready and code in (0, None)):  # Horizon scales down.
+            when = "while it booted" if life.ready is None else f"after {life.seen - worker.process.started:.1f} s"
+            self._crash(worker.pool, f"{describe_exit(code)} {when}", worker)
+
+    def _crash(self, name: str, how: str, worker: Worker | None) -> None:
+        pool = self._pools[name]
+        pool.crashes.append(how)
+        pool.crashed, pool.running_since, pool.recycled = worker or pool.crashed, None, None
+
+    def _rows(self, name: str, lives: list[_Life], slot: Slot | None, word: Word) -> Iterator[Row]:
+        pool, expected = self._pools[name], word.expected.get(name, 0)
+        new = [life for life in lives if life.is_new]
+        yield from (self._old_row(life, pool, word) for life in lives if not life.is_new)
+
+        sample = pool.recycled or pool.crashed or (new[0].worker if new else None)
+        poll = max([word.polls.get(life.worker.process.pid, 0) for life in new] + [_poll(sample)])
+        stable = [life for life in new if life.ready is not None and self._now - life.ready >= poll]
+        is_down = slot is not None and slot.state in (STOPPED, GAVE_UP) and not lives
+        recycling = (
+            pool.recycled is not None
+            and pool.running_since is not None
+            and self._now - pool.running_since >= poll
+            and not any(life.worker.pool == name for life in self._leaving)
+            and not is_down
+        )
+        is_proven = recycling or len(stable) >= max(expected, 1)
+        pool.full = self._now if is_proven else pool.full
+        allowed = self._limits.start + (slot.respawn_delay if slot else 0)
+        waited = self._now - max(pool.vacant, pool.full)
+
+        each = HORIZON_CRASHES_PER_WORKER if sample and sample.kind.is_child else CRASHES_PER_WORKER
+        if pool.crashes and len(stable) < max(expected, len(new), 1):
+            is_stuck = waited > allowed + poll or word.unstartable.get(name, ("",))[0] == FAIL
+            if len(pool.crashes) >= each * max(expected, 1) or is_stuck:
+                times = f"{len(pool.crashes)} times" if len(pool.crashes) > 1 else "once"
+                yield Row("crashed", FAIL, f"died {times}; last it {pool.crashes[-1]}", name, pool.crashed, slot)
+                return
+        for life in new:
+            yield self._new_row(life, poll, is_proven, waited > allowed + poll, pool, word)
+        for _ in range(expected - len(lives)):
+            if recycling and pool.recycled and (slot or expected == 1 or new):
+                yield Row("ready", PASS, f"{_basis(pool.recycled)}; recycles cleanly", name, pool.recycled, slot)
+            elif name in word.unstartable:
+                state = "crashed" if slot and slot.state == GAVE_UP else "missing"
+                yield Row(state, *word.unstartable[name], name, None, slot)
+            else:
+                late = DOUBT if pool.unexplained else FAIL
+                yield Row("missing", late if waited > allowed else WAIT, _absence(slot, waited), name, None, slot)
+
+    def _old_row(self, life: _Life, pool: _Pool, word: Word) -> Row:
+        worker, waited = life.worker, self._now - self._began
+        if worker.basis == UNKNOWN:
+            state, outcome, why = "unknown", DOUBT, f"runs as {worker.user}, and its release cannot be read or inferred"
+        elif pool.comebacks >= 2:
+            state, outcome, why = "stale", FAIL, f"{worker.started_by or 'its parent'} keeps starting it on old code"
+        elif worker.process.pid in word.busy:
+            state, outcome, why = (
+                "draining",
+                DOUBT if waited > self._limits.drain else WAIT,
+                word.busy[worker.process.pid],
+            )
+        else:
+            is_late = self._now - max(self._began, life.excused) >= self._limits.stale
+            state, outcome, why = "stale", FAIL if is_late else WAIT, f"{_basis(worker)}; old code, and not leaving"
+        return Row(state, outcome, why, worker.pool, worker, worker.slot)
+
+    def _new_row(self, life: _Life, poll: float, is_proven: bool, is_late: bool, pool: _Pool, word: Word) -> Row:
+        worker = life.worker
+        age = self._now - max(worker.process.started, self._began)
+        if life.ready is None and age > self._limits.start:
+            state, outcome, why = "starting", FAIL, f"still booting after {age:.0f} s: it hangs before its loop"
+        elif life.ready is None:
+            state, outcome, why = "starting", PASS if is_proven and age < BOOT_SECONDS else WAIT, "booting"
+        elif worker.process.pid in word.unready:
+            outcome, why = word.unready[worker.process.pid]
+            state, outcome = "starting", FAIL if outcome == WAIT and age > self._limits.start else outcome
+        elif self._now - life.ready >= poll:
+            loop = "in its loop" if worker.process.in_loop else "running"
+            state, outcome, why = "ready", PASS, f"{loop} for {self._now - life.ready:.1f} s"
+        elif is_proven or worker.is_transient:
+            state, outcome, why = "ready", PASS, "recycles cleanly" if pool.recycled else "in its loop"
+        elif is_late and pool.unexplained:
+            state, outcome, why = "unknown", DOUBT, "leaves before a full poll, and its exit code cannot be read"
+        else:
+            # One that has reached its loop in time gets its full poll.
+            state, outcome, why = "starting", FAIL if is_late and age < poll / 2 else WAIT, "has not yet lasted a poll"
+        return Row(state, outcome, f"{_basis(worker)}; {why}", worker.pool, worker, worker.slot)
+
+
+def _poll(worker: Worker | None) -> float:
+    return 1 + (worker.invocation.sleep if worker and worker.kind.takes_jobs else 1)
+
+
+def _basis(worker: Worker) -> str:
+    if worker.basis == INFERRED:
+        return f"inferred: started {'through current' if worker.release else 'before the switch'}"
+    in_cwd = worker.basis != CWD and f"/{worker.release}/" in f"{worker.cwd}/"
+    return "cwd and open script" if in_cwd else worker.basis
+
+
+def _absence(slot: Slot | None, waited: float) -> str:
+    if slot and slot.state in (STOPPED, GAVE_UP):
+        return f"{slot.manager.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
+    return f"no process for {waited:.0f} s"
+
+
+def _exit_code(worker: Worker, sight: Sight) -> int | None:
+    remains = sight.table.get(worker.process.pid)
+    # A zombie shows its exit code to its own account, and 0 to any other.
+    if remains and remains.key == worker.process.key and remains.state == "Z" and privileges.is_own(worker.process):
+        return procfs.exit_code(remains.wait_status)
+    return worker.slot.exits.get(worker.root_pid) if worker.slot else None

@@ -1,0 +1,129 @@
+"""Processes, as /proc shows them to any account."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+from typing import Dict, Iterator, NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    argv: tuple[str, ...]
+    state: str = "S"
+    uid: int = 0
+    ticks: int = 0  # With the pid, this tells a process from a later one with the same number.
+    started: float = 0
+    caught: int = 0
+    memory: int = 0
+    wait_status: int = 0
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.pid, self.ticks
+
+    @property
+    def in_loop(self) -> bool:
+        """Laravel and Horizon catch SIGCONT only once they have booted and are about to poll."""
+        return bool(self.caught & 1 << signal.SIGCONT - 1)
+
+
+Table = Dict[int, Process]
+
+
+def read(pid: int, name: str) -> str:
+    """A file of a process. Empty when the process is gone, or belongs to another account."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.fsdecode(os.read(descriptor, 1 << 17))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return ""
+
+
+def scan() -> Table:
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    table = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        # The name before these fields may itself hold spaces and parentheses.
+        fields = read(pid, "stat").rpartition(")")[2].split()
+        if fields:
+            with suppress(OSError):
+                argv = tuple(read(pid, "cmdline").rstrip("\0").split("\0"))
+                ticks = int(fields[19])
+                table[pid] = Process(
+                    pid=pid,
+                    parent=int(fields[1]),
+                    argv=argv,
+                    state=fields[0],
+                    uid=os.stat(f"/proc/{pid}").st_uid,
+                    ticks=ticks,
+                    started=booted + ticks / _TICKS,
+                    caught=int(fields[31]),
+                    memory=int(fields[21]) * _PAGE,
+                    wait_status=int(fields[49]),
+                )
+    return table
+
+
+def ancestors(process: Process, table: Table) -> Iterator[Process]:
+    for _ in range(64):  # A table read while pids are reused could hold a cycle.
+        if process.parent not in table:
+            return
+        process = table[process.parent]
+        yield process
+
+
+def link_paths(pid: int) -> list[str]:
+    """The working directory, then the first descriptors: PHP keeps its script open on one of them."""
+    return [f"/proc/{pid}/cwd", *(f"/proc/{pid}/fd/{number}" for number in range(3, 10))]
+
+
+def links(pid: int) -> list[str] | None:
+    """Where `link_paths` lead. None when we may not look."""
+    cwd, *descriptors = link_paths(pid)
+    try:
+        targets = [os.readlink(cwd)]
+    except PermissionError:
+        return None
+    except OSError:
+        return []
+    for descriptor in descriptors:
+        with suppress(OSError):
+            targets.append(os.readlink(descriptor))
+    return targets
+
+
+def in_container(pid: int) -> bool:
+    found = re.search(r"^NSpid:(.*)$", read(pid, "status"), re.MULTILINE)
+    return bool(found and len(found[1].split()) > 1)
+
+
+class Pulse(NamedTuple):
+    """Two equal pulses of a waiting process show that it did not run in between."""
+
+    waiting: bool
+    switches: int
+    # Whether it waits in sleep(), which a signal would cut short. None when we may not look.
+    sleeping: bool | None
+
+
+def pulse(pid: int) -> Pulse:
+    status, channel = read(pid, "status"), read(pid, "wchan")
+    waiting = "State:\tS" in status
+    switches = sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", status)))
+    return Pulse(waiting, switches, None if waiting and channel in ("", "0") else waiting and "nanosleep" in channel)
+
+
+def exit_code(wait_status: int) -> int:
+    """As a shell gives it, but negative for a signal."""
+    return -(wait_status & 0x7F) or wait_status >> 8

@@ -1,0 +1,152 @@
+"""Watching the workers until each is proven on a release, or cannot be."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Callable, Sequence
+
+from ..app import App
+from . import expect, jobs, kinds, privileges, restart
+from .census import UNKNOWN, Sight, Worker
+from .horizon import Horizon
+from .judge import DOUBT, FAIL, WAIT, Judge, Limits, Row, Word, verdict
+from .revive import Revival
+from .slots import GAVE_UP, STOPPED
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_EAGER_SECONDS, _CALM_SECONDS = 0.02, 0.1
+# What `verify` allows a worker that is between two lives.
+_RESPAWN_SECONDS = 8
+_DRAIN_MARGIN = 10
+
+
+class Watch:
+    """The read-only proof. `wait` lets someone else's restart finish."""
+
+    def __init__(self, context: Context, target: str, earlier: Sequence[Sight] = (), wait: float = 0) -> None:
+        self.context, self.target, self._wait = context, target, wait
+        self.rows: list[Row] = []
+        self.first = context.census.look()
+        self.expected = expect.by_pool([*earlier, self.first], context.config.workers.expect)
+        self.horizon = Horizon(context)
+
+    def old(self, sight: Sight) -> list[Worker]:
+        return [worker for worker in sight.workers if worker.release != self.target and worker.basis != UNKNOWN]
+
+    def limits(self) -> Limits:
+        return Limits(max(self._wait, _RESPAWN_SECONDS), self._wait, self._wait, restarted=False)
+
+    def until_settled(self, on_round: Callable[[], object] = bool) -> str:
+        app, settings = self.context.app(self.target), self.context.config.workers
+        has_pcntl = not self.first.workers or not app.boots or app.facts["pcntl"]
+        limits = self.limits()._replace(has_pcntl=has_pcntl)
+        judge, sight, said, waiting_since = Judge(self.target, limits, self.first), self.first, "", time.time()
+        while True:
+            new = [worker for worker in sight.workers if worker.release == self.target]
+            of_horizon, unready = self.horizon.watch(new, app)
+            polls = {worker.process.pid: _poll(app, worker) for worker in new}
+            word = Word({**self.expected, **of_horizon}, polls, self.busy(sight), unready, self.unstartable(sight))
+            self.rows = judge.see(sight, word)
+            if any(row.verdict == WAIT for row in self.rows):
+                waiting_since = sight.at
+            if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
+                is_late = sight.at - waiting_since >= (1 if limits.restarted else self._wait)
+                self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
+            if verdict(self.rows) != WAIT:
+                return verdict(self.rows)
+            on_round()
+            draining = next((row for row in self.rows if row.state == "draining" and row.worker), None)
+            if draining and draining.evidence != said and sight.at - self.first.at > 1:
+                said = draining.evidence
+                self.context.status(f"{draining.pool} is on old code, {said}")
+            is_calm = all(row.worker and row.worker.process.in_loop and row.worker in new for row in self.rows)
+            time.sleep(_CALM_SECONDS if is_calm and not _recycles(new) else _EAGER_SECONDS)
+            sight = self.context.census.look()
+
+    def busy(self, sight: Sight) -> dict[int, str]:
+        """An old worker is draining only if a restart was asked for after it started, and a job is running."""
+        excuses = {}
+        for worker in self.old(sight):
+            app = jobs.app_of(self.context, worker)
+            held = jobs.reserved(app, jobs.feed_of(app, worker)) if worker.kind.restart == kinds.STAMP else None
+            asked = restart.read_stamp(app) if held else 0
+            if held and asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
+                excuses[worker.process.pid] = jobs.describe(held)
+        parents = (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)
+        waiting = [worker.process.pid for worker in self.old(sight) if excuses and worker.kind in parents]
+        return {**excuses, **dict.fromkeys(waiting, "waiting for its workers")}
+
+    def unstartable(self, sight: Sight) -> dict[str, tuple[str, str]]:
+        if sight.at - self.first.at < self._wait:
+            return {}
+        words = {STOPPED: "has it stopped", GAVE_UP: "gave up on it"}
+        down = [slot for slot in sight.slots if slot.state in words]
+        return {slot.name: (FAIL, f"{slot.manager.name} {words[slot.state]}") for slot in down}
+
+
+class Proof(Watch):
+    """Restart the workers onto a release, and prove them there. A deploy and a rollback both use it."""
+
+    def __init__(self, context: Context, target: str, earlier: Sequence[Sight]) -> None:
+        super().__init__(context, target, earlier)
+        self._restart = restart.Restart(context)
+        self._revival = Revival(self.first, context.note)
+
+    def apps(self) -> list[App]:
+        """The target, and each release that a worker still runs."""
+        apps = [jobs.app_of(self.context, worker) for worker in self.old(self.first)]
+        return list(dict.fromkeys([self.context.app(self.target), *apps]))
+
+    def restart(self, second: int | None) -> None:
+        """Without a stamp, each process is signalled instead."""
+        self.first = self.context.census.look()
+        self.horizon.hold(self.old(self.first))
+        if second is not None:
+            self._restart.stamp(self.apps(), self.old(self.first), second)
+
+    def describe_restart(self, stamped: bool) -> str:
+        old = self.old(self.first)
+        ways = {"horizon:terminate" if worker.kind is kinds.HORIZON else worker.kind.restart_command for worker in old}
+        ways.add("queue:restart" if stamped else "SIGTERM between jobs" if old else "every worker is on it already")
+        return ", ".join(sorted(ways - {""}))
+
+    def has_old(self) -> bool:
+        return bool(self.old(self.context.census.look()))
+
+    def can_signal_all(self) -> bool:
+        return all(privileges.kill_prefix(worker.process) is not None for worker in self.old(self.first))
+
+    def limits(self) -> Limits:
+        settings = self.context.config.workers
+        sleeps = [worker.invocation.sleep for worker in self.first.workers if worker.kind.takes_jobs]
+        drain = drain_seconds(self.context, self.first.workers)
+        return Limits(settings.start_timeout, drain, settings.start_timeout + max(sleeps, default=0))
+
+    def busy(self, sight: Sight) -> dict[int, str]:
+        old = self.old(sight)
+        excuses = self._restart.press(old, sight)
+        return {**excuses, **self.horizon.press(old, excuses, sight.at - self.first.at > self.limits().drain)}
+
+    def unstartable(self, sight: Sight) -> dict[str, tuple[str, str]]:
+        return self._revival.press(sight, self.expected)
+
+
+def drain_seconds(context: Context, workers: Sequence[Worker]) -> float:
+    timeouts = [worker.invocation.timeout or 3600 for worker in workers if worker.kind.takes_jobs]
+    return context.config.workers.drain_timeout or max(timeouts, default=60) + _DRAIN_MARGIN
+
+
+def _poll(app: App, worker: Worker) -> float:
+    feed = jobs.feed_of(app, worker)
+    return worker.invocation.sleep + 1 + (feed.block_for or 0) if feed.queues else 0
+
+
+def _recycles(workers: Sequence[Worker]) -> bool:
+    """A worker that takes only a few jobs can live for less than a calm pause."""
+    return any(0 < worker.invocation.number("max-jobs") < 20 for worker in workers)
+
+
+def has_queue_workers(rows: Sequence[Row]) -> bool:
+    return any(row.verdict == DOUBT or (row.worker and row.worker.kind.takes_jobs) for row in rows)

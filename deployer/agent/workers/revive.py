@@ -1,0 +1,69 @@
+"""Starting the slots that their manager has stopped, or given up on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Callable, Mapping
+
+from .census import Sight
+from .judge import DOUBT, FAIL, MEMORY_EXIT
+from .slots import GAVE_UP, RESPAWNING, RUNNING, Slot
+
+_AGAIN_SECONDS = 3
+# A manager's word may be out of date, so one that seems to have its slot in hand gets only this long.
+_TRUST_SECONDS = 5
+
+
+class Revival:
+    def __init__(self, first: Sight, note: Callable[[str], None]) -> None:
+        self._note = note
+        occupied = {worker.pool for worker in first.workers}
+        self._were_down = {slot.name for slot in first.slots if slot.name not in occupied}
+        self._empty_since: dict[str, float] = {}
+        self._started: dict[str, float] = {}
+        self._starts_after_crash: Counter[str] = Counter()
+        self._refusals: dict[str, str] = {}
+
+    def press(self, sight: Sight, expected: Mapping[str, int]) -> dict[str, tuple[str, str]]:
+        """Start what is down. Returns a verdict and its reason for each slot that stays down."""
+        occupied = {worker.pool for worker in sight.workers}
+        self._empty_since = {
+            slot.name: self._empty_since.get(slot.name, sight.at)
+            for slot in sight.slots
+            if expected.get(slot.name) and slot.name not in occupied and slot.pid not in sight.table
+        }
+        stuck, due = {}, []
+        for slot in sight.slots:
+            if not self._is_down(slot, sight.at):
+                continue
+            if slot.name in self._refusals:
+                if slot.state not in (RUNNING, RESPAWNING):
+                    stuck[slot.name] = DOUBT if slot.name in self._were_down else FAIL, self._refusals[slot.name]
+            elif _crashed(slot) and self._starts_after_crash[slot.name]:
+                stuck[slot.name] = FAIL, f"{slot.manager.name} gave up on it again"
+            else:
+                due.append(slot)
+        for manager in {id(slot.manager): slot.manager for slot in due}.values():
+            slots = [slot for slot in due if slot.manager is manager]
+            why_not = manager.start(slots)
+            for slot in slots:
+                if why_not:
+                    self._refusals[slot.name] = f"{slot.state}, and we cannot start it: {why_not}"
+                else:
+                    self._started[slot.name] = sight.at
+                    self._starts_after_crash[slot.name] += _crashed(slot)
+            dead = [slot.name for slot in slots if slot.name in self._were_down]
+            if dead and not why_not:
+                self._note(f"Started {', '.join(dead)}, which {manager.name} was not running.")
+        return stuck
+
+    def _is_down(self, slot: Slot, now: float) -> bool:
+        if slot.name not in self._empty_since or now - self._started.get(slot.name, 0) < _AGAIN_SECONDS:
+            return False
+        is_trusted = now - self._empty_since[slot.name] < _TRUST_SECONDS + slot.respawn_delay
+        return slot.state not in (RUNNING, RESPAWNING) or not is_trusted
+
+
+def _crashed(slot: Slot) -> bool:
+    """A manager also gives up on a worker that leaves cleanly too often."""
+    return slot.state == GAVE_UP and next(iter(reversed(list(slot.exits.values()))), 1) not in (0, MEMORY_EXIT)
