@@ -7,14 +7,18 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from contextlib import suppress
-from typing import Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from .failure import Failure
 
 log = logging.getLogger("deployer")
 TIMED_OUT = 124
 NOT_FOUND = 127
+STRICT_SHELL = ("bash", "-euo", "pipefail", "-c")
+# Set by the agent, so that a cancelled deploy does not wait for a long build to end.
+should_abandon: Callable[[], bool] = bool
 
 
 class Result(NamedTuple):
@@ -47,14 +51,19 @@ def run(
         )
     except OSError as error:
         return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
-    try:
-        output = child.communicate(stdin, timeout)[0]
-    except subprocess.TimeoutExpired as expired:
-        with suppress(OSError):
-            os.killpg(child.pid, signal.SIGKILL)
-        so_far = (expired.output or b"").decode(errors="replace")
-        return Result(TIMED_OUT, f"{so_far}\nStopped after {timeout:g} s.")
-    return Result(child.returncode, output.decode(errors="replace"))
+    deadline, feed = time.monotonic() + timeout, stdin or None
+    while True:
+        try:
+            output = child.communicate(feed, 0.2)[0]
+        except subprocess.TimeoutExpired as expired:
+            feed = None
+            if time.monotonic() > deadline or should_abandon():
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                so_far = (expired.output or b"").decode(errors="replace")
+                return Result(TIMED_OUT, f"{so_far}\nStopped: it was allowed {timeout:g} s.")
+        else:
+            return Result(child.returncode, output.decode(errors="replace"))
 
 
 def require(result: Result, what: str, fix: str = "") -> str:
@@ -67,3 +76,16 @@ def require(result: Result, what: str, fix: str = "") -> str:
 
 def tail(text: str, lines: int = 25) -> str:
     return "\n".join([line[:500] for line in text.splitlines() if line.strip()][-lines:])
+
+
+def read_text(path: str, last_bytes: int = 1 << 20, after: int = 0) -> str:
+    """The end of a file, from no earlier than offset `after`. Empty when it cannot be read."""
+    if not os.path.isfile(path):  # A log may be a pipe or a terminal.
+        return ""
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            file.seek(max(size - last_bytes, after if after <= size else 0))
+            return file.read(last_bytes).decode(errors="replace")
+    except OSError:
+        return ""

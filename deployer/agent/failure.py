@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+import errno
+
+_OS_FIXES = {
+    errno.ENOSPC: "The disk is out of bytes or inodes. Free some (see df -h and df -i), then try again.",
+    errno.EDQUOT: "The account is over its disk quota. Free some space, then try again.",
+    errno.EACCES: "Give the deploy account access to that path.",
+}
+
 
 class Failure(Exception):
     """What failed, what to do about it, and the evidence (a log's tail, an exception). Shown without a traceback."""
@@ -11,3 +19,12 @@ class Failure(Exception):
         self.message = message
         self.fix = fix
         self.detail = detail
+
+    @staticmethod
+    def of(error: BaseException) -> Failure:
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, OSError) and error.strerror:
+            where = f": {error.filename2 or error.filename}" if error.filename else ""
+            return Failure(f"{error.strerror}{where}.", _OS_FIXES.get(error.errno or 0, ""))
+        return Failure(f"Unexpected {type(error).__name__}: {error}", "Please report this, with the log file.")

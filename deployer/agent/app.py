@@ -1,0 +1,115 @@
+"""A booted Laravel app that answers questions, so that one PHP boot serves many."""
+
+from __future__ import annotations
+
+import json
+import os
+import pkgutil
+import select
+import subprocess
+import time
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Mapping, Sequence
+
+from .commands import log, tail
+from .failure import Failure
+from .wire import Message
+
+ANSWER_SECONDS = 60
+_MARK = b"\0deployer:"
+# The scripts travel on stdin, so nothing of ours is written to the server.
+_LOADER = 'eval("?>" . json_decode(fgets(STDIN)));'
+
+
+def php_source(script: str) -> str:
+    return (pkgutil.get_data("deployer.agent", f"{script}.php") or b"").decode()
+
+
+class App:
+    """`ask("php/app:facts")` calls the closure named `facts` in the array that php/app.php returns."""
+
+    def __init__(
+        self, php: str, directory: str, env: Mapping[str, str] | None = None, prefix: Sequence[str] = ()
+    ) -> None:
+        self.directory = directory
+        self._loaded: set[str] = set()
+        self._unread = b""
+        self._death: Failure | None = None
+        log.debug("$ %s (boots the app in %s)", " ".join([*prefix, php]), directory)
+        try:
+            self._child = subprocess.Popen(
+                [*prefix, php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER],
+                cwd=directory,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            fix = 'Set `php = "/usr/bin/php8.4"` (your PHP) in deploy.toml.' if error.filename == php else ""
+            self._death = Failure(f"Could not start {php} in {directory}: {error.strerror}.", fix)
+        else:
+            self._send(php_source("php/serve"))
+
+    @cached_property
+    def facts(self) -> Message:
+        """The booted configuration. See php/app.php."""
+        return dict(self.ask("php/app:facts"))
+
+    @property
+    def boots(self) -> bool:
+        try:
+            return bool(self.facts)
+        except Failure:
+            return False
+
+    def ask(self, question: str, timeout: float = ANSWER_SECONDS, **arguments: object) -> Any:
+        if self._death:
+            raise self._death
+        script, name = question.split(":")
+        code = None if script in self._loaded else php_source(script)
+        self._loaded.add(script)
+        self._send({"script": script, "code": code, "name": name, "arguments": arguments})
+        answer = self._receive(timeout)
+        if "error" in answer:
+            failure = Failure(answer["error"], answer["fix"], answer["detail"])
+            self._death = failure if answer["fatal"] else None
+            raise failure
+        return answer["value"]
+
+    def artisan(self, command: str, parameters: Mapping[str, object] | None = None) -> str:
+        log.debug("$ artisan %s (in %s)", command, self.directory)
+        return str(self.ask("php/app:artisan", command=command, parameters=parameters or {}))
+
+    def close(self) -> None:
+        self._death = self._death or Failure(f"The app in {self.directory} was closed.")
+        if hasattr(self, "_child"):
+            with suppress(OSError):
+                self._child.terminate()
+                self._child.stdin.close()  # type: ignore[union-attr]
+
+    def _send(self, request: object) -> None:
+        assert self._child.stdin
+        with suppress(OSError):  # If PHP has died, its output says why.
+            self._child.stdin.write(json.dumps(request).encode() + b"\n")
+            self._child.stdin.flush()
+
+    def _receive(self, timeout: float) -> Message:
+        assert self._child.stdout
+        deadline = time.monotonic() + timeout
+        while True:
+            noise, _, marked = self._unread.partition(_MARK)
+            line, ended, rest = marked.partition(b"\n")
+            if ended:
+                self._unread = rest
+                return dict(json.loads(line))
+            readable = select.select([self._child.stdout], [], [], max(0, deadline - time.monotonic()))[0]
+            chunk = os.read(self._child.stdout.fileno(), 1 << 20) if readable else b""
+            if not chunk:
+                how = "stopped" if readable else f"gave no answer in {timeout:g} s"
+                self._death = Failure(f"The app in {self.directory} {how}.", "", tail(noise.decode(errors="replace")))
+                self.close()
+                raise self._death
+            self._unread += chunk

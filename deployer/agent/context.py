@@ -1,0 +1,115 @@
+"""What every operation on a server works with."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import contextmanager
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Callable, Iterator
+
+from . import envfile
+from .app import App
+from .failure import Failure
+from .fleet import Fleet, Stopped
+from .link import Link
+from .site.paths import Site
+from .wire import Message
+from .workers.census import Census
+
+if TYPE_CHECKING:
+    from deployer.config.models import Config, Host
+
+
+class Step:
+    summary = ""
+    ok = True
+
+
+class Context:
+    def __init__(self, request: Message, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
+        # The client validated the settings. Here they keep their shape and types, without pydantic.
+        self.config: Config = json.loads(request["config"], object_hook=lambda fields: SimpleNamespace(**fields))
+        self.host: Host = next(host for host in self.config.hosts if host.ssh == request["host"])
+        self.by: str = request["by"]
+        self.secrets: list[str] = []
+        self.notes: list[str] = []
+        self.afterwards: list[Callable[[], None]] = []
+        self.link = Link(read, write, self.config.ssh.timeout, lambda post: self.fleet.on_post(post))
+        self.fleet: Fleet = Fleet(self.link, self.host.ssh, [host.ssh for host in self.config.hosts])
+        self.site = Site(self.config.path)
+        self._apps: dict[str, App] = {}
+
+    @cached_property
+    def census(self) -> Census:
+        return Census(self.site, self.config.workers.ignore_users)
+
+    @cached_property
+    def php(self) -> str:
+        """The configured PHP, or else the one that the site's workers run."""
+        return self.config.php or self.census.look().php() or "php"
+
+    @property
+    def serves_web(self) -> bool:
+        return "web" in self.host.roles and self.config.health.enabled
+
+    @property
+    def needs_workers(self) -> bool:
+        return "worker" in self.host.roles and self.config.workers.expect != 0
+
+    def live(self) -> str:
+        current = self.site.current()
+        if not current:
+            raise Failure(f"Nothing is live in {self.site.root}.", "Check `path` in deploy.toml, or deploy first.")
+        return current
+
+    def app(self, release: str) -> App:
+        """That release, booted once and kept for further questions. It boots in the background."""
+        if release not in self._apps:
+            self._apps[release] = App(self.php, self.site.release(release))
+        return self._apps[release]
+
+    def close_app(self, release: str) -> None:
+        if release in self._apps:
+            self._apps.pop(release).close()
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Step]:
+        step, started = Step(), time.monotonic()
+        self.link.emit("begin", step=name)
+        try:
+            yield step
+        except BaseException:
+            step.ok = False
+            raise
+        finally:
+            self.link.emit("end", step=name, ok=step.ok, summary=step.summary, seconds=time.monotonic() - started)
+
+    def status(self, text: str) -> None:
+        """Say what a long step is waiting for."""
+        self.link.emit("status", text=self.redact(text))
+
+    def note(self, text: str) -> None:
+        text = self.redact(text)
+        if text not in self.notes:
+            self.notes.append(text)
+            self.link.emit("note", text=text)
+
+    def redact(self, text: str) -> str:
+        return envfile.redact(text, [*self._env_secrets, *self.secrets])
+
+    def describe(self, failure: Failure) -> Message:
+        texts = {name: self.redact(getattr(failure, name)) for name in ("message", "fix", "detail")}
+        return {**texts, "elsewhere": isinstance(failure, Stopped)}
+
+    def close(self) -> None:
+        """Do what need not keep the user waiting."""
+        for release in list(self._apps):
+            self.close_app(release)
+        for work in self.afterwards:
+            work()
+
+    @cached_property
+    def _env_secrets(self) -> list[str]:
+        return envfile.secrets_in(self.site.env_file())

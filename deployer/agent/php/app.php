@@ -1,0 +1,101 @@
+<?php
+
+// What the booted app knows about itself.
+
+use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Foundation\Http\MaintenanceModeBypassCookie;
+use Illuminate\Http\Request;
+use Illuminate\Support\ConfigurationUrlParser;
+
+$sqliteFiles = function ($app): object {
+    $files = [];
+    foreach (config('database.connections', []) as $name => $connection) {
+        $connection = (new ConfigurationUrlParser)->parseConfiguration($connection);
+        $path = (string) ($connection['database'] ?? '');
+        if (($connection['driver'] ?? '') === 'sqlite' && $path !== '' && ! preg_match('/^:memory:|^file:/', $path)) {
+            $files[$name] = $path[0] === '/' ? $path : $app->basePath($path);
+        }
+    }
+
+    return (object) $files;
+};
+
+$isRouted = function ($app, string $path): bool {
+    try {
+        return $app['router']->getRoutes()->match(Request::create(rtrim(config('app.url'), '/').$path))->uri() === (trim($path, '/') ?: '/');
+    } catch (Throwable $notFound) {
+        return false;
+    }
+};
+
+$reach = function (string $what, callable $attempt) {
+    try {
+        $attempt();
+    } catch (Throwable $error) {
+        throw new DeployerFailure("The release cannot reach its $what.", "Check that it is running, and its settings in .env.", $error);
+    }
+};
+
+return [
+    'facts' => fn ($app) => [
+        'laravel' => $app->version(),
+        'pcntl' => function_exists('pcntl_signal'),
+        'url' => (string) config('app.url'),
+        'database' => config('database.default'),
+        'sqlite' => $sqliteFiles($app),
+        'cache_driver' => config('cache.stores.'.config('cache.default').'.driver') ?? 'null',
+        'queue' => config('queue.default'),
+        'queues' => (object) array_map(fn ($connection) => [
+            'driver' => $connection['driver'] ?? null,
+            'queue' => $connection['queue'] ?? 'default',
+            'retry_after' => isset($connection['retry_after']) ? (float) $connection['retry_after'] : null,
+            'block_for' => isset($connection['block_for']) ? (float) $connection['block_for'] : null,
+        ], config('queue.connections', [])),
+        'fast_termination' => (bool) config('horizon.fast_termination'),
+    ],
+
+    'routed' => fn ($app, $given) => array_values(array_filter($given['paths'], fn ($path) => $isRouted($app, $path))),
+
+    // Null when the site is up. Otherwise the cookie that lets a visitor in, if `down` was given a secret.
+    'down' => function ($app) {
+        if (! $app->isDownForMaintenance()) {
+            return null;
+        }
+        $data = method_exists($app, 'maintenanceMode')
+            ? $app->maintenanceMode()->data() : json_decode(file_get_contents(storage_path('framework/down')), true);
+
+        return ['cookie' => isset($data['secret']) ? rawurlencode(MaintenanceModeBypassCookie::create($data['secret'])->getValue()) : null];
+    },
+
+    // With `tables` false, a store in the database is left alone: a pending migration may be about to create it.
+    'trial' => function ($app, $given) use ($reach) {
+        foreach (array_filter(['artisan', 'public/index.php'], 'is_file') as $entry) {
+            try {
+                token_get_all(file_get_contents($entry), TOKEN_PARSE);
+            } catch (ParseError $error) {
+                throw new DeployerFailure("$entry has a syntax error on line {$error->getLine()}: {$error->getMessage()}");
+            }
+        }
+        if ($given['database']) {
+            $reach('database', fn () => $app['db']->connection()->getPdo());
+        }
+        $usable = fn ($driver) => $given['services'] && ($given['tables'] || $driver !== 'database');
+        if ($usable(config('cache.stores.'.config('cache.default').'.driver'))) {
+            $reach('cache', fn () => $app['cache']->get('illuminate:queue:restart'));
+        }
+        if ($usable(config('queue.connections.'.config('queue.default').'.driver'))) {
+            $reach('queue', fn () => $app['queue']->size());
+        }
+    },
+
+    'artisan' => function ($app, $given) {
+        $kernel = $app->make(Kernel::class);
+        $code = $kernel->call($given['command'], $given['parameters']);
+        $output = $kernel->output();
+        if ($code !== 0) {
+            throw new DeployerFailure("artisan {$given['command']} failed with exit code $code: ".trim($output));
+        }
+
+        return $output;
+    },
+];

@@ -1,0 +1,57 @@
+<?php
+
+// Horizon's own records in Redis, and its terminate command.
+
+use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Support\Str;
+
+/** The supervisors that config/horizon.php gives an environment. */
+$planned = function (string $environment): array {
+    foreach (config('horizon.environments', []) as $pattern => $supervisors) {
+        if (Str::is($pattern, $environment)) {
+            $supervisors = array_replace_recursive(config('horizon.defaults', []), $supervisors);
+
+            return array_keys(array_filter($supervisors, fn ($options) => ($options['maxProcesses'] ?? $options['processes'] ?? 1) > 0));
+        }
+    }
+
+    return [];
+};
+
+return [
+    'masters' => function ($app) use ($planned) {
+        $redis = $app['redis']->connection('horizon');
+        $masters = [];
+        foreach ($redis->zrange('masters', 0, -1) as $name) {
+            if (! $master = $redis->hgetall("master:$name")) {
+                continue;
+            }
+            $names = array_map(fn ($short) => "$name:$short", $planned((string) ($master['environment'] ?? config('app.env'))));
+            $supervisors = [];
+            foreach ([...$names, ...json_decode($master['supervisors'], true)] as $supervisor) {
+                $supervisors[$supervisor] = (object) json_decode($redis->hget("supervisor:$supervisor", 'processes') ?: '{}', true);
+            }
+            $masters[] = [
+                'name' => $name,
+                'pid' => (int) $master['pid'],
+                'paused' => $master['status'] === 'paused',
+                'ours' => (bool) preg_match('/^'.preg_quote(Str::slug(gethostname()), '/').'-\w{4}$/', $name),
+                'matched' => str_starts_with($name, Str::slug(gethostname())),
+                'supervisors' => (object) $supervisors,
+            ];
+        }
+
+        return $masters;
+    },
+
+    'terminate' => function ($app) {
+        // The command also writes the restart stamp, which would restart the workers that have just been replaced.
+        $store = config('cache.default');
+        config(['cache.stores.deployer' => ['driver' => 'array'], 'cache.default' => 'deployer']);
+        try {
+            $app->make(Kernel::class)->call('horizon:terminate');
+        } finally {
+            config(['cache.default' => $store]);
+        }
+    },
+];

@@ -1,0 +1,79 @@
+<?php
+
+// Restarting workers, and seeing what they hold, through the app's own cache and queue connections.
+
+use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Queue\DatabaseQueue;
+use Illuminate\Queue\RedisQueue;
+use Illuminate\Support\Carbon;
+
+$stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
+
+$redisKey = fn (RedisQueue $queue, string $name) => (fn () => method_exists($this, 'getQueueRedisKey')
+    ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
+
+$jobName = fn ($payload) => (string) (json_decode((string) $payload, true)['displayName'] ?? 'an unnamed job');
+
+$failedJobs = fn ($app) => str_starts_with((string) config('queue.failed.driver', 'database'), 'database')
+    ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table')) : null;
+
+return [
+    'stamp' => fn ($app) => is_numeric($value = $stamp($app)) ? (int) $value : null,
+
+    // Workers leave when the stamp differs from the one they booted with. Every host writes the same second, so a
+    // shared cache changes once. Returns whether it was stored: the command does not look.
+    'restart' => function ($app, $given) use ($stamp) {
+        Carbon::setTestNow(Carbon::createFromTimestamp($given['second']));
+        try {
+            $app->make(Kernel::class)->call('queue:restart');
+        } finally {
+            Carbon::setTestNow();
+        }
+
+        return $stamp($app) == $given['second'];
+    },
+
+    // The jobs that some worker holds, as [id => name]. Null for a driver that cannot tell.
+    'reserved' => function ($app, $given) use ($redisKey, $jobName) {
+        $queue = $app['queue']->connection($given['connection']);
+        $jobs = [];
+        if ($queue instanceof RedisQueue) {
+            foreach ($given['queues'] as $name) {
+                foreach ($queue->getConnection()->zrange($redisKey($queue, $name).':reserved', 0, 999) as $payload) {
+                    $jobs[md5($payload)] = $jobName($payload);
+                }
+            }
+        } elseif ($queue instanceof DatabaseQueue) {
+            $rows = $queue->getDatabase()->table(config("queue.connections.{$given['connection']}.table"))->useWritePdo()
+                ->whereIn('queue', $given['queues'])->whereNotNull('reserved_at')->limit(1000)->get();
+            foreach ($rows as $row) {
+                $jobs["$row->id/$row->reserved_at"] = $jobName($row->payload);
+            }
+        } else {
+            return null;
+        }
+
+        return (object) $jobs;
+    },
+
+    // A worker blocked by `block_for` hears neither the stamp nor a signal. A token with no job behind it frees one.
+    'unblock' => function ($app, $given) use ($redisKey) {
+        $queue = $app['queue']->connection($given['connection']);
+        foreach ($queue instanceof RedisQueue ? $given['queues'] : [] as $name) {
+            $key = $redisKey($queue, $name).':notify';
+            if (! $queue->getConnection()->llen($key)) {
+                $queue->getConnection()->rpush($key, 1);
+            }
+        }
+    },
+
+    'last_failed' => fn ($app) => ($table = $failedJobs($app)) ? (int) $table->max('id') : 0,
+
+    'failed_since' => function ($app, $given) use ($failedJobs, $jobName) {
+        $jobs = ($table = $failedJobs($app))
+            ? $table->where('id', '>', $given['id'])->limit(1000)->get()->all()
+            : array_filter($app['queue.failer']->all(), fn ($job) => strtotime($job->failed_at) >= (int) $given['time']);
+
+        return array_values(array_map(fn ($job) => [$jobName($job->payload), strtok($job->exception, "\n")], $jobs));
+    },
+];

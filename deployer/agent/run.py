@@ -1,0 +1,139 @@
+"""One deploy or rollback on one host: what its steps share."""
+
+from __future__ import annotations
+
+import time
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
+
+from . import hooks
+from .context import Context, Step
+from .failure import Failure
+from .site.history import History, Record
+from .site.lock import Lock
+from .site.state import State
+from .tree.store import Trees
+from .wire import Message
+from .workers import kinds, report
+from .workers.census import Sight
+from .workers.judge import Row
+
+if TYPE_CHECKING:
+    from .steps.migrate import Migration
+    from .web.health import Health, Web
+
+DEPLOYED, ABORTED, ROLLED_BACK, UNPROVEN, NEEDS_ATTENTION = (
+    "deployed",
+    "aborted",
+    "rolled_back",
+    "unproven",
+    "needs_attention",
+)
+
+
+class Options(NamedTuple):
+    now: float = 0  # The client's clock names the release, so that all hosts agree.
+    lock_wait: float = 0
+    batch: int = 0
+    maintenance: bool = False
+    allow_older: bool = False
+    to: str | None = None
+    yes: bool = False
+    composer_auth: str = ""
+
+
+class Run:
+    lock: Lock
+    history: History
+    record: Record  # The release that is to go live.
+    app_log: report.AppLog
+
+    def __init__(self, context: Context, action: str, options: Options) -> None:
+        self.context, self.action, self.options = context, action, options
+        self.config, self.site, self.fleet = context.config, context.site, context.fleet
+        self.state = State(self.site.state)
+        self.trees = Trees(self.site.releases, self.site.state)
+        self.previous: str | None = None  # What was live when the run began.
+        self.fallback: str | None = None  # Where a failure goes back to.
+        self.is_first = False
+        self.is_going_back = False
+        self.is_lowered = False  # We put the site into maintenance mode.
+        self.were_live: set[str] = set()
+        self.sights: list[Sight] = []
+        self.pending: list[Migration] = []
+        self.early: list[Migration] = []
+        self.migrates = False  # Some host has a pending migration.
+        self.applied: dict[str, str | None] = {}
+        self.last_failed_job: int | None = None
+        self.switched_at = 0.0
+        self.web: Web | None = None
+        self.health: Health | None = None
+        self.rows: list[Row] = []
+        self.problems: list[Failure] = []
+        self.doubts: list[Failure] = []
+        # Hosts switch wave by wave. Without --batch there is one wave.
+        hosts, size = self.fleet.hosts, options.batch or len(self.fleet.hosts)
+        start = hosts.index(self.fleet.me) // size * size
+        self.earlier_waves, self.wave = hosts[:start], hosts[start : start + size]
+
+    @property
+    def is_locked(self) -> bool:
+        return hasattr(self, "lock")
+
+    @property
+    def release(self) -> str | None:
+        return self.record.id if hasattr(self, "record") else None
+
+    @property
+    def has_switched(self) -> bool:
+        return bool(self.switched_at)
+
+    @property
+    def is_octane(self) -> bool:
+        return any(worker.kind is kinds.OCTANE for sight in self.sights for worker in sight.workers)
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Step]:
+        self.fleet.check()
+        self.journal(name)
+        hooks.run(self, "before", name)
+        with self.context.step(name) as step:
+            yield step
+        hooks.run(self, "after", name)
+
+    def journal(self, step: str) -> None:
+        with self.tolerating("write the journal", self.has_switched):
+            going_back = self.has_switched and (self.is_going_back or self.action == "rollback")
+            self.lock.record(step, release=self.release, lowered=self.is_lowered, going_back=going_back)
+
+    def meet(self, name: str, data: object = None) -> dict[str, Any]:
+        """Wait for the other hosts of this wave. All hosts go back together."""
+        if self.is_going_back:
+            return self.fleet.meet(f"back: {name}", data)
+        return self.fleet.meet(name, data, self.wave if self.has_switched else None)
+
+    def save_history(self) -> None:
+        self.history.save(self.site.names())
+
+    @contextmanager
+    def tolerating(self, doing: str, when: bool = True) -> Iterator[None]:
+        """For book-keeping and clean-up, which must not decide how a deploy ends."""
+        try:
+            yield
+        except (OSError, Failure) as error:
+            if not when:
+                raise
+            self.context.note(f"Could not {doing}: {Failure.of(error).message}")
+
+    def report(self, outcome: str) -> Message:
+        return {
+            "outcome": outcome,
+            "release": self.release,
+            "current": self.site.current(),
+            "health": self.health and self.health._asdict(),
+            "workers": [report.as_message(row) for row in self.rows],
+            "migrations": list(self.applied),
+            "problems": [self.context.describe(problem) for problem in [*self.problems, *self.doubts]],
+            "switched_at": self.switched_at or None,
+            "ended_at": time.time(),
+        }

@@ -1,0 +1,65 @@
+"""The deploy and the rollback, as each host runs them. From the switch on, neither needs the client."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .context import Context
+from .run import Options, Run
+from .steps import build, check, ending, go_live, maintenance, migrate, prove, prune
+from .wire import Message
+
+
+def deploy(context: Context, **options: Any) -> Message:
+    run = Run(context, "deploy", Options(**options))
+    return conduct(run, _deploy, on_failure=go_back)
+
+
+def rollback(context: Context, **options: Any) -> Message:
+    run = Run(context, "rollback", Options(**options))
+    return conduct(run, _rollback, on_failure=None)
+
+
+def _deploy(run: Run) -> None:
+    check.before_deploy(run)
+    build.upload(run)
+    build.build(run)
+    migrate.before_switch(run)
+    maintenance.begin(run)
+    go_live.switch(run, run.record.id)
+    migrate.after_switch(run)
+    go_live.check_health(run)
+    prove.restart_and_prove(run, run.record.id)
+
+
+def _rollback(run: Run) -> None:
+    check.before_rollback(run)
+    return_to(run, run.record.id)
+
+
+def return_to(run: Run, release: str) -> None:
+    go_live.switch(run, release)
+    with ending.recorded(run):  # The workers go back even when the web tier is unwell.
+        go_live.check_health(run)
+    prove.restart_and_prove(run, release)
+
+
+def go_back(run: Run) -> None:
+    """Never migrate:rollback, which destroys data."""
+    if ending.turn_back(run) and run.fallback:
+        return_to(run, run.fallback)
+
+
+def conduct(run: Run, steps: Callable[[Run], None], on_failure: Callable[[Run], None] | None) -> Message:
+    with ending.recorded(run):
+        check.take_lock(run)
+        steps(run)
+        run.fleet.meet("proven")
+    if run.problems and run.has_switched and on_failure:
+        with ending.recorded(run):
+            on_failure(run)
+    outcome = ending.conclude(run)
+    if run.is_locked:
+        prune.prune(run)
+        ending.unlock(run)
+    return run.report(outcome)

@@ -1,0 +1,1 @@
+"""The site's directory on a server: its releases, shared files, history and lock."""

@@ -1,0 +1,65 @@
+"""The other accounts that run the site: PHP-FPM's, and the workers'."""
+
+from __future__ import annotations
+
+import glob
+import os
+import pwd
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ..commands import read_text
+from ..failure import Failure
+from ..workers.census import UNKNOWN, Sight
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/opt/remi/*/php-fpm.d/*.conf")
+
+
+def of_site(context: Context, sight: Sight) -> set[int]:
+    uids: set[int | None] = {worker.process.uid for worker in sight.workers if worker.basis != UNKNOWN}
+    uids.update(_uid(slot.user) for slot in sight.slots)
+    named = context.config.web_user
+    if named and "web" in context.host.roles and _uid(named) is None:
+        raise Failure(f"There is no account named {named} on this server.", "Check `web_user` in deploy.toml.")
+    if "web" in context.host.roles:
+        written = [
+            f"{context.site.link}/storage/{name}" for name in ("framework/sessions", "framework/cache/data", "logs")
+        ]
+        writers = {uid for directory in written for uid in _owners(directory)}
+        uids.add(_uid(named) if named else web_account(_serving(sight), writers, os.geteuid()))
+    return {uid for uid in uids if uid and uid != os.geteuid()}
+
+
+def web_account(serving: set[int], wrote_storage: set[int], me: int) -> int | None:
+    """Which of the accounts that serve PHP here serves this site. A wrong guess would open it to another site."""
+    for candidates in (serving, (serving & wrote_storage) - {me}, serving & {me}):
+        if len(candidates) == 1:
+            return next(iter(candidates))
+    return None
+
+
+def _uid(name: str) -> int | None:
+    with suppress(KeyError):
+        return int(name) if name.isdigit() else pwd.getpwnam(name).pw_uid
+    return None
+
+
+def _serving(sight: Sight) -> set[int]:
+    """A pool that starts on demand may have no process, so read the files too. Without FPM, Apache runs PHP."""
+    pools = "\n".join(read_text(path) for pattern in _POOL_FILES for path in glob.glob(pattern))
+    uids = {_uid(name) for name in re.findall(r"^\s*user\s*=\s*\"?([\w.-]+)", pools, re.MULTILINE)}
+    for program in (r"php-fpm: pool", r".*/(apache2|httpd)$"):
+        uids.update(process.uid for process in sight.table.values() if re.match(program, process.argv[0]))
+        if any(uids):
+            break
+    return {uid for uid in uids if uid}
+
+
+def _owners(directory: str) -> set[int]:
+    with suppress(OSError), os.scandir(directory) as entries:
+        return {entry.stat(follow_symlinks=False).st_uid for entry, _ in zip(entries, range(20))}
+    return set()

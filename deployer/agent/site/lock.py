@@ -1,0 +1,98 @@
+"""One change at a time. The lock dies with its holder; the journal outlives it, and says how far it got."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from typing import Callable
+
+from ..failure import Failure
+from ..wire import Message
+from .state import State
+
+_TIDY_SECONDS = 60
+
+
+def utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))
+
+
+def _acquire(descriptor: int, seconds: float, waiting: Callable[[], None]) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                return False
+            waiting()
+            time.sleep(0.02)
+        else:
+            return True
+
+
+def holder(state: State) -> str:
+    journal = state.read("journal")
+    if not journal:
+        return "another run"
+    return f"the {journal['action']} that {journal['by']} began at {utc(journal['began'])} (now at {journal['step']})"
+
+
+def is_held(state: State) -> bool:
+    """Whether a change is under way. It takes no lock itself, so it can refuse no one."""
+    try:
+        inode = os.stat(state.path("lock")).st_ino
+    except FileNotFoundError:
+        return False
+    with open("/proc/locks") as locks:
+        return any("FLOCK" in line and f":{inode} " in line for line in locks)
+
+
+def interruption(journal: Message) -> str:
+    release = f" of {journal['release']}" if journal["release"] else ""
+    return (
+        f"The {journal['action']}{release} that {journal['by']} began at {utc(journal['began'])} was cut off at "
+        f"the {journal['step']} step: its agent was killed, or the server restarted."
+    )
+
+
+class Lock:
+    def __init__(self, state: State, action: str, by: str, wait: float, waiting: Callable[[], None]) -> None:
+        self._state = state
+        self.descriptor = os.open(state.path("lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+        if not _acquire(self.descriptor, wait, waiting):
+            raise Failure(f"The site is locked by {holder(state)}.", "Wait for it, or queue with --lock-wait SECONDS.")
+        # Nobody held the lock, so a journal that is still here belongs to a run that died.
+        self.interrupted = state.read("journal")
+        self._journal: Message = {"action": action, "by": by, "began": time.time(), "release": None}
+        self.record("check")
+        # The last run may still be deleting old releases. It stops as soon as it sees our journal.
+        self._tidying = os.open(state.path("tidy.lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+        if not _acquire(self._tidying, _TIDY_SECONDS, waiting):
+            self.release()
+            raise Failure("The last deploy is still deleting old releases.", "Check the server's disk, and try again.")
+
+    def record(self, step: str, **fields: object) -> None:
+        self._journal.update(fields, step=step)
+        self._state.write("journal", self._journal)
+
+    def release(self, keep_interruption: bool = True) -> None:
+        """Let the next run in. Tidying stays ours until this process ends."""
+        if keep_interruption and self.interrupted:
+            self._state.write("journal", self.interrupted)
+        else:
+            self._state.remove("journal")
+        os.close(self.descriptor)
+
+    def wanted(self) -> bool:
+        return os.path.exists(self._state.path("journal.json"))
+
+
+def require_unfrozen(state: State) -> None:
+    freeze = state.read("freeze")
+    if freeze:
+        raise Failure(
+            f"Deploys were frozen by {freeze['by']} at {utc(freeze['at'])}: {freeze['reason']}",
+            "Lift it with `invoke unlock`.",
+        )

@@ -1,0 +1,119 @@
+"""Living beside the tool that deployed this site before, so that it can deploy again."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from contextlib import suppress
+
+from ..commands import read_text
+from ..failure import Failure
+from .history import History, Record
+from .paths import Site
+from .state import replace_file
+
+_OUR_LOCK = "artisan-deployer"
+_LINK_DEPTH = 4
+_NOT_SEARCHED = ("vendor", "node_modules", ".git")
+
+
+def require_release_layout(site: Site) -> None:
+    is_directory = os.path.isdir(site.link) and not os.path.islink(site.link)
+    checkout = site.link if is_directory else site.root
+    if is_directory or (os.path.isfile(f"{site.root}/artisan") and not site.current()):
+        raise Failure(
+            f"{checkout} is a plain checkout, and we need `current` to be a symlink to a release.",
+            "Convert it with no downtime:\n"
+            f"1. Set `path` to a new directory, such as {site.root}-releases, and create shared/ in it.\n"
+            f"2. Link the data: ln -s {checkout}/.env {checkout}/storage <path>/shared/\n"
+            "   (give a SQLite database its absolute path as DB_DATABASE in .env).\n"
+            '3. Deploy once with `health.enabled = false` and `workers.mode = "none"`.\n'
+            "4. Point the web server at <path>/current/public and the workers at <path>/current/artisan.\n"
+            "5. Remove those two settings and deploy again.",
+        )
+
+
+def adopt(site: Site, history: History) -> Record | None:
+    """Add a live release that we did not make to the history, with those that Capistrano's log vouches for."""
+    live = site.current()
+    if not live or history.find(live):
+        return None
+    log = read_text(f"{site.root}/revisions.log")
+    vouched = [name for name in re.findall(r"deployed as release (\S+)", log) if name < live]
+    for name in [*vouched, live]:
+        directory = site.release(name)
+        if os.path.isdir(directory) and not history.find(name):
+            revision = read_text(f"{directory}/REVISION").strip()
+            is_bad = name != live and os.path.exists(f"{directory}/BAD_RELEASE")
+            record = Record(name, "inherited", ours=False, rolled_back=is_bad, created_at=os.stat(directory).st_mtime)
+            record.commit = revision if re.fullmatch(r"[0-9a-f]{40,64}", revision) else None
+            history.records.append(record)
+    history.inherited_links.update(_outward_links(site, site.release(live)))
+    return history.records[-1]
+
+
+def _outward_links(site: Site, release: str) -> dict[str, str]:
+    """Every symlink that leaves the releases: the paths that the other tool shared."""
+    links = {}
+    for directory, subdirectories, files in os.walk(release):
+        for path in (os.path.join(directory, name) for name in subdirectories + files):
+            if os.path.islink(path) and site.release_of(os.path.realpath(path)) is None:
+                links[os.path.relpath(path, release)] = os.path.realpath(path)
+        is_deep = directory[len(release) :].count("/") + 1 >= _LINK_DEPTH
+        subdirectories[:] = [] if is_deep else [name for name in subdirectories if name not in _NOT_SEARCHED]
+    # A shared bootstrap/cache would give one release's cached config to another.
+    return {path: target for path, target in links.items() if not path.startswith("bootstrap/cache")}
+
+
+def deployer_lock_holder(site: Site) -> str | None:
+    """Who holds Deployer's lock. One in our name is left over, since its writer would hold our own lock too."""
+    path = f"{site.root}/.dep/deploy.lock"
+    name = read_text(path).strip()
+    return (name or "someone") if os.path.exists(path) and name != _OUR_LOCK else None
+
+
+def take_deployer_lock(site: Site) -> None:
+    path, holder = f"{site.root}/.dep/deploy.lock", deployer_lock_holder(site)
+    if holder:
+        raise Failure(
+            f"Deployer's lock is held by {holder}.",
+            f"Wait for that deploy. If none is running, use `dep deploy:unlock` or remove {path}.",
+        )
+    if os.path.isdir(os.path.dirname(path)):
+        replace_file(path, f"{_OUR_LOCK}\n".encode(), 0o644)
+
+
+def drop_deployer_lock(site: Site) -> None:
+    if not deployer_lock_holder(site):
+        with suppress(FileNotFoundError):
+            os.unlink(f"{site.root}/.dep/deploy.lock")
+
+
+def announce(site: Site, record: Record, is_rollback: bool) -> None:
+    """Write a release that went live into the other tools' own records."""
+    capistrano, deployer = f"{site.root}/revisions.log", f"{site.root}/.dep"
+    if is_rollback:
+        _append(capistrano, f"{record.by} rolled back to release {record.id}")
+        return
+    _append(capistrano, f"Branch HEAD (at {record.commit or 'unknown'}) deployed as release {record.id} by {record.by}")
+    _append(f"{deployer}/releases", f"{record.id},{record.id}")
+    created = time.strftime("%Y-%m-%dT%H:%M:%S+0000", time.gmtime(record.created_at))
+    entry = {"created_at": created, "release_name": record.id, "user": record.by, "target": record.commit or "HEAD"}
+    _append(f"{deployer}/releases_log", json.dumps(entry))
+    if os.path.exists(f"{deployer}/latest_release"):
+        replace_file(f"{deployer}/latest_release", f"{record.id}\n".encode(), 0o644)
+
+
+def mark_bad(site: Site, release: str, by: str) -> None:
+    """Keep Deployer's own rollback away from a release that we rolled back from."""
+    if os.path.isdir(f"{site.root}/.dep"):
+        line = f"{time.strftime('%Y-%m-%dT%H:%M:%S+0000', time.gmtime())},{by}\n"
+        replace_file(f"{site.release(release)}/BAD_RELEASE", line.encode(), 0o644)
+
+
+def _append(log: str, line: str) -> None:
+    if os.path.exists(log):
+        with open(log, "a") as file:
+            file.write(line + "\n")

@@ -1,0 +1,1 @@
+"""The steps that sequence.py puts in order."""

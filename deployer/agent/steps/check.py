@@ -1,0 +1,121 @@
+"""Taking the lock, and refusing now whatever is already known to end badly."""
+
+from __future__ import annotations
+
+import os
+
+from ..failure import Failure
+from ..fleet import CLIENT
+from ..run import Run
+from ..site import history, lock, other_tools, shared
+from ..site.history import History, Record
+from ..wire import Message
+from ..workers import privileges
+from . import migrate
+
+
+def take_lock(run: Run) -> None:
+    site, fleet = run.site, run.fleet
+    other_tools.require_release_layout(site)
+    if run.action != "deploy":
+        run.context.live()
+    try:
+        os.makedirs(site.state, exist_ok=True)
+    except PermissionError:
+        account = privileges.user_name(os.geteuid())
+        fix = f"On the server, run: sudo install -d -o {account} {site.root}"
+        raise Failure(f"{account} may not write to {site.root}.", fix) from None
+    # Two queued deploys that each held some of the hosts would wait for each other.
+    if run.options.lock_wait and fleet.me != fleet.hosts[0]:
+        fleet.wait("locked", fleet.hosts[:1])
+    said: list[str] = []
+
+    def waiting() -> None:
+        fleet.check()
+        if not said and lock.is_held(run.state) and run.options.lock_wait:
+            said.append(lock.holder(run.state))
+            run.context.status(f"Waiting for {said[0]}")
+
+    run.lock = lock.Lock(run.state, run.action, run.context.by, run.options.lock_wait, waiting)
+    fleet.post("locked")
+    run.previous = site.current()
+    run.history = History(run.state)
+    _recover(run)
+    other_tools.take_deployer_lock(site)
+    adopted = other_tools.adopt(site, run.history)
+    if adopted:
+        run.context.note(
+            f"Release {adopted.id} was deployed by another tool; its releases are never pruned. "
+            "If Forge or Envoyer deploys this site on a push, turn that off: we share no lock with them."
+        )
+
+
+def _recover(run: Run) -> None:
+    journal = run.lock.interrupted
+    if journal:
+        run.context.note(lock.interruption(journal))
+        run.is_lowered = bool(journal.get("lowered"))
+    for record in run.history.records:
+        if record.status == "unfinished":
+            record.status = "interrupted"
+
+
+def before_deploy(run: Run) -> None:
+    context = run.context
+    with run.step("check") as step:
+        lock.require_unfrozen(run.state)
+        shared.require_env(run.site)
+        if run.previous:
+            context.app(run.previous)  # It boots while the files arrive.
+        run.state.reserve()
+        source = run.fleet.wait("source", [CLIENT])[CLIENT]
+        require_newer(run.history.find(run.previous), source, run.options.allow_older)
+        names = run.site.names()
+        known = [*names, *(record.id for record in run.history.records)]
+        fallbacks = history.fallbacks(run.history.records, names, run.previous)
+        hosts = run.meet("checked", {"id": history.next_id(run.options.now, known), "fallbacks": fallbacks}).values()
+        run.is_first = not any(host["fallbacks"] for host in hosts)
+        run.fallback = history.common([host["fallbacks"] for host in hosts]) or next(iter(fallbacks), None)
+        run.record = Record(max(host["id"] for host in hosts), by=context.by, created_at=run.options.now, **source)
+        run.history.records.append(run.record)
+        run.save_history()
+        step.summary = f"{run.previous} is live" if run.previous else "nothing is live yet"
+
+
+def require_newer(live: Record | None, source: Message, allowed: bool) -> None:
+    """Queued CI runs can arrive out of order."""
+    if live and live.committed_at and 0 < (source["committed_at"] or 0) < live.committed_at and not allowed:
+        raise Failure(
+            f"Commit {source['commit'][:8]} is older than the live one, {(live.commit or '')[:8]}.",
+            "If that is what you want, add --allow-older.",
+        )
+
+
+def before_rollback(run: Run) -> None:
+    """A rollback is an emergency: neither a freeze nor a poor worker set-up stops it."""
+    records, names, wanted = run.history.records, run.site.names(), run.options.to
+    with run.step("check") as step:
+        good = [record.id for record in reversed(records) if record.status in history.GOOD and record.id in names]
+        choices = [wanted] if wanted in good else [] if wanted else history.earlier(records, names, run.previous)
+        # After a run that died while going back, the link is right and the workers are not.
+        if not wanted and run.previous in good and (run.lock.interrupted or {}).get("going_back"):
+            choices = [run.previous]
+        if choices:
+            run.context.app(choices[0])
+        target = history.common(list(run.fleet.meet("checked", choices).values()))
+        record = run.history.find(target)
+        if not record:
+            everywhere = " on every host" if len(run.fleet.hosts) > 1 else ""
+            what = f"{wanted} is not a good release" if wanted else "There is no earlier good release"
+            raise Failure(f"{what}{everywhere}.", "See `invoke releases`.")
+        run.record, run.applied = record, migrate.left_applied(run, record.id)
+        breaking = [name for name, breaks in run.applied.items() if breaks]
+        if breaking and not run.options.yes:
+            raise Failure(
+                f"Release {record.id} may need a table or column that was since dropped or renamed by "
+                f"{', '.join(breaking)}.",
+                "A rollback never undoes a migration. If that release can run without it, add --yes.",
+            )
+        run.sights.append(run.context.census.look())
+        run.context.app(record.id).ask("php/app:trial", database=False, tables=False, services=False)
+        step.summary = f"{record.id} boots"

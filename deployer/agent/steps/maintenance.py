@@ -1,0 +1,57 @@
+"""Maintenance mode: for `deploy --maintenance`, and for `down` and `up`."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from ..context import Context
+from ..failure import Failure
+from ..run import Run
+from ..wire import Message
+from ..workers import jobs
+from ..workers.proof import drain_seconds
+
+
+def begin(run: Run) -> None:
+    """Stop the old code's requests and jobs, for a migration that it could not live with."""
+    if not run.options.maintenance or not run.previous:
+        return
+    run.meet("ready to go down")
+    app = run.context.app(run.record.id)
+    with run.context.step("down") as step:
+        if not app.ask("php/app:down"):
+            run.is_lowered = True
+            run.journal("down")
+            # The secret lets the health check see the real pages.
+            app.artisan("down", {"--secret": os.urandom(16).hex(), "--retry": 15})
+        run.meet("down")
+        time.sleep(run.config.migrate.grace)
+        workers = run.context.census.look().workers
+        deadline = time.monotonic() + drain_seconds(run.context, workers)
+        apps = [jobs.app_of(run.context, worker) for worker in workers]
+        feeds = {(each, jobs.feed_of(each, worker)) for each, worker in zip(apps, workers)}
+        while held := next(filter(None, (jobs.reserved(*feed) for feed in feeds if feed[1].queues)), None):
+            run.fleet.check()
+            if time.monotonic() > deadline:
+                raise Failure(f"A worker is still {jobs.describe(held)}.", "Wait, or raise `workers.drain_timeout`.")
+            time.sleep(0.1)
+        step.summary = "in maintenance mode, and no job is running"
+
+
+def end(run: Run) -> None:
+    live = run.site.current()
+    if run.is_lowered and live:
+        with run.context.step("up") as step:
+            run.context.app(live).artisan("up")
+            run.is_lowered = False
+            step.summary = "out of maintenance mode"
+
+
+def set_mode(context: Context, down: bool, parameters: Message) -> Message:
+    app = context.app(context.live())
+    if not down or parameters or not app.ask("php/app:down"):
+        app.artisan("down" if down else "up", parameters)
+    if bool(app.ask("php/app:down")) != down:
+        raise Failure(f"The site is still {'up' if down else 'down'}.", "Check that storage/framework is writable.")
+    return {"down": down, "current": context.live()}

@@ -1,0 +1,113 @@
+"""The workers' part of a run: refusing a set-up that cannot work, restarting them, and proving them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from typing import Sequence
+
+from ..context import Context
+from ..failure import Failure
+from ..run import Run
+from ..site.history import History
+from ..workers import privileges, refusals, report, restart
+from ..workers.census import Sight
+from ..workers.judge import DOUBT, FAIL
+from ..workers.proof import Proof, has_queue_workers
+from ..workers.refusals import Powers, Refusal
+from . import maintenance
+
+
+def worker_refusals(context: Context, sight: Sight, releases: Sequence[str], known: History) -> list[Refusal]:
+    if context.config.workers.mode == "none":
+        return []
+    app = next((app for app in map(context.app, releases) if app.boots), None)
+    powers = Powers(
+        privileges.user_name(os.geteuid()),
+        lambda slot: slot.manager.can_start(slot),
+        lambda worker: privileges.kill_prefix(worker.process) is not None,
+    )
+    stamp_works = not app or app.facts["cache_driver"] not in restart.PRIVATE_CACHES
+    return refusals.find(sight, context.site.root, powers, stamp_works, [moment for moment, _ in known.switches])
+
+
+def require_restartable_workers(run: Run) -> None:
+    run.sights.append(run.context.census.look())
+    found = worker_refusals(run.context, run.sights[-1], [run.previous] if run.previous else [], run.history)
+    if found:
+        messages, fixes = (dict.fromkeys(texts) for texts in list(zip(*found))[1:])
+        raise Failure("\n".join(messages), "\n".join(fixes))
+
+
+def restart_and_prove(run: Run, release: str) -> None:
+    proof = Proof(run.context, release, run.sights) if run.config.workers.mode != "none" else None
+    # No worker restarts until every host is healthy, and all hosts write the same stamp.
+    proposed = restart.propose_stamp(proof.apps()) if proof else 0
+    second = max(run.meet("healthy", proposed).values())
+    if not proof:
+        _come_up(run)
+        return
+    try:
+        with run.step("restart") as step:
+            is_rolling = len(run.wave) < len(run.fleet.hosts) and not run.is_going_back
+            # In a rolling deploy, a stamp in a shared cache would restart every host's workers in every wave.
+            needs_no_stamp = (is_rolling and proof.can_signal_all()) or (run.is_going_back and not proof.has_old())
+            proof.restart(None if needs_no_stamp else second)
+            step.summary = proof.describe_restart(not needs_no_stamp)
+        _come_up(run)
+        with run.step("verify") as step:
+            try:
+                outcome = proof.until_settled(run.fleet.check)
+            finally:
+                run.rows = proof.rows
+            if outcome == FAIL:
+                raise report.explain(run.rows, run.app_log.errors())
+            if outcome == DOUBT:
+                run.doubts.append(report.explain(run.rows))
+            elif run.context.needs_workers and not has_queue_workers(run.rows):
+                _note_no_workers(run)
+            if run.web and run.is_octane:
+                run.health = run.web.check(is_octane=True)
+            if not run.is_going_back:
+                _count_failed_jobs(run, release)
+            step.summary = report.summary(run.rows)
+        if run.config.workers.ping and not run.is_going_back:
+            from .ping import ping
+
+            ping(run)
+    finally:
+        proof.horizon.release()
+
+
+def _come_up(run: Run) -> None:
+    """Old code stays down when its schema is gone."""
+    if not (run.is_going_back and any(run.record.migrations.values())):
+        maintenance.end(run)
+
+
+def _note_no_workers(run: Run) -> None:
+    none = report.no_workers()
+    # On the way back, it is enough that the site is as it was.
+    if run.is_first or run.is_going_back:
+        run.context.note(f"{none.message} {none.fix}")
+    else:
+        run.doubts.append(none)
+
+
+def _count_failed_jobs(run: Run, release: str) -> None:
+    limit = run.config.workers.max_failed_jobs
+    try:
+        failed = run.context.app(release).ask(
+            "php/workers:failed_since", id=run.last_failed_job or 0, time=run.switched_at
+        )
+    except Failure as failure:
+        if limit is not None:
+            run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", failure.detail))
+        return
+    commonest = Counter(map(tuple, failed)).most_common(5)
+    detail = "\n".join(f"{count} x {name}: {str(error)[:300]}" for (name, error), count in commonest)
+    message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
+    if limit is not None and len(failed) > limit and run.action != "rollback":
+        raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)
+    if failed:
+        run.context.note(f"{message}:\n{detail}")

@@ -1,0 +1,81 @@
+"""Removing old releases, but never one that is in use or that holds the only copy of something."""
+
+from __future__ import annotations
+
+import os
+from typing import Sequence
+
+from ..run import Run
+from ..site import history
+from ..site.paths import Site
+from ..web.beacon import STAND_IN_PREFIX
+from ..workers import privileges, procfs
+
+
+def prune(run: Run) -> None:
+    """The deleting itself is left until the user has their answer."""
+    if not hasattr(run, "history"):
+        return
+    with run.tolerating("remove old releases"):
+        names, live = run.site.names(), run.site.current()
+        unwanted = history.surplus(run.history.records, names, run.config.keep, live)
+        if run.problems or run.action == "rollback":
+            # Whoever investigates, or goes forward again, needs the rest.
+            good = [record.id for record in run.history.records if record.status in history.GOOD]
+            _remove(run, [name for name in unwanted if name not in good])
+            return
+        with run.step("prune") as step:
+            removed = _remove(run, unwanted)
+            step.summary = f"removed {', '.join(removed)}" if removed else "nothing to remove"
+            if run.previous and run.previous not in unwanted:
+                _holds_data(run, run.previous)
+
+
+def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
+    # A request that began just before the switch may still be running in a release that was live in this run.
+    unwanted = [name for name in unwanted if name not in run.were_live]
+    if run.release in unwanted:
+        run.context.close_app(run.record.id)
+    used = releases_in_use(run.site, run.history.switches) if unwanted else {}
+    linked = {run.site.release_of(target) for target in run.history.inherited_links.values()}
+    removed = []
+    for name in unwanted:
+        never_live = all(name != release for _, release in run.history.switches) and name == run.release
+        if name in used:
+            run.context.note(f"Release {name} is kept: pid {used[name]} still uses it.")
+        elif name not in linked and (never_live or not _holds_data(run, name)):
+            run.trees.retire(name)
+            removed.append(name)
+    return removed
+
+
+def _holds_data(run: Run, release: str) -> bool:
+    ours = (*(f"{directory}/" for directory in run.config.build.assets), f"public/{STAND_IN_PREFIX}", "BAD_RELEASE")
+    strays = [path for path in run.trees.strays(release) if not path.startswith(ours)]
+    if strays:
+        run.context.note(
+            f"The app wrote {', '.join(strays[:3])}{' and more' if len(strays) > 3 else ''} into release {release}, "
+            f"which is therefore never pruned. Move that into {run.site.shared}, and add its path to `shared`."
+        )
+    return bool(strays)
+
+
+def releases_in_use(site: Site, switches: Sequence[tuple[float, str]]) -> dict[str | None, int]:
+    """A pid for each release that any process has open, or may have."""
+    used: dict[str | None, int] = {}
+    for process in procfs.scan().values():
+        if process.parent == os.getpid():
+            continue
+        is_artisan = any(os.path.basename(word) == "artisan" for word in process.argv)
+        is_elsewhere = any(
+            word.endswith("/artisan") and word[0] == "/" and not site.route(word) for word in process.argv
+        )
+        targets = privileges.links(process) if is_artisan and not is_elsewhere else procfs.links(process.pid)
+        if targets is None and is_artisan and not is_elsewhere:
+            # Unreadable: it has what was live when it, or the parent that it follows, started.
+            used.update(
+                dict.fromkeys([name for moment, name in switches if moment <= process.started][-1:], process.pid)
+            )
+        for path in [*(targets or []), *(word for word in process.argv if word.startswith(site.releases))]:
+            used[site.release_of(path)] = process.pid
+    return used

@@ -1,0 +1,1 @@
+"""The web tier: whether it is healthy, and which release answers."""

@@ -1,0 +1,79 @@
+"""The beacon: a few lines at the top of a release's cached config that name it to whoever has the site's secret."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from contextlib import contextmanager, suppress
+from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
+
+from ..app import php_source
+from ..commands import read_text
+from ..site.state import State
+
+CONFIG = "bootstrap/cache/config.php"
+STAND_IN_PREFIX = "deployer-beacon-"
+
+
+class Signal(NamedTuple):
+    release: str
+    script: str
+    pid: int
+    writable: bool
+
+
+def secret(state: State, create: bool = False) -> str:
+    try:
+        stored = state.read("beacon")
+    except PermissionError:
+        return ""
+    if not stored and create:
+        stored = {"secret": os.urandom(32).hex()}
+        state.write("beacon", stored, 0o600)
+    return str(stored["secret"]) if stored else ""
+
+
+def _source(token: str, depth: int) -> str:
+    digest = hashlib.sha256(token.encode()).hexdigest()
+    return php_source("php/beacon").replace("__HASH__", digest).replace("__DEPTH__", str(depth))
+
+
+def install(release: str, token: str) -> None:
+    with open(os.path.join(release, CONFIG), "r+b") as config:
+        cached = config.read()
+        config.seek(0)
+        config.write(_source(token, 2).encode() + cached.replace(b"<?php", b"", 1))
+
+
+def is_in(release: str) -> bool:
+    return "X-Deployer-Beacon" in read_text(os.path.join(release, CONFIG), 1 << 24)
+
+
+def read(headers: Mapping[str, str]) -> Signal | None:
+    sent = headers.get("x-deployer-beacon")
+    return Signal(**json.loads(base64.b64decode(sent))) if sent else None
+
+
+def request(token: str, forget: Sequence[str] | None) -> dict[str, str]:
+    headers = {"X-Deployer-Token": token, "Cache-Control": "no-cache"}
+    if forget is not None:
+        headers["X-Deployer-Forget"] = base64.b64encode(json.dumps(forget).encode()).decode()
+    return headers
+
+
+@contextmanager
+def stand_in(releases: Iterable[str], token: str) -> Iterator[str]:
+    """For releases without a beacon: the same lines as a script in public/, for the length of one check."""
+    name = f"{STAND_IN_PREFIX}{os.urandom(16).hex()}.php"
+    paths = [os.path.join(release, "public", name) for release in releases]
+    try:
+        for path in paths:
+            with suppress(OSError), open(path, "w") as script:
+                script.write(_source(token, 1))
+        yield f"/{name}"
+    finally:
+        for path in paths:
+            with suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,69 @@
+"""Making PHP follow the switch, with no reload and no root.
+
+When the web server hands PHP a path through `current`, each PHP process remembers where that led for two minutes,
+and OPcache remembers the script for good. A request to the beacon makes the process that serves it forget both.
+"""
+
+from __future__ import annotations
+
+import time
+from urllib.parse import urljoin
+
+from ..failure import Failure
+from ..workers import procfs
+from . import beacon
+from .beacon import Signal
+from .health import STALE_FIX, Web
+
+_MOST_AT_ONCE = 64
+
+
+def follow_switch(web: Web, previous: str | None) -> None:
+    site = web.context.site
+    involved = {site.release(name) for name in (web.release, previous) if name}
+    try:
+        signal = beacon.read(web.get(web.url).headers)
+    except Failure:
+        return  # The health check says why.
+    if signal and site.route(signal.script) != "current":
+        return
+    if not (signal and all(map(beacon.is_in, involved))):
+        with beacon.stand_in(involved, web.token) as path:
+            url = urljoin(web.url, path)
+            standing_in = beacon.read(web.get(url).headers)
+            if standing_in and site.route(standing_in.script) == "current":
+                _sweep(web, url, standing_in)
+                standing_in = beacon.read(web.get(url).headers)
+        if standing_in:
+            web.resolves_to = standing_in.release
+            return
+    if signal:
+        _sweep(web, web.url, signal)
+
+
+def _sweep(web: Web, url: str, signal: Signal) -> None:
+    """Ask side by side until every sibling of the process that gave `signal` has answered."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    site = web.context.site
+    public = signal.script.rpartition("/current/")[2].rpartition("/")[0]
+    scripts = [f"{site.release(name)}/{public}/index.php" for name in site.names() if name != web.release]
+
+    def forget(_: int) -> int | None:
+        answered = beacon.read(web.get(url, scripts).headers)
+        return answered.pid if answered else None
+
+    table = procfs.scan()
+    one = table.get(signal.pid)
+    left = {pid for pid, other in table.items() if one and (other.parent, other.argv) == (one.parent, one.argv)}
+    count, deadline = min(_MOST_AT_ONCE, len(left) + 1 if left else 16), time.monotonic() + web.settings.timeout * 3
+    with ThreadPoolExecutor(count) as pool:
+        while True:
+            reached = set(pool.map(forget, range(count)))
+            left = (left - reached) & procfs.scan().keys()
+            if not left:
+                break
+            if time.monotonic() > deadline:
+                raise Failure(f"{len(left)} PHP processes could not be reached, and may serve old code.", STALE_FIX)
+    # One that was reached last may have put the old script back into OPcache until then.
+    forget(0)

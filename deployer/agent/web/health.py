@@ -1,0 +1,120 @@
+"""The health check: the site answers well, and the answer comes from the right release."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, Sequence
+
+from ..failure import Failure
+from ..site.state import State
+from . import beacon, http
+from .http import Answer
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_RETRY_PAUSES = (0.1, 0.2)
+_SAMPLES = 8
+STALE_FIX = (
+    "PHP remembers where `current` led. With nginx, use $realpath_root in place of $document_root for "
+    "SCRIPT_FILENAME and DOCUMENT_ROOT. Otherwise reload PHP-FPM in a hook after the switch."
+)
+
+
+class Health(NamedTuple):
+    url: str
+    status: int
+    release: str | None  # None when the answer did not show it.
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.url} answered {self.status}; {self.evidence}"
+
+
+class Expectation(NamedTuple):
+    status: int | None = None
+    text: str | None = None
+    # An app without /up is asked for its front page, which may be behind a login, or not exist.
+    is_front_page: bool = False
+    is_routed: bool = True
+
+    def complaint(self, answer: Answer, from_app: bool) -> str:
+        tolerated = (*range(300, 400), 401, 403, *(() if self.is_routed else (404,))) if self.is_front_page else ()
+        is_fine = 200 <= answer.status < 300 or (from_app and answer.status in tolerated)
+        if not (answer.status == self.status if self.status else is_fine):
+            return f"answered {answer.status}" + (f", not {self.status}" if self.status else "")
+        return f"answered without the text {self.text!r}" if self.text and self.text not in answer.body else ""
+
+
+class Web:
+    """This host's web tier, as one release should be serving it."""
+
+    def __init__(self, context: Context, release: str) -> None:
+        self.context, self.release, self.settings = context, release, context.config.health
+        self.token = beacon.secret(State(context.site.state))
+        # For a release without a beacon: the one that a stand-in showed PHP to resolve the web root to.
+        self.resolves_to: str | None = None
+        app, given = context.app(release), self.settings.url
+        self._is_explicit = bool(given and not given.startswith("/"))
+        routed = app.ask("php/app:routed", paths=["/up", "/"]) if app.boots and not given else ["/"]
+        base = app.facts["url"] if app.boots and app.facts["url"].startswith("http") else "http://localhost"
+        path = given or ("/up" if "/up" in routed else "/")
+        self.url = path if self._is_explicit else base.rstrip("/") + path
+        self._expected = Expectation(self.settings.status, self.settings.text, not given and path == "/", "/" in routed)
+        self._headers: dict[str, str] = {}
+
+    def require_listener(self) -> None:
+        http.require_listener(self.url, self._is_explicit, self.settings.timeout)
+
+    def get(self, url: str, forget: Sequence[str] | None = None) -> Answer:
+        headers = {**self._headers, **beacon.request(self.token, forget)}
+        return http.get(url, self._is_explicit, headers, self.settings.timeout)
+
+    def check(self, is_octane: bool) -> Health:
+        """Octane loads its config once, so its answers cannot name their release."""
+        for pause in _RETRY_PAUSES:
+            with suppress(Failure):
+                return self._sample(is_octane)
+            time.sleep(pause)
+        return self._sample(is_octane)
+
+    def _sample(self, is_octane: bool) -> Health:
+        answer, app = self.get(self.url), self.context.app(self.release)
+        down = app.ask("php/app:down") if answer.status == 503 and app.boots else None
+        if down and down["cookie"]:
+            self._headers["Cookie"] = f"laravel_maintenance={down['cookie']}"
+            answer = self.get(self.url)
+        health, signal = self._judge(answer, bool(down), is_octane), beacon.read(answer.headers)
+        # Given a path through `current`, each PHP process has its own idea of where that leads.
+        for _ in range(_SAMPLES if signal and self.context.site.route(signal.script) == "current" else 0):
+            self._judge(self.get(self.url), bool(down), is_octane)
+        return health
+
+    def _judge(self, answer: Answer, is_down: bool, is_octane: bool) -> Health:
+        signal, site = beacon.read(answer.headers), self.context.site
+        if signal and signal.release != self.release:
+            raise Failure(f"{answer.url} is still answered by release {signal.release}.", STALE_FIX)
+        # A prerendered maintenance page is sent before the app loads its config.
+        is_down = is_down and answer.status == 503
+        is_mute = not signal and (
+            is_down or is_octane or not self.token or not beacon.is_in(site.release(self.release))
+        )
+        complaint = "" if is_down else self._expected.complaint(answer, bool(signal) or is_mute)
+        if complaint:
+            raise Failure(f"{answer.url} {complaint}.", "" if signal else "Check `health.url` in deploy.toml.")
+        if not signal and not is_mute:
+            raise Failure(
+                f"{answer.url} answered {answer.status}, but not from release {self.release}.",
+                f"Check that `health.url` reaches this site's PHP, and that the web root is {site.link}/public.\n"
+                + STALE_FIX,
+            )
+        if signal and not signal.writable:
+            self.context.note("PHP-FPM cannot write to storage/logs. Set `web_user` to its account.")
+        if signal:
+            release, evidence = signal.release, "the release named itself"
+        elif self.resolves_to == self.release:
+            release, evidence = self.release, "PHP resolves the web root to it"
+        else:
+            return Health(answer.url, answer.status, None, "the answer does not show its release")
+        return Health(answer.url, answer.status, release, evidence + (", in maintenance mode" if is_down else ""))

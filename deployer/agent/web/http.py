@@ -1,0 +1,120 @@
+"""Requests to the site on this very host, whatever its name resolves to."""
+
+from __future__ import annotations
+
+import http.client
+import ipaddress
+import os
+import socket
+from contextlib import closing
+from typing import Mapping, NamedTuple
+from urllib.parse import quote, urljoin, urlsplit
+
+from ..commands import log
+from ..failure import Failure
+
+_MOST_REDIRECTS = 5
+_MOST_BYTES = 1 << 20
+_PORTS = {"http": 80, "https": 443}
+_FIX = "Start the web server, or set `health.url` to where it listens. `health.enabled = false` skips the check."
+
+
+class Answer(NamedTuple):
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    body: str
+
+
+class Door(NamedTuple):
+    address: str
+    port: int
+    tls: bool
+    is_local: bool = True
+
+
+def doors(url: str, is_explicit: bool, own_address: str) -> list[Door]:
+    """Where to knock, in order. A load balancer would send the site's name to any host, so that comes last."""
+    parts = urlsplit(url)
+    name, tls = parts.hostname or "localhost", parts.scheme == "https"
+    port = parts.port or _PORTS[parts.scheme]
+    local = list(dict.fromkeys(filter(None, ["127.0.0.1", own_address])))
+    try:
+        is_loopback = ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        is_loopback = False
+    found = [Door(address, port, tls) for address in ([name] if is_loopback else local)]
+    if tls and not parts.port:  # The load balancer may be the one that speaks TLS.
+        found += [Door(address, 80, False) for address in local]
+    return found + ([Door(name, port, tls, is_local=False)] if is_explicit and not is_loopback else [])
+
+
+def _connect(url: str, is_explicit: bool, timeout: float) -> tuple[socket.socket, Door]:
+    own_address = [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2]
+    errors = []
+    for door in doors(url, is_explicit, own_address):
+        try:
+            return socket.create_connection((door.address, door.port), timeout), door
+        except OSError as error:
+            errors.append(f"{door.address}:{door.port}: {error.strerror or error}")
+    raise Failure(f"Nothing on this host answers for {_shown(url)}.", _FIX, "\n".join(errors))
+
+
+def require_listener(url: str, is_explicit: bool, timeout: float) -> None:
+    _connect(url, is_explicit, timeout)[0].close()
+
+
+def _shown(url: str) -> str:
+    """Without a password or a token in its query."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def get(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
+    """Follows redirects within the site. One that leads to another site is the answer."""
+    first = urlsplit(url)
+    sent = {"User-Agent": "artisan-deployer", "Accept": "text/html,*/*", "Connection": "close", **headers}
+    if first.username:
+        import base64
+        from urllib.parse import unquote
+
+        sent["Authorization"] = "Basic " + base64.b64encode(unquote(first.netloc.rpartition("@")[0]).encode()).decode()
+    for _ in range(_MOST_REDIRECTS + 1):
+        answer = _get_once(url, is_explicit, sent, timeout)
+        if not 300 <= answer.status < 400 or "location" not in answer.headers:
+            return answer
+        url = urljoin(url, answer.headers["location"])
+        names = {(urlsplit(each).hostname or "").replace("www.", "", 1) for each in (url, first.geturl())}
+        if len(names) > 1 or urlsplit(url).scheme not in _PORTS:
+            return answer
+    raise Failure(f"{_shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", "Check `health.url`.")
+
+
+def _get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
+    parts = urlsplit(url)
+    stream, door = _connect(url, is_explicit, timeout)
+    sent = {**headers, "Host": parts.netloc.rpartition("@")[2].encode("idna").decode()}
+    with closing(http.client.HTTPConnection(door.address, door.port, timeout)) as connection:
+        try:
+            connection.sock = _secure(stream, parts.hostname, door) if door.tls else stream
+            if parts.scheme == "https" and not door.tls:
+                sent["X-Forwarded-Proto"] = "https"
+            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+            connection.request("GET", quote(target, safe="%/?&=+,:;@!$'()*~"), headers=sent)
+            response = connection.getresponse()
+            body = response.read(_MOST_BYTES).decode(errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            raise Failure(f"{_shown(url)} gave no answer: {error}.", "Check the web server's error log.") from None
+    log.debug("GET %s at %s:%d: %d", _shown(url), door.address, door.port, response.status)
+    return Answer(_shown(url), response.status, {name.lower(): value for name, value in response.getheaders()}, body)
+
+
+def _secure(stream: socket.socket, name: str | None, door: Door) -> socket.socket:
+    import ssl
+
+    if not door.is_local:
+        return ssl.create_default_context().wrap_socket(stream, server_hostname=name)
+    # We are talking to ourselves, and an origin's certificate is often one that only a CDN trusts.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context.wrap_socket(stream, server_hostname=name)
