@@ -1,0 +1,73 @@
+"""Writing to the terminal. Everything goes through `Text`, so that no one's words are read as markup or escapes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Cell = str | tuple[str, str]  # Text, or text and its style.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def inert(text: str) -> str:
+    """Text that cannot move the cursor, retitle the window, or pass for a command to a CI runner."""
+    text = _COLOURS.sub("", text).replace("\r\n", "\n")
+    text = _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
+
+
+def _styled(cell: Cell) -> tuple[str, str]:
+    return (inert(cell), "") if isinstance(cell, str) else (inert(cell[0]), cell[1])
+
+
+class Terminal:
+    """rich on a terminal; plain lines when piped, which also spares its import."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self.stream = stream or sys.stdout
+        self.is_live = self.stream.isatty()
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(file=self.stream, highlight=False, markup=False, emoji=False)
+
+    def line(self, *cells: Cell) -> None:
+        parts = [_styled(cell) for cell in cells]
+        if self.is_live:
+            from rich.text import Text
+
+            self.console.print(Text.assemble(*parts), soft_wrap=True)
+        else:
+            self._write("".join(text for text, _ in parts))
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        cells = [[(text.replace("\n", " "), style) for text, style in map(_styled, row)] for row in rows]
+        if self.is_live:
+            from rich.table import Table
+            from rich.text import Text
+
+            table = Table(box=None, header_style="dim", pad_edge=False)
+            for heading in headings:
+                table.add_column(heading, overflow="fold")
+            for row in cells:
+                table.add_row(*(Text(text, style) for text, style in row))
+            self.console.print(table)
+            return
+        texts = [list(headings), *([text for text, _ in row] for row in cells)]
+        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+        for words in texts:
+            self._write("  ".join(word.ljust(width) for word, width in zip(words, widths, strict=True)).rstrip())
+
+    def _write(self, text: str) -> None:
+        try:
+            encoding = self.stream.encoding or "utf-8"
+            print(text.encode(encoding, "backslashreplace").decode(encoding), file=self.stream, flush=True)
+        except BrokenPipeError:  # `| head` must not end a deploy.
+            pass

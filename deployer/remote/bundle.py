@@ -1,0 +1,31 @@
+"""The agent as one compressed program, and the command that runs it."""
+
+import json
+import zlib
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+# Parts that only their own operations need.
+_OPTIONAL = ("queues",)
+
+
+@cache
+def payload(operation: str) -> bytes:
+    paths = sorted(path for path in (_PACKAGE / "agent").rglob("*") if path.suffix in (".py", ".php"))
+    unneeded = {part for part in _OPTIONAL if not operation.startswith(part)}
+    files = {
+        path.relative_to(_PACKAGE.parent).as_posix(): path.read_text("utf-8")
+        for path in paths
+        if path.relative_to(_PACKAGE / "agent").parts[0] not in unneeded
+    }
+    loader = (_PACKAGE / "remote/loader.py").read_text("utf-8")
+    return zlib.compress(f"{loader}\nstart({json.dumps(files, ensure_ascii=False)})".encode(), 4)
+
+
+def command(python: str, size: int) -> str:
+    """Every login shell reads this alike: it has no quote within the quotes, no backslash and no `!`."""
+    code = (
+        f"import sys,zlib;sys.version_info>=(3,8) or sys.exit(38);exec(zlib.decompress(sys.stdin.buffer.read({size})))"
+    )
+    return f"exec {python} -I -S -X utf8 -c '{code}' artisan-deployer"

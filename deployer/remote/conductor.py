@@ -1,0 +1,134 @@
+"""Running one operation on every host at once. The client decides nothing: it passes the hosts' notices on."""
+
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from deployer.agent.commands import tail
+from deployer.agent.failure import Failure
+from deployer.agent.fleet import CANCEL, CLIENT, LEFT
+from deployer.agent.wire import Message
+from deployer.config.load import Project
+from deployer.output.progress import Progress
+from deployer.remote import identity
+from deployer.remote.session import Session
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Conductor:
+    """A host's result is the operation's own, or holds a `problem`; `lost` marks one whose state is unknown."""
+
+    def __init__(self, project: Project, progress: Progress, operation: str, arguments: Message | None = None) -> None:
+        self.results: dict[str, Message] = {}
+        self._progress = progress
+        self._events: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
+        self._asked: set[str] = set()
+        self._is_cancelled = False
+        self.sessions = {
+            host.ssh: Session(project, host.ssh, lambda name, event: self._events.put((name, event)))
+            for host in project.config.hosts
+        }
+        request = {
+            "operation": operation,
+            "arguments": arguments or {},
+            "config": project.config.model_dump_json(),
+            "by": identity.describe(),
+        }
+        for session in self.sessions.values():
+            session.start(request)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for session in self.sessions.values():
+            session.close()
+
+    def post(self, name: str, data: object = None, host: str = CLIENT) -> None:
+        for session in self.sessions.values():
+            if session.host != host:
+                session.link.emit("post", name=name, host=host, data=data)
+
+    def cancel(self, why: str) -> None:
+        """Hosts that have not switched clean up. Those that have go on."""
+        self._is_cancelled = True
+        self.post(CANCEL, why)
+
+    def finish(self, answer: Callable[[Any], object] | None = None, careful: bool = False) -> dict[str, Message]:
+        """Wait for every result. `answer` serves a host's question, once for all who ask it.
+
+        With `careful`, the first Ctrl-C or SIGTERM cancels and goes on waiting, and the second leaves.
+        """
+        with self._catching_signals(careful):
+            while len(self.results) < len(self.sessions):
+                # Before the queue is read: a link ends just after its last event.
+                lost = [session for session in self._running() if session.is_started and session.link.lost]
+                try:
+                    host, event = self._events.get(timeout=0.1)
+                except queue.Empty:
+                    for session in lost:
+                        self._lose(session, f"The connection to {session.host} was lost, or its agent was killed.")
+                else:
+                    self._handle(host, event, answer)
+        return {host: self.results[host] for host in self.sessions}
+
+    def _running(self) -> list[Session]:
+        return [session for session in self.sessions.values() if session.host not in self.results]
+
+    def _handle(self, host: str, event: Message, answer: Callable[[Any], object] | None) -> None:
+        match event["event"]:
+            case "post":
+                self.post(event["name"], event["data"], host)
+            case "ask" if event["data"] is None:
+                self.sessions[host].link.emit("post", name=event["name"], host=CLIENT, data=True)
+            case "ask" if answer and event["name"] not in self._asked:
+                self._asked.add(event["name"])
+                threading.Thread(target=lambda: self.post(event["name"], answer(event["data"])), daemon=True).start()
+            case "result":
+                self._end(host, event["result"])
+            case "unreachable":
+                self._end(host, {"problem": vars(event["failure"])})
+            case "signal" if self._is_cancelled:
+                for session in self._running():
+                    self._lose(session, f"We left before {session.host} was done.")
+            case "signal":
+                self.cancel("The deploy was interrupted before the switch.")
+                self._progress.say(
+                    "Interrupted. A server that has switched finishes or rolls back; the others clean up."
+                )
+            case _:
+                self._progress.event(host, event)
+
+    def _lose(self, session: Session, message: str) -> None:
+        fix = (
+            "A server cleans up, or finishes or rolls back, by itself. See what is live with `invoke verify --wait 60`."
+        )
+        detail = tail(session.complaints()) if session.is_started else ""
+        self._end(session.host, {"problem": vars(Failure(message, fix, detail)), "lost": True})
+
+    def _end(self, host: str, result: Message) -> None:
+        self.results.setdefault(host, result)
+        self.sessions[host].link.close_pipe()
+        self.post(LEFT, None, host)
+
+    @contextmanager
+    def _catching_signals(self, careful: bool) -> Iterator[None]:
+        before = {}
+        with suppress(ValueError):  # Only the main thread may handle signals.
+            for number in _STOP_SIGNALS if careful else ():
+                before[number] = signal.signal(number, lambda *_: self._events.put((CLIENT, {"event": "signal"})))
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def ask_hosts(project: Project, progress: Progress, operation: str, **arguments: object) -> dict[str, Message]:
+    """Each host's result of an operation that needs nothing more from the client."""
+    with Conductor(project, progress, operation, arguments) as conductor:
+        return conductor.finish()

@@ -1,0 +1,96 @@
+"""The agent on one host, from the login to its result."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from deployer.agent import wire
+from deployer.agent.commands import tail
+from deployer.agent.failure import Failure
+from deployer.agent.link import Link
+from deployer.agent.wire import Message
+from deployer.config.load import Project
+from deployer.remote import bundle
+from deployer.remote.loader import READY
+from deployer.ssh.connection import Connection, connect
+
+if TYPE_CHECKING:
+    from paramiko import Channel
+
+_MOST_NOISE = 1 << 20
+_OLD_PYTHON, _NOT_FOUND = 38, 127
+
+
+class Session:
+    """Events can be emitted at once: they wait in the link until the agent has been sent."""
+
+    def __init__(self, project: Project, host: str, on_event: Callable[[str, Message], None]) -> None:
+        self.host = host
+        self.connection: Connection | None = None
+        self.is_started = False
+        self._project, self._on_event = project, on_event
+        self._channel: Channel
+        self._unread = bytearray()
+        self.link = Link(self._read, self._write, project.config.ssh.timeout, lambda event: on_event(host, event))
+
+    def start(self, request: Message) -> None:
+        threading.Thread(target=self._start, args=(request,), daemon=True).start()
+
+    def close(self) -> None:
+        self.link.close_pipe()
+        if self.connection:
+            self.connection.close()
+
+    def _start(self, request: Message) -> None:
+        settings = self._project.config.ssh
+        try:
+            self.connection = connect(self.host, config=self._project.ssh_config, timeout=settings.timeout)
+            payload = bundle.payload(request["operation"])
+            self._channel = self.connection.open(bundle.command(settings.python, len(payload)))
+            self._channel.settimeout(settings.timeout)
+            with suppress(OSError, EOFError):  # If the agent did not start, its output says why.
+                self._write(payload + wire.encode({**request, "host": self.host}))
+            self._await_agent()
+        except Exception as error:
+            self._on_event(self.host, {"event": "unreachable", "failure": Failure.of(error)})
+        else:
+            self._channel.settimeout(None)
+            self.link.start()
+            self.is_started = True
+
+    def _await_agent(self) -> None:
+        """Skip what the account's shell prints when it starts."""
+        with suppress(TimeoutError):
+            while READY not in self._unread and len(self._unread) < _MOST_NOISE and self._fill():
+                pass
+        if READY in self._unread:
+            del self._unread[: self._unread.index(READY) + len(READY)]
+            return
+        python, said = self._project.config.ssh.python, tail(self._unread.decode(errors="replace") + self.complaints())
+        code = self._channel.exit_status if self._channel.status_event.wait(1) else None
+        if code in (_OLD_PYTHON, _NOT_FOUND):
+            fix = "Install python3 there, or name its path as `ssh.python` in deploy.toml."
+            raise Failure(f"{self.host} has no Python 3.8 or later as `{python}`.", fix, said)
+        fix = f"Check that `ssh {self.host} {python} -V` works, and that the shell's start-up files read no input."
+        raise Failure(f"The agent did not start on {self.host}.", fix, said)
+
+    def complaints(self) -> str:
+        """What was written to stderr."""
+        is_ready = self._channel.recv_stderr_ready()
+        return self._channel.recv_stderr(_MOST_NOISE).decode(errors="replace") if is_ready else ""
+
+    def _fill(self) -> bool:
+        chunk = self._channel.recv(1 << 18)
+        self._unread += chunk
+        return bool(chunk)
+
+    def _read(self, size: int) -> bytes:
+        while len(self._unread) < size and self._fill():
+            pass
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    def _write(self, data: bytes) -> None:
+        self._channel.sendall(memoryview(data))  # type: ignore[arg-type]

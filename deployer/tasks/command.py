@@ -1,0 +1,157 @@
+"""What all tasks have in common: the shared flags, `--dry`, JSON, and errors without a traceback."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from deployer.agent.failure import Failure
+
+if TYPE_CHECKING:
+    from deployer.agent.wire import Message
+    from deployer.config.load import Project
+    from deployer.output.logfile import LogFile
+    from deployer.output.progress import Printer
+    from deployer.output.terminal import Terminal
+    from deployer.reports import Report
+
+_SHARED_FLAGS: dict[str, tuple[object, str]] = {
+    "stage": (None, "The [stages.NAME] of deploy.toml to use."),
+    "only": (None, "Only these hosts or roles, separated by commas."),
+    "config": (None, "The settings file. Default: the nearest deploy.toml."),
+    "json": (False, "Print one JSON document, with progress on stderr."),
+    "verbose": (False, "Show each command and its output."),
+}
+
+
+class Call:
+    """One run of a task."""
+
+    def __init__(self, name: str, dry: bool, flags: Mapping[str, Any]) -> None:
+        self.name, self.dry, self.flags = name, dry, flags
+        self.json: bool = flags["json"]
+
+    @cached_property
+    def project(self) -> "Project":
+        from deployer.config.load import load
+
+        only = self.flags["only"]
+        return load(self.flags["config"], self.flags["stage"], [only] if only else [])
+
+    @cached_property
+    def terminal(self) -> "Terminal":
+        """Where words for people go: stderr, when stdout is taken by JSON."""
+        from deployer.output.terminal import Terminal
+
+        return Terminal(sys.stderr if self.json else sys.stdout)
+
+    @cached_property
+    def log(self) -> "LogFile":
+        from deployer.output.logfile import LogFile
+
+        return LogFile(self.name)
+
+    @cached_property
+    def progress(self) -> "Printer":
+        from deployer.output.progress import Printer
+
+        hosts = [host.ssh for host in self.project.config.hosts]
+        return Printer(self.terminal, self.log, hosts, self.flags["verbose"])
+
+    def ask_hosts(self, operation: str, **arguments: object) -> "list[Message]":
+        """Each host's result, with its name as `host`. The first host that fails is the task's failure."""
+        from deployer.remote.conductor import ask_hosts
+
+        results = ask_hosts(self.project, self.progress, operation, **arguments)
+        self.progress.close()
+        for host, result in results.items():
+            if problem := result.get("problem"):
+                where = "" if host in problem["message"] else f"{host}: "
+                raise Failure(where + problem["message"], problem["fix"], problem["detail"])
+        return [{"host": host, **result} for host, result in results.items()]
+
+    def print_json(self, document: object) -> None:
+        if self.json:
+            print(json.dumps(document, indent=2), flush=True)
+
+    def show(self, report: "Report") -> int:
+        from deployer.output.reports import show_report
+
+        self.progress.close()
+        self.log.write("", json.dumps(report.as_dict(), indent=1))
+        show_report(self.terminal, report, self.log.path)
+        self.print_json(report.as_dict())
+        return report.exit_code
+
+    def fail(self, failure: Failure) -> int:
+        from deployer.output.reports import show_problem
+        from deployer.output.terminal import Terminal
+        from deployer.reports import Problem
+
+        show_problem(Terminal(sys.stderr), Problem(**vars(failure)))
+        self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(failure)]})
+        return 1
+
+    def close(self) -> None:
+        for opened in ("progress", "log"):
+            if opened in vars(self):
+                getattr(self, opened).close()
+
+
+def number(flag: str, value: object, whole: bool = False) -> float:
+    """Invoke's own conversion ends in a traceback, so numeric flags arrive as text."""
+    try:
+        parsed = int(str(value)) if whole else float(str(value))
+    except ValueError:
+        parsed = -1
+    if not 0 <= parsed < 1e9:
+        raise Failure(f"--{flag} takes {'a whole number' if whole else 'a number'}, not {value!r}.")
+    return parsed
+
+
+def command(
+    *, changes: bool = False, positional: Sequence[str] = (), name: str | None = None, **help: str
+) -> Callable[[Callable[..., int | None]], Task[Any]]:
+    """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
+
+    A task that `changes` something does not run under `--dry`.
+    """
+
+    def decorate(body: Callable[..., int | None]) -> Task[Any]:
+        task_name = name or body.__name__.replace("_", "-")
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        own = list(inspect.signature(body).parameters.values())[1:]
+        shared = [inspect.Parameter(flag, kind, default=default) for flag, (default, _) in _SHARED_FLAGS.items()]
+        signature = inspect.Signature([inspect.Parameter("context", kind), *own, *shared])
+
+        def run(*arguments: Any, **named: Any) -> None:
+            bound = signature.bind(*arguments, **named)
+            bound.apply_defaults()
+            context: Context = bound.arguments.pop("context")
+            call = Call(task_name, context.config.run.dry, {flag: bound.arguments.pop(flag) for flag in _SHARED_FLAGS})
+            try:
+                if changes and call.dry:
+                    call.terminal.line(f"--dry: `{task_name}` was not run, and nothing was changed.")
+                    call.print_json({"dry": True})
+                    return
+                code = body(call, **bound.arguments)
+            except (Failure, OSError) as error:
+                call.close()
+                code = call.fail(Failure.of(error))
+            finally:
+                call.close()
+            if code:
+                raise Exit(code=code)
+
+        run.__name__, run.__doc__ = task_name, body.__doc__
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        shared_help = {flag: text for flag, (_, text) in _SHARED_FLAGS.items()}
+        return Task(run, name=task_name, positional=list(positional), auto_shortflags=False, help=help | shared_help)
+
+    return decorate

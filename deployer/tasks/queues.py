@@ -1,0 +1,3 @@
+"""The tasks that look after the queues."""
+
+__all__: list[str] = []

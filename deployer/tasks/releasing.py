@@ -1,0 +1,117 @@
+"""The tasks that put a release live, and look after it."""
+
+from deployer.tasks.command import Call, command, number
+
+_LOCK_WAIT = "Seconds to wait for another deploy to end."
+
+
+@command(
+    changes=True,
+    ref="The commit, branch or tag to deploy. Default: HEAD.",
+    dir="Deploy a directory that was built elsewhere, with its vendor/ and assets.",
+    lock_wait=_LOCK_WAIT,
+    batch="Switch this many hosts at a time, and stop at the first failure.",
+    maintenance="Take the site down while a breaking migration runs.",
+    allow_older="Let an older commit replace a newer one.",
+)
+def deploy(
+    call: Call,
+    ref: str | None = None,
+    dir: str | None = None,
+    lock_wait: str = "0",
+    batch: str = "0",
+    maintenance: bool = False,
+    allow_older: bool = False,
+) -> int:
+    """Release the app, prove that the web tier and every worker run it, and roll back if not."""
+    from deployer import operations
+
+    report = operations.deploy(
+        call.project,
+        call.progress,
+        ref=ref,
+        directory=dir,
+        lock_wait=number("lock-wait", lock_wait),
+        batch=int(number("batch", batch, whole=True)),
+        maintenance=maintenance,
+        allow_older=allow_older,
+    )
+    return call.show(report)
+
+
+@command(wait="Seconds to let a restart finish.")
+def verify(call: Call, wait: str = "0") -> int:
+    """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
+    from deployer import operations
+
+    return call.show(operations.verify(call.project, call.progress, wait=number("wait", wait)))
+
+
+@command(
+    changes=True,
+    to="The release to go to. Default: the last good one before the live one.",
+    yes="Go back even across a migration that dropped or renamed something.",
+    lock_wait=_LOCK_WAIT,
+)
+def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: str = "0") -> int:
+    """Go back to an earlier good release, and prove it."""
+    from deployer import operations
+
+    waited = number("lock-wait", lock_wait)
+    return call.show(operations.rollback(call.project, call.progress, to=to, yes=yes, lock_wait=waited))
+
+
+@command()
+def releases(call: Call) -> None:
+    """List the releases on each host, with their commit and how they fared."""
+    from deployer.output.reports import show_releases
+
+    hosts = call.ask_hosts("observe:releases")
+    show_releases(call.terminal, hosts)
+    call.print_json({"hosts": hosts})
+
+
+@command(changes=True, positional=["reason"], reason="Why, as whoever tries to deploy will read it.")
+def lock(call: Call, reason: str) -> None:
+    """Freeze deploys until `unlock`. A rollback still works."""
+    hosts = call.ask_hosts("site.freeze:set_freeze", reason=reason)
+    call.terminal.line(f"Deploys are frozen on {', '.join(host['host'] for host in hosts)}: {reason}")
+    call.print_json({"hosts": hosts})
+
+
+@command(changes=True)
+def unlock(call: Call) -> None:
+    """Lift a freeze."""
+    hosts = call.ask_hosts("site.freeze:set_freeze", reason=None)
+    for host in hosts:
+        was = host["before"]
+        call.terminal.line(
+            f"{host['host']}: ", f"lifted {was['by']}'s freeze: {was['reason']}" if was else "not frozen"
+        )
+    call.print_json({"hosts": hosts})
+
+
+@command(
+    changes=True,
+    secret="Print a new secret path that lets you in meanwhile.",
+    retry="Seconds for the Retry-After header.",
+    render="A view to prerender as the maintenance page.",
+)
+def down(call: Call, secret: bool = False, retry: str | None = None, render: str | None = None) -> None:
+    """Put the site into maintenance mode. It stays so through deploys, until `up`."""
+    import secrets
+
+    path = secrets.token_urlsafe(16) if secret else None
+    given = {"--secret": path, "--retry": retry and int(number("retry", retry, whole=True)), "--render": render}
+    parameters = {flag: value for flag, value in given.items() if value}
+    hosts = call.ask_hosts("steps.maintenance:set_mode", down=True, parameters=parameters)
+    call.terminal.line("The site is in maintenance mode.", f" Visit /{path} to be let in." if path else "")
+    call.print_json({"hosts": hosts, "bypass": path})
+
+
+@command(changes=True)
+def up(call: Call) -> None:
+    """Take the site out of maintenance mode."""
+    hosts = call.ask_hosts("steps.maintenance:set_mode", down=False, parameters={})
+    call.terminal.line("The site is up.")
+    call.print_json({"hosts": hosts})

@@ -1,0 +1,1 @@
+from deployer.tasks import *
