@@ -73,7 +73,7 @@ def test_a_password_is_asked_for_and_sent(world, terminal):
     terminal.expect("Password for no-such-user on web: ")
     terminal.type("words\n")
     terminal.expect("Failure web: cannot log in")
-    assert "Failed password for invalid user no-such-user" in server.log()
+    world.wait_for(lambda: "Failed password for invalid user no-such-user" in server.log())
 
 
 def test_the_servers_own_question_is_asked_and_answered(world, terminal):
@@ -83,7 +83,7 @@ def test_the_servers_own_question_is_asked_and_answered(world, terminal):
     terminal.expect("(web) Password: ")
     terminal.type("words\n")
     terminal.expect("Failure web: cannot log in")
-    assert "Failed keyboard-interactive/pam for invalid user no-such-user" in server.log()
+    world.wait_for(lambda: "Failed keyboard-interactive/pam for invalid user no-such-user" in server.log())
 
 
 def test_ctrl_c_at_a_question_gives_the_terminal_back(world, terminal):
