@@ -43,7 +43,10 @@ def add_column(project: Project) -> None:
 def drop_column(project: Project) -> None:
     """Drop notes.legacy, which the previous release uses in /notes."""
     project.replace(CONTROLLER, ", 'legacy' => 'old'", "")
-    project.migration("drop_legacy_from_notes", _alter_notes("$table->dropColumn('legacy');"))
+    drop = _alter_notes("$table->dropColumn('legacy');")
+    if project.laravel == 8:  # Its dropColumn() needs Doctrine DBAL on SQLite.
+        drop = "DB::statement('ALTER TABLE notes DROP COLUMN legacy');"
+    project.migration("drop_legacy_from_notes", drop)
 
 
 def failing_migration(project: Project) -> None:

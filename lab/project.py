@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from lab import horizon
 from lab.client import Result, Running, client_environment
 from lab.images import APP
 from lab.network import MAX_SERVERS, Lab
@@ -14,6 +15,7 @@ from lab.system import LabError, call
 from lab.workers import SITE
 
 BY_HAND = Path(__file__).parent / "release-by-hand.sh"
+FIRST_COMMIT_AT = 1_700_000_000
 MIGRATION = r"""<?php
 
 use Illuminate\Database\Migrations\Migration;
@@ -34,7 +36,7 @@ return new class extends Migration
 class Project:
     """Lives in `directory`/project; the client's home, state and cache lie beside it.
 
-    Git ignores deploy.toml and the SSH files, and the first commit has the same id in every project.
+    Git ignores deploy.toml and the SSH files, and commits have set dates, so the same edits give the same ids.
     """
 
     def __init__(self, directory: Path, lab: Lab) -> None:
@@ -42,7 +44,9 @@ class Project:
         self.env = client_environment(directory)
         self.config: dict[str, Any] = {}
         self.version = "v1"
+        self.laravel = lab.image.laravel
         self._lab = lab
+        self._commits = 0
         self._started: list[Running] = []
         shutil.copytree(APP, self.path)
         shutil.copy(lab.image.exports / "composer.lock", self.path)
@@ -53,9 +57,7 @@ class Project:
         self.configure({"path": SITE, "hosts": ["web1"], "ssh": {"config": "ssh_config"}})
         self.git("init", "--quiet", "--initial-branch=main", "--template=")
         self.write(".git/info/exclude", "/deploy.toml\n/ssh_config\n/known_hosts\n/id_ed25519\n__pycache__/\n")
-        self.git("add", "--all")
-        fixed_time = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2024-01-01T00:00:00Z")
-        call("git", "commit", "--quiet", "--message=Start the app", cwd=self.path, env=self.env | fixed_time)
+        self.commit("Start the app")
 
     def read(self, path: str) -> str:
         return (self.path / path).read_text()
@@ -76,7 +78,10 @@ class Project:
     def commit(self, message: str = "Change the app") -> str:
         """Commit everything, and return the commit's id."""
         self.git("add", "--all")
-        self.git("commit", "--quiet", "--allow-empty", f"--message={message}")
+        self._commits += 1
+        date = f"{FIRST_COMMIT_AT + 60 * self._commits} +0000"
+        env = self.env | {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
+        call("git", "commit", "--quiet", "--allow-empty", f"--message={message}", cwd=self.path, env=env)
         return self.git("rev-parse", "HEAD")
 
     def revert(self) -> None:
@@ -97,6 +102,12 @@ class Project:
         self.write(f"database/migrations/{full_name}.php", MIGRATION % up)
         self.commit(f"Add the migration {name}")
         return full_name
+
+    def use_horizon(self, config: dict[str, Any] | None = None, **supervisor: object) -> None:
+        """Commit Horizon. `config` is merged into config/horizon.php, and `supervisor` into its supervisor-1."""
+        settings = merged(horizon.DEFAULTS, {"defaults": {"supervisor-1": supervisor}})
+        horizon.install(self.path, merged(settings, config or {}))
+        self.commit("Use Horizon")
 
     def configure(self, settings: dict[str, Any]) -> None:
         """Merge settings into deploy.toml; None removes a key."""

@@ -99,12 +99,16 @@ class Server(Workers):
         return self.run(f"php {CURRENT}/artisan {arguments}", user="deploy").stdout
 
     def dispatch(self, seconds: float = 0, mode: str = "sleep", id: str | None = None, **options: str | int) -> str:
-        """Queue a job and return its id. Modes: sleep, busy, fail. Options: queue, connection, delay."""
+        """Queue a job and return its id. Modes: sleep, busy, hold, fail. Options: queue, connection, delay."""
         id = id or uuid.uuid4().hex
         response = self.get("/dispatch?" + urlencode({"id": id, "seconds": seconds, "mode": mode, **options}))
         if response.status != 200:
             raise LabError(f"{self.name} answered {response.status} to a dispatch")
         return id
+
+    def let_go(self) -> None:
+        """End the jobs in `hold` mode, which no signal short of a kill does."""
+        self.run("touch /var/lib/lab/let-go")
 
     def jobs(self, id: str | None = None) -> list[JobRun]:
         return [run for run in parse_runs(self.read(RECORDS)) if id in (None, run.id)]

@@ -18,11 +18,6 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--laravel", type=int, choices=sorted(images.SUITES), default=images.chosen_laravel())
     options, pytest_arguments = parser.parse_known_args(argv)
 
-    failed = [" ".join(check) for check in CHECKS if not _passes(check)]
-    if failed:
-        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
-        return 1
-
     cores = os.cpu_count() or 1
     if options.unit:
         selection = ["-m", "not lab", f"--numprocesses={min(cores, 4)}"]
@@ -31,7 +26,10 @@ def main(argv: list[str]) -> int:
         images.image(options.laravel)
         # Lab tests mostly wait, so there are more processes than cores.
         selection = [f"--numprocesses={min(2 * cores + 1, 16)}"]
-    return 0 if _passes(["pytest", "--dist=worksteal", *selection, *pytest_arguments]) else 1
+    pytest = ["pytest", "--dist=worksteal", *selection, *pytest_arguments]
+    failed = [" ".join(command) for command in (*CHECKS, pytest) if not _passes(command)]
+    print(f"Failed: {'; '.join(failed)}" if failed else "All passed.")
+    return 1 if failed else 0
 
 
 def _passes(command: list[str]) -> bool:

@@ -1,4 +1,5 @@
 import os
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -56,10 +57,31 @@ def snapshots(tmp_path_factory):
 
 
 @pytest.fixture
-def live(server, project, snapshots):
+def go_live(server, project, snapshots, tmp_path):
+    """go_live() gives web1 serving HEAD as a first release by the product, with no workers yet.
+
+    Tests with the same commit, deploy.toml and .env share one deploy. Only the site's directory is copied, so call it
+    before changing anything else on the server.
+    """
+
+    def deploy():
+        # Only one test deploys, and it must not differ from the others by a log or a warm cache.
+        elsewhere = str(tmp_path / "first-deploy")
+        project.run("deploy", env={"XDG_STATE_HOME": elsewhere, "XDG_CACHE_HOME": elsewhere}).expect(0)
+
+    def go_live():
+        assert project.config["hosts"] == ["web1"], "go_live() is for a project that deploys to web1 alone"
+        inputs = [project.git("rev-parse", "HEAD"), project.config, server.read(f"{server.path}/shared/.env")]
+        restore_or_build(server, snapshots / f"live-{sha256(repr(inputs).encode()).hexdigest()[:16]}.tar", deploy)
+        return server
+
+    return go_live
+
+
+@pytest.fixture
+def live(go_live):
     """web1 serving the project's first commit, which the product deployed. It has no workers yet."""
-    restore_or_build(server, snapshots / "live.tar", lambda: project.run("deploy").expect(0))
-    return server
+    return go_live()
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ systemd-machine-id-setup
 package=/opt/lab/packages/framework
 mkdir -p $package
 cp -rL /usr/share/php $package/src
-grep -rlZ --include='*.php' "'/usr/share/php/" $package/src | xargs -0 -r sed -i "s#'/usr/share/php/#'#g"
+find $package/src -name '*autoload*.php' -exec sed -i "s#'/usr/share/php/#'#g" {} +
 cp $recipe/framework/* $package
 cd "$(mktemp -d)"
 cp $recipe/composer.json .

@@ -1,5 +1,7 @@
 """The lab itself: the other tests trust what it reports."""
 
+import json
+import re
 import signal
 import socket
 import sys
@@ -7,7 +9,7 @@ import time
 
 import pytest
 
-from lab import CURRENT, WORKER, DelayProxy, Lab, Traffic, faults, wait_until
+from lab import CURRENT, HORIZON, WORKER, DelayProxy, Lab, LabError, Traffic, faults, wait_until
 from lab.client import Running
 from lab.container import cgroups
 
@@ -106,14 +108,64 @@ def test_an_unresolved_root_keeps_serving_the_old_release(by_hand, web_server):
     assert (by_hand.current(), by_hand.get().release) == ("second", "first")
 
 
-def test_worker_faults_show_only_under_a_manager(by_hand, project):
-    faults.workers_die_on_second_poll(project)
-    by_hand.write(
-        f"{CURRENT}/app/Providers/AppServiceProvider.php", project.read("app/Providers/AppServiceProvider.php")
-    )
+def edit_live_release(server, project):
+    """Copy what the last commit changed into the live release."""
+    for path in project.git("diff", "--name-only", "HEAD^").splitlines():
+        server.write(f"{CURRENT}/{path}", project.read(path), owner="deploy")
+    server.run("systemctl reset-failed php-fpm; systemctl restart php-fpm")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(faults.workers_crash, "crashed on purpose"), (faults.workers_die_on_second_poll, "died on purpose")],
+)
+def test_worker_faults_show_only_under_a_manager(by_hand, project, fault, message):
+    fault(project)
+    edit_live_release(by_hand, project)
     by_hand.artisan("queue:work --sleep=0.1 --max-time=1")
+    assert by_hand.get().status == 200
     by_hand.systemd(count=1, command=QUICK_WORKER, Restart="no")
-    wait_until(lambda: "died on purpose" in by_hand.run("journalctl -u worker@1").stdout)
+    wait_until(lambda: message in by_hand.run("journalctl -u worker@1").stdout)
+
+
+def test_a_hung_worker_sleeps_outside_its_loop(by_hand, project):
+    faults.workers_hang(project)
+    edit_live_release(by_hand, project)
+    by_hand.systemd(count=1)
+    (worker,) = wait_until(by_hand.workers)
+    wait_until(lambda: "nanosleep" in by_hand.read(f"/proc/{worker.pid}/wchan"))
+    assert [worker.catches_sigcont for worker in by_hand.workers()] == [False]
+
+
+def test_migration_and_boot_faults(by_hand, project):
+    server = by_hand
+    faults.add_column(project)
+    edit_live_release(server, project)
+    assert server.get("/notes").status == 500
+    server.artisan("migrate --force")
+    assert '"title":"new"' in server.get("/notes").text
+
+    faults.drop_column(project)
+    (migration,) = project.git("diff", "--name-only", "HEAD^", "database").splitlines()
+    server.write(f"{CURRENT}/{migration}", project.read(migration))
+    server.artisan("migrate --force")
+    assert server.get("/notes").status == 500
+    edit_live_release(server, project)
+    assert server.get("/notes").status == 200
+
+    faults.failing_migration(project)
+    edit_live_release(server, project)
+    with pytest.raises(LabError, match="failed on purpose"):
+        server.artisan("migrate --force")
+
+    faults.answers_500(project)
+    edit_live_release(server, project)
+    assert (server.get("/up").status, server.artisan("lab:release")) == (500, "first\n")
+
+    faults.syntax_error(project)
+    edit_live_release(server, project)
+    with pytest.raises(LabError, match="syntax error"):
+        server.artisan("lab:release")
 
 
 @pytest.mark.parametrize("reset", [True, False])
@@ -174,3 +226,95 @@ def test_the_servers_of_a_dead_owner_are_reclaimed(lab, project, pytestconfig):
             return True
 
     wait_until(reclaimed)
+
+
+def horizon_record(server, kind):
+    """The one master's or supervisor's record in Redis, or None."""
+    script = f'redis-cli --json hgetall "lab_horizon:{kind}:$(redis-cli zrange lab_horizon:{kind}s 0 -1)"'
+    return json.loads(server.run(script).stdout) or None
+
+
+def start_horizon(server, project, *config, **supervisor):
+    project.use_horizon(*config, **supervisor)
+    project.release_by_hand(server, "first")
+    server.supervisor("horizon", count=1, command=HORIZON)
+
+
+# The Horizon tests hold the stand-in to the real thing: they pass on both (see LAB_APP in docs/lab.md).
+def test_horizon_as_seen_from_outside(server, project):
+    start_horizon(server, project, balance="simple", queue=["default", "mail"])
+    workers = server.wait_for_workers(2, "first")
+    master, supervisor = (p for p in sorted(server.processes(), key=lambda p: p.command) if p not in workers)
+    name = horizon_record(server, "master")["name"]
+    flags = "--backoff=0 --max-time=0 --max-jobs=0 --memory=128 --queue={} --sleep=1 --timeout=60 --tries=1 --rest=0"
+    assert re.fullmatch(r"web1-\w{4}", name)
+    assert supervisor.args.partition(" ")[2] == (
+        f"artisan horizon:supervisor {name}:supervisor-1 redis --workers-name=default --balance=simple "
+        "--max-processes=2 --min-processes=1 --nice=0 --balance-cooldown=3 --balance-max-shift=1 "
+        f"--parent-id={master.pid} --auto-scaling-strategy=time {flags.format('default,mail')}"
+    )
+    assert sorted(worker.args.partition(" ")[2] for worker in workers) == [
+        f"artisan horizon:work redis --name=default --supervisor={name}:supervisor-1 {flags.format(queue)}"
+        for queue in ("default", "mail")
+    ]
+    assert [supervisor.parent, *(worker.parent for worker in workers)] == [master.pid, supervisor.pid, supervisor.pid]
+    assert {(p.cwd, p.catches_sigcont) for p in server.processes()} == {("/var/www/app/releases/first", True)}
+    assert horizon_record(server, "master") == {
+        "name": name,
+        "pid": str(master.pid),
+        "status": "running",
+        "environment": "production",
+        "supervisors": f'["{name}:supervisor-1"]',
+    }
+    record = horizon_record(server, "supervisor")
+    assert json.loads(record.pop("options")) == {
+        **dict.fromkeys(["backoff", "maxTime", "maxJobs", "nice", "rest"], "0"),
+        **dict.fromkeys(["minProcesses", "maxTries", "sleep", "balanceMaxShift"], "1"),
+        "name": f"{name}:supervisor-1",
+        "connection": "redis",
+        "queue": "default,mail",
+        "balance": "simple",
+        "maxProcesses": "2",
+        "memory": "128",
+        "timeout": "60",
+        "balanceCooldown": "3",
+        "force": False,
+        "workersName": "default",
+        "parentId": str(master.pid),
+        "autoScalingStrategy": None,
+    }
+    assert record == {
+        "name": f"{name}:supervisor-1",
+        "master": name,
+        "pid": str(supervisor.pid),
+        "status": "running",
+        "processes": '{"redis:default":1,"redis:mail":1}',
+    }
+    assert server.wait_for_job(server.dispatch(queue="mail")).complete
+
+    for command, status in (("pause", "paused"), ("continue", "running")):
+        server.artisan(f"horizon:{command}")
+        wait_until(lambda status=status: horizon_record(server, "supervisor")["status"] == status)
+
+    server.run(f"cp -a {CURRENT}/ {CURRENT}/../second; ln -sfn releases/second {CURRENT}")
+    server.artisan("config:cache")
+    server.artisan("queue:restart")
+    wait_until(lambda: not {w.pid for w in workers} & {w.pid for w in server.workers()})
+    server.wait_for_workers(2, "first")
+    server.artisan("horizon:terminate")
+    server.wait_for_workers(2, "second")
+    assert {process.release for process in server.processes()} == {"second"}
+
+
+def test_horizon_scales_and_fast_termination_leaves_busy_workers_behind(server, project):
+    start_horizon(server, project, {"fast_termination": True}, balance="auto", balanceCooldown=1)
+    wait_until(server.workers)
+    wait_until(lambda: horizon_record(server, "supervisor")["processes"] == '{"redis:default":1}')
+    jobs = [server.dispatch(mode="hold") for _ in range(3)]
+    wait_until(lambda: len(server.jobs()) == 2)
+    busy = {run.pid for run in server.jobs()}
+    server.artisan("horizon:terminate")
+    assert server.wait_for_job(jobs[2], finished=False).pid not in busy
+    assert [worker.parent for worker in server.workers() if worker.pid in busy] == [1, 1]
+    server.let_go()
+    assert all(server.wait_for_job(job).complete for job in jobs)

@@ -23,6 +23,10 @@ class RecordedJob implements ShouldQueue
 
         if ($this->mode === 'busy') {
             while (hrtime(true) - $start < $this->seconds * 1e9);
+        } elseif ($this->mode === 'hold') {
+            while (! file_exists('/var/lib/lab/let-go')) {
+                usleep(50_000);
+            }
         } else {
             // One call, so that a signal cuts it short.
             usleep((int) ceil($this->seconds * 1e6));
