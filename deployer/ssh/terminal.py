@@ -1,6 +1,7 @@
 """A remote command on the user's terminal, run by Fabric."""
 
 import os
+import queue
 import sys
 import termios
 import tty
@@ -13,15 +14,31 @@ from fabric.runners import Remote
 from invoke.context import Context
 from paramiko import Channel, SSHConfig
 
+from deployer.ssh.links import in_background
+
 
 class _Session:
-    """The channel as Fabric's runner gets it: the same, but with the user's kind of terminal in place of a vt100."""
+    """The channel as Fabric's runner gets it, with the user's kind of terminal in place of a vt100."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._sizes: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
 
     def get_pty(self, width: int, height: int) -> None:
         self._channel.get_pty(os.environ.get("TERM", "vt100"), width, height)
+        in_background(self._send_sizes)
+
+    def resize_pty(self, width: int, height: int) -> None:
+        # This runs in a signal handler. Sending from here deadlocks when the next signal comes during the send.
+        self._sizes.put((width, height))
+
+    def _send_sizes(self) -> None:
+        while size := self._sizes.get():
+            self._channel.resize_pty(*size)
+
+    def close(self) -> None:
+        self._sizes.put(None)
+        self._channel.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._channel, name)

@@ -2,9 +2,9 @@
 
 import os
 import select
-import signal
 import sys
 import termios
+import time
 
 import pytest
 
@@ -109,8 +109,9 @@ def test_an_interactive_session(world, terminal):
     terminal.expect("xterm-256color 33 111")
     terminal.type("é✓\r")
     terminal.expect("got é✓")
-    termios.tcsetwinsize(terminal.device, (40, 90))
-    terminal.process.send_signal(signal.SIGWINCH)
+    for columns in range(300, 89, -1):  # a window being dragged
+        termios.tcsetwinsize(terminal.device, (40, columns))
+        time.sleep(0.0002)
     terminal.expect("resized")
     terminal.type("\x03")
     terminal.expect("status 9")
