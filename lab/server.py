@@ -76,6 +76,11 @@ class Server(Workers):
         self.container.wait_for_init()
         self.run("systemctl start multi-user.target")
 
+    def wait_until_quiet(self, timeout: float = 120) -> None:
+        """Wait until all that SSH sessions started has ended: a deploy still tidies up after it has answered."""
+        script = "cat /sys/fs/cgroup/user.slice/*/session-*.scope/cgroup.procs"
+        wait_until(lambda: not self.run(script, check=False).stdout, timeout, f"SSH sessions on {self.name} to end")
+
     def reboot(self) -> None:
         """Cut the power and start again. The disks stay; Redis, which saves nothing, comes back empty."""
         self.container.kill()

@@ -13,6 +13,7 @@ def restore_or_build(server: Server, snapshot: Path, build: Callable[[], object]
     with locked(snapshot.with_suffix(".lock")):
         if not snapshot.exists():
             build()
+            server.wait_until_quiet()
             partial = snapshot.with_suffix(".part")
             call("tar", "--create", "--format=posix", "--acls", "--numeric-owner", "-f", partial, "-C", site, ".")
             partial.rename(snapshot)

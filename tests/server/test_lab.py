@@ -186,6 +186,25 @@ def test_cutting_the_network_stops_only_ssh(server, project, reset):
     assert ssh(project, "true").code == 0
 
 
+def test_a_server_is_not_quiet_while_a_detached_process_runs(server, project):
+    ssh(project, "setsid -f sh -c 'until test -e /tmp/go; do sleep 0.05; done' </dev/null &>/dev/null").expect(0)
+    with pytest.raises(TimeoutError):
+        server.wait_until_quiet(timeout=0)
+    server.run("touch /tmp/go")
+    server.wait_until_quiet()
+
+
+def test_accounts_and_names_can_be_varied(server, project):
+    server.fpm_user("www-data")
+    wait_until(lambda: server.run("pgrep -u www-data php-fpm", check=False).stdout)
+    assert server.run("pgrep -u deploy php-fpm", check=False).stdout == ""
+    server.allow_supervisorctl()
+    server.supervisor(count=1, command="sleep 600", directory=None)
+    wait_until(lambda: "worker_00" in server.run("supervisorctl status", user="deploy", check=False).stdout)
+    server.set_hostname("web10")
+    assert project.run("-F", "ssh_config", "root@web1", "whoami; hostname", program="ssh").stdout == "root\nweb10\n"
+
+
 def test_a_limited_disk_fills(server):
     server.limit_disk(free_bytes=8192)
     assert "No space" in server.run("head -c 20000 /dev/zero >/var/www/big", check=False).stderr
