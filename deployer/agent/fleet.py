@@ -10,7 +10,7 @@ from .link import Link
 from .wire import Message
 
 CLIENT = ""
-FAILED, LEFT, CANCEL = "failed", "left", "cancel"
+FAILED, LEFT, CANCEL, GO, SWITCHING = "failed", "left", "cancel", "go", "switching"
 
 
 class Stopped(Failure):
@@ -18,26 +18,44 @@ class Stopped(Failure):
 
 
 class Fleet:
-    """Until `commit`, any trouble stops this host. After it, only another host's failure does: if the client or a
-    host vanishes, this one goes on alone. After `retreat`, nothing stops it.
+    """Until the client has told the last wave of hosts to switch, any trouble stops this host. From then on it
+    finishes without the client, and stops only for a host that failed or never switched. After `retreat`, nothing
+    stops it.
     """
 
     def __init__(self, link: Link, me: str, hosts: Sequence[str]) -> None:
         self.me, self.hosts = me, list(hosts)
-        self.committed = False
+        self._cleared: set[str] = set()
         self._retreating = False
         self._link = link
         self._board: dict[str, dict[str, Any]] = {}
         self._changed = threading.Condition()
 
-    def commit(self) -> None:
-        self.committed = True
+    @property
+    def committed(self) -> bool:
+        """Whether this host may have switched."""
+        return self._retreating or self.me in self._cleared
+
+    def commit(self, wave: Sequence[str] = ()) -> None:
+        """Wait for the client's word, which it gives to all at once when the wave (by default, every host) is ready.
+
+        That is also how a network that dropped in silence shows.
+        """
+        self._link.emit("ready", wave=list(wave or self.hosts))
+        with self._changed:
+            while not self.committed:
+                self.check()
+                self._changed.wait(0.1)
+        self.post(SWITCHING)
 
     def retreat(self) -> None:
-        self.committed = self._retreating = True
+        self._retreating = True
 
     def on_post(self, post: Message) -> None:
         with self._changed:
+            # Every host hears the client's notices in the same order, so all judge this one alike.
+            if post["name"] == GO and not self.trouble():
+                self._cleared.update(post["data"])
             self._board.setdefault(post["name"], {})[post["host"]] = post["data"]
             self._changed.notify_all()
         if self.trouble():
@@ -47,13 +65,18 @@ class Fleet:
         self.on_post({"name": name, "host": self.me, "data": data})
         self._link.emit("post", name=name, host=self.me, data=data)
 
+    def posters(self, name: str) -> list[str]:
+        with self._changed:
+            return list(self._board.get(name, {}))
+
     def wait(self, name: str, among: Sequence[str]) -> dict[str, Any]:
         """What those hosts posted under `name`, in their order. Hosts that are out of reach are left out."""
         with self._changed:
             while True:
+                is_alone = self._link.lost  # Read first, so that `check` has seen the same loss.
                 self.check()
-                posted, left = self._board.get(name, {}), self._board.get(LEFT, {})
-                if self._link.lost or all(host in posted or host in left for host in among):
+                posted, left = self._board.get(name, {}), self.posters(LEFT)
+                if is_alone or all(host in posted or host in left for host in among):
                     return {host: posted[host] for host in among if host in posted}
                 self._changed.wait(0.1)
 
@@ -61,7 +84,7 @@ class Fleet:
         self.post(name, data)
         return self.wait(name, self.hosts if among is None else among)
 
-    def ask_client(self, name: str, data: object = None) -> Any:
+    def ask_client(self, name: str, data: object) -> Any:
         """The client's answer, or None when it is gone."""
         self._link.emit("ask", name=name, data=data)
         return self.wait(name, [CLIENT]).get(CLIENT)
@@ -76,14 +99,14 @@ class Fleet:
         if self._retreating:
             return ""
         with self._changed:
-            failed = [host for host in self._board.get(FAILED, {}) if host != self.me]
-            left, cancelled = list(self._board.get(LEFT, {})), self._board.get(CANCEL, {}).get(CLIENT)
+            is_final = self.hosts[-1] in self._cleared
+            failed = [host for host in self.posters(FAILED) if host != self.me]
+            gone = [host for host in self.posters(LEFT) if not (is_final and host in self.posters(SWITCHING))]
+            cancelled = self._board.get(CANCEL, {}).get(CLIENT)
         if failed:
             return f"Stopped because {failed[0]} failed."
-        if self.committed:
-            return ""
-        if cancelled:
+        if cancelled and not is_final:
             return str(cancelled)
-        if left:
-            return f"Stopped because {left[0]} is out of reach."
-        return "The client went away before the switch." if self._link.lost else ""
+        if gone:
+            return f"Stopped because {gone[0]} is out of reach."
+        return "The client went away before every host had switched." if self._link.lost and not is_final else ""

@@ -49,8 +49,7 @@ class Link:
 
     @property
     def lost(self) -> bool:
-        # A full inbox means that we stopped listening, not that the other end stopped speaking.
-        if time.monotonic() - self._heard > self._patience and not self._inbox.full():
+        if time.monotonic() - self._heard > self._patience:
             self._ended = True
         return self._ended
 
@@ -98,7 +97,7 @@ class Link:
 
     def _deliver(self, message: Message, blob: bytes) -> None:
         while not self._pipe_closed:
-            self._heard = time.monotonic()
+            self._heard = time.monotonic()  # We stopped listening; the other end did not stop speaking.
             with suppress(queue.Full):
                 return self._inbox.put((message, blob), timeout=0.1)
 

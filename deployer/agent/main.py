@@ -50,7 +50,7 @@ def main() -> None:
         result = operation(context, **request["arguments"])
     except Exception as error:
         commands.log.debug("%s", traceback.format_exc())
-        result = {"problem": context.describe(Failure.of(error))}
+        result = {"problem": context.describe(Failure.of(error)), "lost": context.fleet.committed}
     context.link.emit("result", result=result)
     context.link.flush()
     try:

@@ -7,7 +7,7 @@ from .failure import Failure
 from .site import lock, other_tools
 from .site.history import History
 from .site.state import State
-from .web.health import Web
+from .web.health import Web, unshown
 from .wire import Message
 from .workers import kinds, report
 from .workers.judge import DOUBT, FAIL
@@ -44,6 +44,10 @@ def verify(context: Context, wait: float) -> Message:
                 is_octane = any(worker.kind is kinds.OCTANE for worker in context.census.look().workers)
                 health = Web(context, live).check(is_octane)
                 step.summary = str(health)
+                # Another tool's release has no beacon, and this check may write none.
+                record = History(State(context.site.state)).find(live)
+                if not health.release and not is_octane and record and record.ours:
+                    doubts.append(unshown(health))
     except Failure as failure:
         problems.append(failure)
     if context.site.current() != live:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
 
 from . import hooks
@@ -43,16 +44,16 @@ class Options(NamedTuple):
 
 
 class Run:
-    lock: Lock
-    history: History
-    record: Record  # The release that is to go live.
-    app_log: report.AppLog
+    lock: Lock  # Once `is_locked`.
+    app_log: report.AppLog  # From the switch on.
 
     def __init__(self, context: Context, action: str, options: Options) -> None:
         self.context, self.action, self.options = context, action, options
         self.config, self.site, self.fleet = context.config, context.site, context.fleet
-        self.state = State(self.site.state)
+        self.state = State(self.site.state, may_use_reserve=self.is_rollback)
         self.trees = Trees(self.site.releases, self.site.state)
+        self.is_locked = False
+        self.record = Record("")  # The release that is to go live, once the check has named it.
         self.previous: str | None = None  # What was live when the run began.
         self.fallback: str | None = None  # Where a failure goes back to.
         self.is_first = False
@@ -62,7 +63,7 @@ class Run:
         self.sights: list[Sight] = []
         self.pending: list[Migration] = []
         self.early: list[Migration] = []
-        self.migrates = False  # Some host has a pending migration.
+        self.migrates: set[str] = set()  # The sides of the switch on which some host has a migration.
         self.applied: dict[str, str | None] = {}
         self.last_failed_job: int | None = None
         self.switched_at = 0.0
@@ -75,14 +76,25 @@ class Run:
         hosts, size = self.fleet.hosts, options.batch or len(self.fleet.hosts)
         start = hosts.index(self.fleet.me) // size * size
         self.earlier_waves, self.wave = hosts[:start], hosts[start : start + size]
+        self.peers = hosts  # Whom `meet` waits for: every host, and from the switch on, the wave.
 
-    @property
-    def is_locked(self) -> bool:
-        return hasattr(self, "lock")
+    @cached_property
+    def history(self) -> History:
+        """First read under the lock."""
+        return History(self.state)
 
     @property
     def release(self) -> str | None:
-        return self.record.id if hasattr(self, "record") else None
+        return self.record.id or None
+
+    @property
+    def is_rollback(self) -> bool:
+        return self.action == "rollback"
+
+    @property
+    def is_returning(self) -> bool:
+        """Whether `current` has moved, or is moving, to an earlier release."""
+        return self.has_switched and (self.is_going_back or self.is_rollback)
 
     @property
     def has_switched(self) -> bool:
@@ -102,15 +114,14 @@ class Run:
         hooks.run(self, "after", name)
 
     def journal(self, step: str) -> None:
-        with self.tolerating("write the journal", self.has_switched):
-            going_back = self.has_switched and (self.is_going_back or self.action == "rollback")
-            self.lock.record(step, release=self.release, lowered=self.is_lowered, going_back=going_back)
+        with self.tolerating("write the journal", self.has_switched or self.is_rollback):
+            self.lock.record(step, release=self.release, lowered=self.is_lowered, going_back=self.is_returning)
 
     def meet(self, name: str, data: object = None) -> dict[str, Any]:
-        """Wait for the other hosts of this wave. All hosts go back together."""
+        """Wait for the other hosts that are at this step. All hosts go back together."""
         if self.is_going_back:
             return self.fleet.meet(f"back: {name}", data)
-        return self.fleet.meet(name, data, self.wave if self.has_switched else None)
+        return self.fleet.meet(name, data, self.peers)
 
     def save_history(self) -> None:
         self.history.save(self.site.names())
@@ -120,7 +131,7 @@ class Run:
         """For book-keeping and clean-up, which must not decide how a deploy ends."""
         try:
             yield
-        except (OSError, Failure) as error:
+        except Exception as error:
             if not when:
                 raise
             self.context.note(f"Could not {doing}: {Failure.of(error).message}")

@@ -6,18 +6,16 @@ from typing import Any, Callable
 
 from .context import Context
 from .run import Options, Run
-from .steps import build, check, ending, go_live, maintenance, migrate, prove, prune
+from .steps import build, check, ending, go_live, maintenance, migrate, prove
 from .wire import Message
 
 
 def deploy(context: Context, **options: Any) -> Message:
-    run = Run(context, "deploy", Options(**options))
-    return conduct(run, _deploy, on_failure=go_back)
+    return conduct(Run(context, "deploy", Options(**options)), _deploy, on_failure=go_back)
 
 
 def rollback(context: Context, **options: Any) -> Message:
-    run = Run(context, "rollback", Options(**options))
-    return conduct(run, _rollback, on_failure=None)
+    return conduct(Run(context, "rollback", Options(**options)), _rollback, on_failure=None)
 
 
 def _deploy(run: Run) -> None:
@@ -38,16 +36,17 @@ def _rollback(run: Run) -> None:
 
 
 def return_to(run: Run, release: str) -> None:
-    go_live.switch(run, release)
-    with ending.recorded(run):  # The workers go back even when the web tier is unwell.
+    with ending.recorded_once_live(run, release):  # The workers go back even when the web tier is unwell.
+        go_live.switch(run, release)
         go_live.check_health(run)
     prove.restart_and_prove(run, release)
 
 
 def go_back(run: Run) -> None:
     """Never migrate:rollback, which destroys data."""
-    if ending.turn_back(run) and run.fallback:
-        return_to(run, run.fallback)
+    release = ending.turn_back(run)
+    if release:
+        return_to(run, release)
 
 
 def conduct(run: Run, steps: Callable[[Run], None], on_failure: Callable[[Run], None] | None) -> Message:
@@ -58,8 +57,4 @@ def conduct(run: Run, steps: Callable[[Run], None], on_failure: Callable[[Run], 
     if run.problems and run.has_switched and on_failure:
         with ending.recorded(run):
             on_failure(run)
-    outcome = ending.conclude(run)
-    if run.is_locked:
-        prune.prune(run)
-        ending.unlock(run)
-    return run.report(outcome)
+    return run.report(ending.conclude(run))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from deployer.agent.commands import tail
 from deployer.agent.failure import Failure
-from deployer.agent.fleet import CANCEL, CLIENT, LEFT
+from deployer.agent.fleet import CANCEL, CLIENT, GO, LEFT
 from deployer.agent.wire import Message
 from deployer.config.load import Project
 from deployer.output.progress import Progress
@@ -17,6 +17,10 @@ from deployer.remote import identity
 from deployer.remote.session import Session
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_INTERRUPTED = (
+    "Interrupted. Before the switch the servers clean up; after it they finish, or roll back. "
+    "Interrupt again to leave them to it."
+)
 
 
 class Conductor:
@@ -27,6 +31,7 @@ class Conductor:
         self._progress = progress
         self._events: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
         self._asked: set[str] = set()
+        self._ready: set[str] = set()
         self._is_cancelled = False
         self.sessions = {
             host.ssh: Session(project, host.ssh, lambda name, event: self._events.put((name, event)))
@@ -54,7 +59,7 @@ class Conductor:
                 session.link.emit("post", name=name, host=host, data=data)
 
     def cancel(self, why: str) -> None:
-        """Hosts that have not switched clean up. Those that have go on."""
+        """The hosts clean up or go back, unless all of them have been told to switch."""
         self._is_cancelled = True
         self.post(CANCEL, why)
 
@@ -83,8 +88,10 @@ class Conductor:
         match event["event"]:
             case "post":
                 self.post(event["name"], event["data"], host)
-            case "ask" if event["data"] is None:
-                self.sessions[host].link.emit("post", name=event["name"], host=CLIENT, data=True)
+            case "ready":
+                self._ready.add(host)
+                if self._ready.issuperset(event["wave"]):
+                    self.post(GO, event["wave"])
             case "ask" if answer and event["name"] not in self._asked:
                 self._asked.add(event["name"])
                 threading.Thread(target=lambda: self.post(event["name"], answer(event["data"])), daemon=True).start()
@@ -96,10 +103,8 @@ class Conductor:
                 for session in self._running():
                     self._lose(session, f"We left before {session.host} was done.")
             case "signal":
-                self.cancel("The deploy was interrupted before the switch.")
-                self._progress.say(
-                    "Interrupted. A server that has switched finishes or rolls back; the others clean up."
-                )
+                self.cancel("Interrupted before every host had switched.")
+                self._progress.say(_INTERRUPTED)
             case _:
                 self._progress.event(host, event)
 

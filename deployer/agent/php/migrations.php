@@ -2,10 +2,10 @@
 
 // Lists pending migrations, and tells by reading them (never by running them) which would break the old code.
 
-$breakingCall = '/^(drop|dropIfExists|dropColumns?|dropAllTables|dropConstrainedForeignId(For)?|dropForeignIdFor|dropMorphs'
+$breakingCall = '/^(drop|dropIfExists|dropColumns?|dropAll(Tables|Views)|dropDatabaseIfExists|dropConstrainedForeignId(For)?|dropForeignIdFor|dropMorphs'
     .'|dropRememberToken|dropSoftDeletes(Tz)?|dropTimestamps(Tz)?|rename|renameColumn)$/i';
 $harmlessToDrop = 'INDEX|KEY|FOREIGN|PRIMARY|CONSTRAINT|CHECK|DEFAULT|NOT|IDENTITY|EXPRESSION';
-$breakingSql = "/\\b(DROP\\s+(TABLE|COLUMN|VIEW|SCHEMA|DATABASE)|RENAME\\s+TABLE|sp_rename"
+$breakingSql = "/\\b(DROP\\s+(MATERIALIZED|TABLE|COLUMN|VIEW|SCHEMA|DATABASE)|RENAME\\s+TABLE|sp_rename"
     ."|ALTER\\s+TABLE\\b.*\\b(DROP\\s++(?!(?:$harmlessToDrop)\\b)|RENAME\\s++(?!(?:INDEX|KEY|CONSTRAINT)\\b)|CHANGE\\s))/is";
 
 /** The tokens of each named function in a file, without comments and white space. */
@@ -46,18 +46,22 @@ $breaks = function (string $source) use ($functions, $breakingCall, $breakingSql
     }
     $bodies = $functions($tokens);
     $found = [];
-    for ($reached = ['up'], $at = 0; $at < count($reached); $at++) {
+    // An up() that is inherited may call anything here.
+    $reached = isset($bodies['up']) ? ['up'] : array_values(array_diff(array_keys($bodies), ['down']));
+    for ($at = 0; $at < count($reached); $at++) {
         $body = $bodies[$reached[$at]] ?? [];
         $sql = '';
         foreach ($body as $index => [$kind, $text]) {
             $isCall = $kind === T_STRING && ($body[$index + 1][0] ?? null) === '(';
-            $isOwn = $isCall && in_array($body[$index - 2][1] ?? '', ['$this', 'self', 'static']) && isset($bodies[strtolower($text)]);
+            $isMethod = $isCall && preg_match('/^(\??->|::)$/', $body[$index - 1][1] ?? '');
+            $isOwn = $isCall && $index > 1 && isset($bodies[strtolower($text)])
+                && (! $isMethod || in_array($body[$index - 2][1], ['$this', 'self', 'static']));
             if ($isOwn) {
                 $reached = array_values(array_unique([...$reached, strtolower($text)]));
-            } elseif ($isCall && $index > 0 && preg_match($breakingCall, $text) && preg_match('/^(\??->|::)$/', $body[$index - 1][1])) {
+            } elseif ($isMethod && preg_match($breakingCall, $text)) {
                 $found[] = stripos($text, 'rename') === 0 ? 'renames' : 'drops';
             } elseif ($kind === T_CONSTANT_ENCAPSED_STRING || $kind === T_ENCAPSED_AND_WHITESPACE) {
-                $sql .= $text;
+                $sql .= str_replace(['\n', '\t'], ' ', $kind === T_CONSTANT_ENCAPSED_STRING ? substr($text, 1, -1) : $text);
             } elseif ($kind === ';') {
                 if (preg_match($breakingSql, $sql)) {
                     $found[] = preg_match('/(\b|_)(RENAME|CHANGE)\b/i', $sql) ? 'renames' : 'drops';

@@ -42,6 +42,7 @@ final class DeployerFailure extends RuntimeException
 
     $scripts = [];
     while ($question = json_decode((string) fgets(STDIN), true)) {
+        clearstatcache();
         try {
             $scripts[$question['script']] ??= eval('?>'.$question['code']);
             $answer(['value' => $scripts[$question['script']][$question['name']]($app, $question['arguments'])]);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from typing import Iterable, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from .state import State
 
@@ -72,6 +72,15 @@ def earlier(records: Sequence[Record], on_disk: Iterable[str], live: str | None)
     """The good releases before the live one, newest first."""
     ids = [record.id for record in records]
     return fallbacks(records[: ids.index(live)] if live in ids else records, on_disk, None)
+
+
+def rollback_target(hosts: Sequence[Mapping[str, Any]]) -> str | None:
+    """From each host's `live`, `fallbacks`, `earlier` and `is_cut_short`.
+
+    When the hosts disagree, or a run died with a good release live, the last good release is the one to settle on.
+    """
+    settles = len({host["live"] for host in hosts}) > 1 or any(host["is_cut_short"] for host in hosts)
+    return common([host["fallbacks" if settles else "earlier"] for host in hosts])
 
 
 def common(choices: Sequence[Sequence[str]]) -> str | None:

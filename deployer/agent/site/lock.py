@@ -53,8 +53,15 @@ def interruption(journal: Message) -> str:
     release = f" of {journal['release']}" if journal["release"] else ""
     return (
         f"The {journal['action']}{release} that {journal['by']} began at {utc(journal['began'])} was cut off at "
-        f"the {journal['step']} step: its agent was killed, or the server restarted."
+        f"the {journal['step']} step: its agent was killed or gave up waiting, or the server restarted."
     )
+
+
+def left_unsettled(journal: Message | None, live: str | None) -> bool:
+    """Whether a run died before its release was live, or on its way back, so that undoing it means staying put."""
+    if not journal:
+        return False
+    return bool(journal.get("going_back")) or (journal["action"] != "rollback" and journal["release"] != live)
 
 
 class Lock:
@@ -66,12 +73,16 @@ class Lock:
         # Nobody held the lock, so a journal that is still here belongs to a run that died.
         self.interrupted = state.read("journal")
         self._journal: Message = {"action": action, "by": by, "began": time.time(), "release": None}
-        self.record("check")
-        # The last run may still be deleting old releases. It stops as soon as it sees our journal.
-        self._tidying = os.open(state.path("tidy.lock"), os.O_RDONLY | os.O_CREAT, 0o644)
-        if not _acquire(self._tidying, _TIDY_SECONDS, waiting):
+        self.found_lowered = bool(self.interrupted and self.interrupted.get("lowered"))
+        self.record("check", lowered=self.found_lowered)
+        try:
+            # The last run may still be deleting old releases. It stops as soon as it sees our journal.
+            self._tidying = os.open(state.path("tidy.lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+            if not _acquire(self._tidying, _TIDY_SECONDS, waiting):
+                raise Failure("The last deploy is still deleting old releases.", "Check the disk, and try again.")
+        except BaseException:
             self.release()
-            raise Failure("The last deploy is still deleting old releases.", "Check the server's disk, and try again.")
+            raise
 
     def record(self, step: str, **fields: object) -> None:
         self._journal.update(fields, step=step)
@@ -83,7 +94,7 @@ class Lock:
             self._state.write("journal", self.interrupted)
         else:
             self._state.remove("journal")
-        os.close(self.descriptor)
+        fcntl.flock(self.descriptor, fcntl.LOCK_UN)  # Also for any daemon that a migration started.
 
     def wanted(self) -> bool:
         return os.path.exists(self._state.path("journal.json"))

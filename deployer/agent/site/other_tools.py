@@ -16,6 +16,7 @@ from .state import replace_file
 
 _OUR_LOCK = "artisan-deployer"
 _LINK_DEPTH = 4
+_NEVER_SHARED = ("bootstrap/cache/", "vendor/")
 _NOT_SEARCHED = ("vendor", "node_modules", ".git")
 
 
@@ -63,8 +64,8 @@ def _outward_links(site: Site, release: str) -> dict[str, str]:
                 links[os.path.relpath(path, release)] = os.path.realpath(path)
         is_deep = directory[len(release) :].count("/") + 1 >= _LINK_DEPTH
         subdirectories[:] = [] if is_deep else [name for name in subdirectories if name not in _NOT_SEARCHED]
-    # A shared bootstrap/cache would give one release's cached config to another.
-    return {path: target for path, target in links.items() if not path.startswith("bootstrap/cache")}
+    # Building a release in a shared bootstrap/cache or vendor/ would change the live one.
+    return {path: target for path, target in links.items() if not f"{path}/".startswith(_NEVER_SHARED)}
 
 
 def deployer_lock_holder(site: Site) -> str | None:

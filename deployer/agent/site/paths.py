@@ -6,6 +6,8 @@ import os
 import re
 from contextlib import suppress
 
+CONFIG_CACHE = "bootstrap/cache/config.php"
+VIEW_CACHE = "bootstrap/cache/views"
 _DELETED = " (deleted)"
 
 

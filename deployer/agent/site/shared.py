@@ -1,7 +1,8 @@
-"""What outlives a release: `.env`, `storage`, other shared paths, and SQLite databases."""
+"""What outlives a release: `.env`, `storage` and the other shared paths."""
 
 from __future__ import annotations
 
+import filecmp
 import os
 import shutil
 from typing import Mapping, Sequence
@@ -10,9 +11,9 @@ from .. import envfile
 from ..commands import read_text
 from ..failure import Failure
 from .paths import Site
-from .state import replace_file
 
 STORAGE_DIRECTORIES = ("app/public", "framework/cache/data", "framework/sessions", "framework/views", "logs")
+_DISPOSABLE = ("/.gitignore", "/storage/logs", "/storage/framework/views", "/storage/framework/cache")
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -40,7 +41,7 @@ def link_paths(site: Site, release: str, configured: Sequence[str], inherited: M
         os.makedirs(os.path.join(targets["storage"], name), exist_ok=True)
     for path, target in sorted(targets.items()):
         if not any(path.startswith(f"{other}/") for other in targets):
-            _link(directory, path, target)
+            link(directory, path, target)
     return targets
 
 
@@ -55,10 +56,10 @@ def _home(site: Site, path: str, new_release: str) -> str:
     if os.path.isdir(live) and not is_taken:
         _move_in_use(os.path.realpath(live), shared)
     elif _is_sqlite(live):
-        return _move_database(site, os.path.realpath(live), path)
+        return move_database(site, os.path.realpath(live), path)
     elif os.path.isfile(live) and not is_taken:
         shutil.copy2(live, shared)
-    elif os.path.exists(live) and path in (".env", "storage") and not _same_file(live, shared):
+    elif os.path.exists(live) and path in (".env", "storage") and not _is_covered(live, shared):
         raise Failure(
             f"The live release has its own {path}, and {shared} exists too.",
             f"Merge them into one, or move {shared} away so that the live one takes its place.",
@@ -77,8 +78,13 @@ def _is_sqlite(path: str) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
-def _same_file(one: str, other: str) -> bool:
-    return os.path.isfile(one) and read_text(one) == read_text(other)
+def _is_covered(live: str, shared: str) -> bool:
+    """Whether nothing is lost when `shared` takes the place of `live`. Some tools share storage/ piece by piece."""
+    if os.path.realpath(live) == os.path.realpath(shared) or live.endswith(_DISPOSABLE):
+        return True
+    if os.path.isdir(live) and not os.path.islink(live):
+        return all(_is_covered(f"{live}/{name}", f"{shared}/{name}") for name in os.listdir(live))
+    return os.path.isfile(live) and os.path.isfile(shared) and filecmp.cmp(live, shared, shallow=False)
 
 
 def _seed(source: str, shared: str) -> None:
@@ -88,37 +94,12 @@ def _seed(source: str, shared: str) -> None:
         os.makedirs(shared)
 
 
-def link_sqlite(site: Site, release: str, paths: Mapping[str, bool]) -> list[str]:
-    """Link each database that lies inside a release to its one real copy, and return those.
-
-    `paths` are relative to the release; a true value creates the database when no release has had it.
-    """
-    directory, homes = site.release(release), []
-    for path, is_needed in paths.items():
-        if site.release_of(os.path.realpath(os.path.join(directory, path))) is None:
-            homes.append(os.path.realpath(os.path.join(directory, path)))
-            continue
-        home = os.path.realpath(os.path.join(site.link, path))
-        if not os.path.isfile(home):
-            home = os.path.join(site.shared, path)
-            if not os.path.isfile(home) and not is_needed:
-                continue
-            if not os.path.isfile(home):
-                os.makedirs(os.path.dirname(home), exist_ok=True)
-                replace_file(home, b"", 0o660)
-        elif site.release_of(home):
-            home = _move_database(site, home, path)
-        _link(directory, path, home)
-        homes.append(home)
-    return homes
-
-
-def _move_database(site: Site, database: str, path: str) -> str:
+def move_database(site: Site, database: str, path: str) -> str:
     """Move its whole directory: the WAL and journal files must stay beside a database that is being written."""
     if not os.path.dirname(path):
         raise _cannot_move(database, "it is at the top of the release")
     destination = os.path.join(site.shared, os.path.dirname(path))
-    if os.path.lexists(destination):
+    if os.path.exists(destination):
         destination += f"-{site.release_of(database)}"
     os.makedirs(os.path.dirname(destination), exist_ok=True)
     _move_in_use(os.path.dirname(database), destination)
@@ -129,7 +110,8 @@ def _move_in_use(directory: str, destination: str) -> None:
     """Swap a directory with a link to its new place in one step, so that its old path never stops working."""
     import ctypes
 
-    os.symlink(destination, destination)
+    if not (os.path.islink(destination) and os.readlink(destination) == destination):  # Left by a killed run.
+        os.symlink(destination, destination)
     exchange = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
     if not exchange or exchange(_AT_CWD, os.fsencode(directory), _AT_CWD, os.fsencode(destination), _RENAME_EXCHANGE):
         os.unlink(destination)
@@ -144,15 +126,15 @@ def _cannot_move(path: str, why: str) -> Failure:
     )
 
 
-def _link(release: str, path: str, target: str) -> None:
-    link = os.path.join(release, path)
-    if not (os.path.realpath(os.path.dirname(link)) + "/").startswith(release + "/"):
+def link(release: str, path: str, target: str) -> None:
+    place = os.path.join(release, path)
+    if not (os.path.realpath(os.path.dirname(place)) + "/").startswith(release + "/"):
         raise Failure(
             f"The shared path {path} lies behind a symlink that leaves the release.", "Share that link instead."
         )
-    if os.path.isdir(link) and not os.path.islink(link):
-        shutil.rmtree(link)
-    elif os.path.lexists(link):
-        os.unlink(link)
-    os.makedirs(os.path.dirname(link), exist_ok=True)
-    os.symlink(target, link)
+    if os.path.isdir(place) and not os.path.islink(place):
+        shutil.rmtree(place)
+    elif os.path.lexists(place):
+        os.unlink(place)
+    os.makedirs(os.path.dirname(place), exist_ok=True)
+    os.symlink(target, place)

@@ -17,8 +17,9 @@ _RESERVE_BYTES = 64 * 1024
 
 
 class State:
-    def __init__(self, directory: str) -> None:
-        self.directory = directory
+    def __init__(self, directory: str, may_use_reserve: bool = False) -> None:
+        # The reserve is for a rollback: a deploy that can still be refused must not use it up.
+        self.directory, self.may_use_reserve = directory, may_use_reserve
 
     def path(self, name: str) -> str:
         return os.path.join(self.directory, name)
@@ -28,11 +29,12 @@ class State:
         try:
             with open(path, "rb") as file:
                 stored: Message = json.load(file)
+            is_newer = stored["version"] > VERSION
         except FileNotFoundError:
             return None
-        except ValueError as error:
+        except (ValueError, KeyError, TypeError) as error:
             raise Failure(f"{path} is damaged: {error}.", "Restore it, or move it away to start anew.") from None
-        if stored["version"] > VERSION:
+        if is_newer:
             raise Failure(f"{path} was written by a newer artisan-deployer.", "Upgrade artisan-deployer.")
         return stored
 
@@ -51,7 +53,7 @@ class State:
                 replace_file(path, os.urandom(_RESERVE_BYTES), 0o600)
 
     def even_when_full(self, write: Callable[[], None]) -> None:
-        for path in self._reserve():
+        for path in self._reserve() if self.may_use_reserve else ():
             try:
                 return write()
             except OSError as error:

@@ -8,7 +8,8 @@ from ..failure import Failure
 from ..fleet import CLIENT
 from ..run import Run
 from ..site import history, lock, other_tools, shared
-from ..site.history import History, Record
+from ..site.history import Record
+from ..web import beacon
 from ..wire import Message
 from ..workers import privileges
 from . import migrate
@@ -37,11 +38,11 @@ def take_lock(run: Run) -> None:
             run.context.status(f"Waiting for {said[0]}")
 
     run.lock = lock.Lock(run.state, run.action, run.context.by, run.options.lock_wait, waiting)
+    run.is_locked = True
     fleet.post("locked")
     run.previous = site.current()
-    run.history = History(run.state)
     _recover(run)
-    other_tools.take_deployer_lock(site)
+    run.state.even_when_full(lambda: other_tools.take_deployer_lock(site))
     adopted = other_tools.adopt(site, run.history)
     if adopted:
         run.context.note(
@@ -54,7 +55,9 @@ def _recover(run: Run) -> None:
     journal = run.lock.interrupted
     if journal:
         run.context.note(lock.interruption(journal))
-        run.is_lowered = bool(journal.get("lowered"))
+        run.is_lowered = run.lock.found_lowered
+        with run.tolerating("clean up after it"):
+            beacon.remove_stand_ins(map(run.site.release, run.site.names()))
     for record in run.history.records:
         if record.status == "unfinished":
             record.status = "interrupted"
@@ -93,21 +96,8 @@ def require_newer(live: Record | None, source: Message, allowed: bool) -> None:
 
 def before_rollback(run: Run) -> None:
     """A rollback is an emergency: neither a freeze nor a poor worker set-up stops it."""
-    records, names, wanted = run.history.records, run.site.names(), run.options.to
     with run.step("check") as step:
-        good = [record.id for record in reversed(records) if record.status in history.GOOD and record.id in names]
-        choices = [wanted] if wanted in good else [] if wanted else history.earlier(records, names, run.previous)
-        # After a run that died while going back, the link is right and the workers are not.
-        if not wanted and run.previous in good and (run.lock.interrupted or {}).get("going_back"):
-            choices = [run.previous]
-        if choices:
-            run.context.app(choices[0])
-        target = history.common(list(run.fleet.meet("checked", choices).values()))
-        record = run.history.find(target)
-        if not record:
-            everywhere = " on every host" if len(run.fleet.hosts) > 1 else ""
-            what = f"{wanted} is not a good release" if wanted else "There is no earlier good release"
-            raise Failure(f"{what}{everywhere}.", "See `invoke releases`.")
+        record = _rollback_target(run)
         run.record, run.applied = record, migrate.left_applied(run, record.id)
         breaking = [name for name, breaks in run.applied.items() if breaks]
         if breaking and not run.options.yes:
@@ -119,3 +109,24 @@ def before_rollback(run: Run) -> None:
         run.sights.append(run.context.census.look())
         run.context.app(record.id).ask("php/app:trial", database=False, tables=False, services=False)
         step.summary = f"{record.id} boots"
+
+
+def _rollback_target(run: Run) -> Record:
+    records, names, wanted = run.history.records, run.site.names(), run.options.to
+    good = [record.id for record in records if record.status in history.GOOD and record.id in names]
+    fallbacks = [name for name in history.fallbacks(records, names, run.previous) if name in good]
+    earlier = history.earlier(records, names, run.previous)
+    if wanted:
+        fallbacks = earlier = [wanted] if wanted in good else []
+    is_cut_short = lock.left_unsettled(run.lock.interrupted, run.previous)
+    for likely in (fallbacks if is_cut_short else earlier)[:1]:
+        run.context.app(likely)  # It boots while the hosts agree.
+    view = {"live": run.previous, "fallbacks": fallbacks, "earlier": earlier, "is_cut_short": is_cut_short}
+    record = run.history.find(history.rollback_target(list(run.fleet.meet("checked", view).values())))
+    if not record:
+        everywhere = " on every host" if len(run.fleet.hosts) > 1 else ""
+        what = f"{wanted} is not a good release" if wanted else "There is no earlier good release"
+        raise Failure(f"{what}{everywhere}.", "See `invoke releases`.")
+    if record.id == run.previous and not wanted:
+        run.context.note(f"{record.id} is the last good release, and stays live. Roll back again to go further.")
+    return record

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from contextlib import contextmanager
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from .. import hooks
 from ..commands import log
@@ -12,8 +12,25 @@ from ..failure import Failure
 from ..fleet import FAILED, LEFT, Stopped
 from ..run import ABORTED, DEPLOYED, NEEDS_ATTENTION, ROLLED_BACK, UNPROVEN, Run
 from ..site import other_tools
-from . import maintenance
-from .migrate import StillMigrating
+from . import maintenance, migrate, prune
+
+
+class End(NamedTuple):
+    failures: int = 0  # The first stops the run. Any other came on the way back.
+    has_doubts: bool = False
+    has_switched: bool = False
+    went_back: bool = False
+    is_schema_in_doubt: bool = False
+
+    @property
+    def outcome(self) -> str:
+        if not self.failures:
+            return UNPROVEN if self.has_doubts else DEPLOYED
+        if self.is_schema_in_doubt:
+            return NEEDS_ATTENTION
+        if not self.has_switched:
+            return ABORTED
+        return ROLLED_BACK if self.went_back and self.failures == 1 and not self.has_doubts else NEEDS_ATTENTION
 
 
 @contextmanager
@@ -22,86 +39,113 @@ def recorded(run: Run) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, Failure):
-            log.debug("%s", traceback.format_exc())
-        # A transfer or a build that was cut off fails in its own words, which hide the cause.
-        trouble = "" if run.fleet.committed or isinstance(error, StillMigrating) else run.fleet.trouble()
-        run.problems.append(Stopped(trouble) if trouble else Failure.of(error))
-        run.context.link.close_pipe()
-        if run.action == "rollback" and run.has_switched:
-            return  # The other hosts have nothing better to go to.
-        run.fleet.post(FAILED)
+        _keep(run, error)
 
 
-def turn_back(run: Run) -> bool:
-    """Whether there is a way back."""
+@contextmanager
+def recorded_once_live(run: Run, release: str) -> Iterator[None]:
+    """As `recorded`, but a failure that left another release live goes on up."""
+    try:
+        yield
+    except Exception as error:
+        if not run.has_switched or run.site.current() != release:
+            raise
+        _keep(run, error)
+
+
+def _keep(run: Run, error: Exception) -> None:
+    if not isinstance(error, Failure):
+        log.debug("%s", traceback.format_exc())
+    # A transfer or a build that was cut off fails in its own words, which hide the cause.
+    trouble = "" if run.fleet.committed or isinstance(error, migrate.MigrationFailure) else run.fleet.trouble()
+    run.problems.append(Stopped(trouble) if trouble else Failure.of(error))
+    run.context.link.close_pipe()
+    run.fleet.post(FAILED)
+
+
+def turn_back(run: Run) -> str | None:
+    """The release to go back to, if there is a way back."""
     run.fleet.retreat()
-    if isinstance(run.problems[0], StillMigrating):
-        return False
+    if migrate.is_still_running(run):
+        return None
     if not run.fallback:
         run.problems.append(Failure("There is no earlier release to go back to.", "Fix the cause, and deploy again."))
-        return False
+        return None
     run.is_going_back = True
-    run.doubts.clear()
-    run.rows = []
+    run.doubts, run.rows, run.health = [], [], None
     run.context.link.emit("turn", to=run.fallback, problem=run.context.describe(run.problems[0]))
-    return True
-
-
-def outcome_of(action: str, switched: bool, went_back: bool, problems: int, doubts: int, schema_gone: bool) -> str:
-    if not problems:
-        return UNPROVEN if doubts else DEPLOYED
-    if not switched:
-        return NEEDS_ATTENTION if schema_gone and action != "rollback" else ABORTED
-    return ROLLED_BACK if went_back and problems == 1 and not doubts and not schema_gone else NEEDS_ATTENTION
+    return run.fallback
 
 
 def conclude(run: Run) -> str:
+    """Decide the outcome, record it, clean up and unlock."""
     run.fleet.retreat()
     run.fleet.post(LEFT)
-    is_new = run.release is not None and run.action != "rollback"
-    breaking = [name for name, breaks in run.record.migrations.items() if breaks] if is_new and not run.is_first else []
-    is_unknown = bool(breaking) or any(isinstance(problem, StillMigrating) for problem in run.problems)
-    outcome = outcome_of(
-        run.action, run.has_switched, run.is_going_back, len(run.problems), len(run.doubts), is_unknown
-    )
-    if run.problems and breaking:
-        fix = "Deploy a fix, or restore the database." + (" Then run `invoke up`." if run.is_lowered else "")
-        run.problems.append(Failure(f"The older code may need what {', '.join(breaking)} dropped or renamed.", fix))
-    if run.applied and (run.problems or run.action == "rollback"):
-        run.context.note(f"These migrations stay applied: {', '.join(run.applied)}.")
-    if not hasattr(run, "history"):
-        return outcome
-    if not run.has_switched and not breaking:
-        with run.tolerating("leave maintenance mode"):
-            maintenance.end(run)
+    if not run.is_locked:
+        return ABORTED
+    outcome = _judge(run)
+    _explain_what_stays(run)
     if run.release:
         with run.tolerating("write the history"):
             _record(run, outcome)
     if run.problems:
         hooks.run(run, "on", "failure")
+    # A migration that still runs needs its release, and holds the lock. The journal says whose that is.
+    if not migrate.is_still_running(run):
+        prune.prune(run)
+        _unlock(run)
     return outcome
 
 
+def _judge(run: Run) -> str:
+    live = run.site.current()
+    if not run.problems and run.has_switched and live != run.release:
+        run.problems.append(Failure(f"Something else moved `current` to {live} meanwhile.", "Deploy again."))
+    crossed = migrate.crossed(run) if run.problems else []
+    is_schema_in_doubt = bool(crossed) or migrate.is_still_running(run)
+    end = End(len(run.problems), bool(run.doubts), run.has_switched, run.is_going_back, is_schema_in_doubt)
+    if crossed:
+        message = f"Release {live} may need what {', '.join(crossed)} dropped or renamed."
+        run.problems.append(Failure(message, "Deploy a fix, or restore the database."))
+    return end.outcome
+
+
+def _explain_what_stays(run: Run) -> None:
+    if run.applied and (run.problems or (run.is_rollback and run.has_switched)):
+        run.context.note(f"These migrations stay applied: {', '.join(run.applied)}.")
+    # A site that an interrupted run took down may have half a schema, so only a run that switches brings it up.
+    if not run.has_switched and not run.lock.found_lowered:
+        with run.tolerating("leave maintenance mode"):
+            maintenance.end(run)
+    if run.is_lowered:
+        run.context.note("The site stays in maintenance mode. When it can run again, use `invoke up`.")
+
+
 def _record(run: Run, outcome: str) -> None:
-    if run.action != "rollback":
+    if not run.is_rollback:
         run.record.status = {DEPLOYED: "passed", UNPROVEN: "unproven"}.get(outcome, "failed")
-    abandoned = run.record if run.is_going_back else run.history.find(run.previous)
-    went_back = run.is_going_back or (run.action == "rollback" and run.has_switched)
-    if went_back:
-        run.record.rolled_back = False
-    if went_back and abandoned and abandoned.id != run.site.current():
-        abandoned.rolled_back = True
+    if not run.problems:
+        run.record.migrations.update({each.name: each.breaks for each in migrate.left_to_last_wave(run)})
+    abandoned = _abandoned(run)
+    for record in run.history.records if abandoned else []:
+        record.rolled_back = record.id == abandoned or (record.rolled_back and record.id != run.site.current())
     run.save_history()
-    if went_back and abandoned and abandoned.rolled_back:
-        other_tools.mark_bad(run.site, abandoned.id, run.context.by)
+    if abandoned:
+        other_tools.mark_bad(run.site, abandoned, run.context.by)
     if run.has_switched and not run.is_going_back:
-        other_tools.announce(run.site, run.record, run.action == "rollback")
+        other_tools.announce(run.site, run.record, run.is_rollback)
 
 
-def unlock(run: Run) -> None:
-    with run.tolerating("release the lock"):
+def _abandoned(run: Run) -> str | None:
+    """The release that this run rolled back from."""
+    left = run.release if run.is_going_back else run.previous
+    return left if run.is_returning and left != run.site.current() else None
+
+
+def _unlock(run: Run) -> None:
+    with run.tolerating("release Deployer's lock"):
         other_tools.drop_deployer_lock(run.site)
+    with run.tolerating("release the lock"):
         # A run that changed nothing leaves the word of an interrupted one for the next.
         run.lock.release(keep_interruption=not run.has_switched)
     live = run.site.current()

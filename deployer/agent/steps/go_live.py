@@ -8,50 +8,58 @@ from contextlib import suppress
 from ..failure import Failure
 from ..run import Run
 from ..web import assets
-from ..web.follow import follow_switch
-from ..web.health import Web
+from ..web.follow import follow_switch, resolves_each_request
+from ..web.health import Web, unshown
 from ..workers import report
 
 
 def prepare(run: Run, release: str) -> None:
     run.web = Web(run.context, release) if run.context.serves_web else None
-    if run.web and not run.is_going_back and run.action != "rollback":
+    if run.web and not (run.is_rollback or run.is_going_back):
         run.web.require_listener()
 
 
 def switch(run: Run, release: str) -> None:
     if not run.is_going_back:
-        run.fleet.wait("proven", run.earlier_waves)
-        run.app_log = report.AppLog(f"{run.site.release(release)}/storage")
-        with suppress(Failure):
-            run.last_failed_job = run.context.app(release).ask("php/workers:last_failed")
+        _await_turn(run, release)
     before = run.site.current()
-    with run.step("switch") as step:
-        if not run.is_going_back:
-            # A silent network drop shows only when we ask.
-            if not run.earlier_waves:
-                run.meet("ready to switch")
-            run.fleet.ask_client("present")
-            run.fleet.commit()
-        run.state.even_when_full(lambda: run.site.switch(release))
-        run.switched_at = time.time()
-        run.were_live.update(filter(None, [before, release]))
-        run.history.switches.append((run.switched_at, release))
-        with run.tolerating("record the switch"):
-            run.save_history()
-        step.summary = f"current -> {release}"
     if not (run.web and run.web.release == release):
         prepare(run, release)
-    if before and (run.is_going_back or run.action == "rollback"):
+    if run.web and (run.is_rollback or run.is_going_back):
+        run.web.is_resolved_afresh = resolves_each_request(run.web)
+    with run.step("switch") as step:
+        if not run.is_going_back:
+            run.fleet.commit(run.wave)
+        _move_link(run, release)
+        run.were_live.update(filter(None, [before, release]))
+        step.summary = f"current -> {release}"
+    if before and run.is_returning:
         with run.tolerating("keep the newer assets reachable"):
             assets.carry(run.site, run.trees, [before], release, run.config.build.assets)
     if run.web:
-        with run.tolerating("make PHP follow the switch", run.is_going_back):
-            follow_switch(run.web, before)
+        follow_switch(run.web, before)
+
+
+def _await_turn(run: Run, release: str) -> None:
+    run.fleet.wait("proven", run.earlier_waves)
+    run.peers = run.wave
+    run.app_log = report.AppLog(f"{run.site.release(release)}/storage")
+    with suppress(Failure):
+        run.last_failed_job = run.context.app(release).ask("php/workers:last_failed")
+
+
+def _move_link(run: Run, release: str) -> None:
+    run.state.may_use_reserve = True
+    run.state.even_when_full(lambda: run.site.switch(release))
+    run.switched_at = time.time()
+    if run.is_rollback:  # Whatever happens to another host, this one has nothing better to go to.
+        run.fleet.retreat()
+    run.history.switches.append((run.switched_at, release))
+    with run.tolerating("record the switch"):
+        run.save_history()
 
 
 def check_health(run: Run) -> None:
-    run.health = None
     if not run.web:
         return
     with run.step("health") as step:
@@ -62,8 +70,5 @@ def check_health(run: Run) -> None:
             failure.detail = failure.detail or run.app_log.errors()
             raise
         step.summary = str(run.health or "left until Octane has restarted")
-        # Another tool's release has no beacon, and the release that we left is seen to answer no longer.
-        is_ours = any(record.id == run.web.release and record.ours for record in run.history.records)
-        if run.health and not run.health.release and is_ours and not run.is_octane:
-            fix = "Build the config cache (`build.caches`), and give `invoke down` a --secret beside --render."
-            run.doubts.append(Failure(f"{run.health.url} answers, but does not show from which release.", fix))
+        if run.health and not run.health.release:
+            run.doubts.append(unshown(run.health))

@@ -15,7 +15,7 @@ from ..workers.proof import drain_seconds
 
 def begin(run: Run) -> None:
     """Stop the old code's requests and jobs, for a migration that it could not live with."""
-    if not run.options.maintenance or not run.previous:
+    if not run.options.maintenance or run.is_first:
         return
     run.meet("ready to go down")
     app = run.context.app(run.record.id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import time
+from contextlib import suppress
 from typing import Callable, NamedTuple, Sequence
 
 from ..app import App
@@ -13,6 +14,13 @@ from ..failure import Failure
 from ..run import Run
 from ..site import history
 
+_EARLY, _LATE, _STILL_RUNNING = "early", "late", "still migrating"
+_RISKS = {
+    "renames": "renames a table or column, so requests can fail on one side of the switch",
+    "drops": "drops a table or column, which a job still running on old code must not need",
+    "marked": "is marked to run after the switch",
+}
+
 
 class Migration(NamedTuple):
     name: str
@@ -20,8 +28,8 @@ class Migration(NamedTuple):
     breaks: str | None  # "drops", "renames" or "marked", when old code could not live with it.
 
 
-class StillMigrating(Failure):
-    """The database is in a state that we have not seen."""
+class MigrationFailure(Failure):
+    """It tells what state the database is in, so it is reported whatever else went wrong."""
 
 
 def pending_in(app: App) -> list[Migration]:
@@ -37,19 +45,14 @@ def early_ones(pending: Sequence[Migration], when: str, has_old_code: bool) -> l
 
 
 def warning(migration: Migration) -> str:
-    risks = {
-        "renames": "renames a table or column, so requests can fail on one side of the switch",
-        "drops": "drops a table or column, which a job still running on old code must not need",
-        "marked": "is marked to run after the switch",
-    }
-    return f"{migration.name} {risks[migration.breaks or '']}. A rollback will not undo it."
+    return f"{migration.name} {_RISKS[migration.breaks or '']}. A rollback will not undo it."
 
 
 def plan(run: Run) -> None:
     if run.config.migrate.when != "never":
         run.pending = pending_in(run.context.app(run.record.id))
+    if run.is_first or not run.options.maintenance:
         run.early = early_ones(run.pending, run.config.migrate.when, not run.is_first)
-        run.early = [] if run.options.maintenance and not run.is_first else run.early
     for migration in run.pending:
         if migration.breaks and not run.is_first:
             run.context.note(warning(migration))
@@ -57,23 +60,31 @@ def plan(run: Run) -> None:
 
 def agree(run: Run) -> None:
     """No migration runs until every host has a release that boots."""
-    run.migrates = any(run.fleet.meet("built", bool(run.pending)).values())
+    sides = [side for side, batch in ((_EARLY, run.early), (_LATE, _late(run))) if batch]
+    run.migrates = {side for posted in run.fleet.meet("built", sides).values() for side in posted}
 
 
 def before_switch(run: Run) -> None:
-    if run.migrates:
-        _migrate(run, run.early, run.fleet.hosts, "early")
-        run.meet("migrated early")
+    if _EARLY in run.migrates:
+        _migrate(run, run.early, _EARLY)
 
 
 def after_switch(run: Run) -> None:
     """In a rolling deploy, old code serves until the last wave has switched."""
-    late = run.pending[len(run.early) :]
-    if run.migrates and (run.fleet.hosts[-1] in run.wave or _is_own_database(run)):
+    if _LATE in run.migrates and (run.fleet.hosts[-1] in run.wave or _is_sqlite(run)):
         run.meet("switched")
-        if any(migration.breaks for migration in late) and not run.is_lowered:
-            time.sleep(max(0, run.switched_at + run.config.migrate.grace - time.time()))
-        _migrate(run, late, run.wave, "late")
+        if any(migration.breaks for migration in _late(run)) and not (run.is_lowered or run.is_first):
+            time.sleep(run.config.migrate.grace)
+        _migrate(run, _late(run), _LATE)
+
+
+def left_to_last_wave(run: Run) -> list[Migration]:
+    return [] if run.fleet.hosts[-1] in run.wave else _late(run)
+
+
+def is_still_running(run: Run) -> bool:
+    """Whether some host stopped waiting for a migration, so that nobody knows which code fits the database."""
+    return bool(run.fleet.posters(_STILL_RUNNING))
 
 
 def left_applied(run: Run, release: str) -> dict[str, str | None]:
@@ -83,76 +94,67 @@ def left_applied(run: Run, release: str) -> dict[str, str | None]:
     return {name: breaks for name, breaks in later.items() if not os.path.exists(f"{known}/{name}.php")}
 
 
-def _is_own_database(run: Run) -> bool:
+def crossed(run: Run) -> list[str]:
+    """The drops and renames that a failed deploy has left the live release to cope with."""
+    live = run.site.current()
+    if not (live and run.previous and run.release) or live == run.release or run.is_rollback:
+        return []
+    coped_with = left_applied(run, run.previous)
+    behind = {name: breaks for name, breaks in left_applied(run, live).items() if name not in coped_with}
+    return [name for name, breaks in {**behind, **run.record.migrations}.items() if breaks]
+
+
+def _late(run: Run) -> list[Migration]:
+    return run.pending[len(run.early) :]
+
+
+def _is_sqlite(run: Run) -> bool:
     facts = run.context.app(run.record.id).facts
     return facts["database"] in facts["sqlite"]
 
 
-def _migrate(run: Run, batch: Sequence[Migration], hosts: Sequence[str], side: str) -> None:
-    """The first of the hosts migrates, and the others see the result in the database."""
-    app, leader, done = run.context.app(run.record.id), hosts[0], f"{side} migrations on {hosts[0]}"
+def _unapplied(run: Run, batch: Sequence[Migration]) -> list[Migration]:
+    names = {migration.name for migration in pending_in(run.context.app(run.record.id))}
+    return [migration for migration in batch if migration.name in names]
 
-    def unapplied() -> list[Migration]:
-        names = {migration.name for migration in pending_in(app)}
-        return [migration for migration in batch if migration.name in names]
 
-    if not batch:
-        run.fleet.post(done)
-        return
+def _migrate(run: Run, batch: Sequence[Migration], side: str) -> None:
+    """The first host migrates. Another runs only what it then finds missing, because its database is its own."""
+    leader, done = run.peers[0], f"{side} migrations"
     with run.step("migrate") as step:
         # Recorded first: if we are killed meanwhile, a later rollback must know what may have run.
         run.record.migrations.update({migration.name: migration.breaks for migration in batch})
         run.save_history()
-        left = list(batch)
         try:
-            if run.fleet.me == leader:
-                _apply(run, batch)
-                run.fleet.post(done)
-            elif not run.fleet.wait(done, [leader]) and not _is_own_database(run):
-                _await(run, lambda: not unapplied())
-            elif _is_own_database(run) and unapplied():
-                _apply(run, unapplied())
-            left = []
-        except Failure as failure:
-            left = unapplied() if app.boots and not isinstance(failure, StillMigrating) else left
-            if run.fleet.me == leader and left and not isinstance(failure, StillMigrating):
-                raise _failed(batch, left, failure) from None
+            if run.fleet.me != leader and not run.fleet.wait(done, [leader]) and not _is_sqlite(run):
+                run.context.status(f"Waiting for the database to show the migrations of {leader}")
+                _await(run, lambda: not _unapplied(run, batch), run.fleet.check)
+            _apply(run, batch if run.fleet.me == leader else _unapplied(run, batch))
+            run.fleet.post(done)
+        except Failure:
+            _record_progress(run, batch, has_failed=True)
             raise
-        finally:
-            # The one that failed may be half applied.
-            for migration in left[1:]:
-                del run.record.migrations[migration.name]
-            run.applied.update({each.name: each.breaks for each in batch if each not in left})
-        if batch[-1] == run.pending[-1]:
-            app.ask("php/app:trial", database=True, tables=True, services=True)
-        step.summary = ", ".join(migration.name for migration in batch[:3]) + (", ..." if len(batch) > 3 else "")
+        _record_progress(run, batch, has_failed=False)
+        if batch and batch[-1] == run.pending[-1]:
+            run.context.app(run.record.id).ask("php/app:trial", database=True, tables=True, services=True)
+        names = [migration.name for migration in batch]
+        step.summary = ", ".join(names[:3] + ["..."] * (len(names) > 3)) or "nothing is pending here"
 
 
-def _failed(batch: Sequence[Migration], left: Sequence[Migration], cause: Failure) -> Failure:
-    ran = [migration.name for migration in batch if migration not in left]
-    return Failure(
-        f"Migration {left[0].name} failed, and may be half applied: MySQL, MariaDB and SQLite keep each change to a "
-        f"table at once. {'These ran before it, and stay: ' + ', '.join(ran) if ran else 'None ran before it'}.",
-        "Undo by hand what it did, or make it safe to run again, then deploy the fix.",
-        cause.detail,
-    )
-
-
-def _await(run: Run, is_done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + run.config.migrate.timeout
-    pause = 0.005
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise StillMigrating(
-                f"The migrations have not ended after {run.config.migrate.timeout:g} s. They were left running.",
-                f"Follow {run.state.path('migrate.log')} on the first host, then deploy again.",
-            )
-        time.sleep(pause)
-        pause = min(pause * 1.2, 0.5)
+def _record_progress(run: Run, batch: Sequence[Migration], has_failed: bool) -> None:
+    """If the database cannot say what ran, the history keeps them all."""
+    with suppress(Failure):
+        left = _unapplied(run, batch)
+        run.applied.update({each.name: each.breaks for each in batch if each not in left})
+        # The one that failed may be half applied. After a success, what is left chose not to run.
+        for migration in [] if is_still_running(run) else left[1:] if has_failed else left:
+            del run.record.migrations[migration.name]
 
 
 def _apply(run: Run, batch: Sequence[Migration]) -> None:
     """Nothing that happens to us ends a migration: it writes to a file, and holds the lock for as long as it runs."""
+    if not batch:
+        return
     argv = [run.context.php, "artisan", "migrate", "--force", "--no-interaction", "--no-ansi"]
     if batch[-1] != run.pending[-1]:
         argv += ["--realpath", *(f"--path={migration.path}" for migration in batch)]
@@ -171,4 +173,37 @@ def _apply(run: Run, batch: Sequence[Migration]) -> None:
     _await(run, lambda: child.poll() is not None)
     log.debug("%s", read_text(path))
     if child.returncode:
-        raise Failure(f"artisan migrate failed with exit code {child.returncode}.", "", tail(read_text(path)))
+        raise MigrationFailure(
+            _describe_failure(run, batch),
+            "Undo by hand what it did, or make it safe to run again, then deploy the fix.",
+            tail(read_text(path)),
+        )
+
+
+def _describe_failure(run: Run, batch: Sequence[Migration]) -> str:
+    try:
+        left = _unapplied(run, batch)
+    except Failure:
+        names = ", ".join(migration.name for migration in batch)
+        return f"artisan migrate failed, and the database does not say which of these ran: {names}."
+    ran = ", ".join(migration.name for migration in batch if migration not in left)
+    if not left:
+        return f"artisan migrate failed after it had run these, which stay: {ran}."
+    return (
+        f"Migration {left[0].name} failed, and may be half applied: MySQL, MariaDB and SQLite keep each change to a "
+        f"table at once. {'These ran before it, and stay: ' + ran if ran else 'None ran before it'}."
+    )
+
+
+def _await(run: Run, is_done: Callable[[], bool], on_round: Callable[[], object] = bool) -> None:
+    deadline, pause = time.monotonic() + run.config.migrate.timeout, 0.005
+    while not is_done():
+        on_round()
+        if time.monotonic() > deadline:
+            run.fleet.post(_STILL_RUNNING)
+            raise MigrationFailure(
+                f"The migrations have not ended after {run.config.migrate.timeout:g} s. They were left running.",
+                f"Follow {run.state.path('migrate.log')} on {run.peers[0]}, then deploy again.",
+            )
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.5)

@@ -14,12 +14,10 @@ from ..workers import privileges, procfs
 
 def prune(run: Run) -> None:
     """The deleting itself is left until the user has their answer."""
-    if not hasattr(run, "history"):
-        return
     with run.tolerating("remove old releases"):
         names, live = run.site.names(), run.site.current()
         unwanted = history.surplus(run.history.records, names, run.config.keep, live)
-        if run.problems or run.action == "rollback":
+        if run.problems or run.is_rollback:
             # Whoever investigates, or goes forward again, needs the rest.
             good = [record.id for record in run.history.records if record.status in history.GOOD]
             _remove(run, [name for name in unwanted if name not in good])
@@ -37,13 +35,12 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
     if run.release in unwanted:
         run.context.close_app(run.record.id)
     used = releases_in_use(run.site, run.history.switches) if unwanted else {}
-    linked = {run.site.release_of(target) for target in run.history.inherited_links.values()}
     removed = []
     for name in unwanted:
         never_live = all(name != release for _, release in run.history.switches) and name == run.release
         if name in used:
             run.context.note(f"Release {name} is kept: pid {used[name]} still uses it.")
-        elif name not in linked and (never_live or not _holds_data(run, name)):
+        elif never_live or not _holds_data(run, name):
             run.trees.retire(name)
             removed.append(name)
     return removed

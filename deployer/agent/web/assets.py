@@ -21,7 +21,8 @@ def carry(site: Site, trees: Trees, sources: Sequence[str], target: str, directo
             origin, home = (os.path.join(site.release(name), directory) for name in (source, target))
             if not os.path.isdir(origin) or site.release_of(os.path.realpath(home)) != target:
                 continue
-            for path in trees.owns(source, directory) or _files(site.release(source), directory):
+            owned = trees.owns(source, directory)
+            for path in owned or _built(site.release(source), directory, is_ours=owned is not None):
                 old, new = (os.path.join(site.release(name), path) for name in (source, target))
                 if os.path.isfile(old) and not os.path.islink(old) and not os.path.lexists(new):
                     room -= os.path.getsize(old)
@@ -32,7 +33,9 @@ def carry(site: Site, trees: Trees, sources: Sequence[str], target: str, directo
                     os.rename(f"{new}.part", new)
 
 
-def _files(release: str, directory: str) -> list[str]:
-    """For assets that were built on the server, or by another tool: the newest first."""
+def _built(release: str, directory: str, is_ours: bool) -> list[str]:
+    """Assets that were built on the server, the newest first. Those that we carried in are older than its links."""
+    since = os.lstat(f"{release}/.env").st_mtime if is_ours else 0
     paths = [os.path.join(parent, name) for parent, _, names in os.walk(f"{release}/{directory}") for name in names]
-    return [os.path.relpath(path, release) for path in sorted(paths, key=lambda path: -os.lstat(path).st_mtime)]
+    ages = sorted(((os.lstat(path).st_mtime, path) for path in paths), reverse=True)
+    return [os.path.relpath(path, release) for made, path in ages if made >= since]

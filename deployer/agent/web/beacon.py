@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import glob
 import hashlib
 import json
 import os
@@ -11,9 +12,9 @@ from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from ..app import php_source
 from ..commands import read_text
+from ..site.paths import CONFIG_CACHE
 from ..site.state import State
 
-CONFIG = "bootstrap/cache/config.php"
 STAND_IN_PREFIX = "deployer-beacon-"
 
 
@@ -41,14 +42,14 @@ def _source(token: str, depth: int) -> str:
 
 
 def install(release: str, token: str) -> None:
-    with open(os.path.join(release, CONFIG), "r+b") as config:
+    with open(os.path.join(release, CONFIG_CACHE), "r+b") as config:
         cached = config.read()
         config.seek(0)
         config.write(_source(token, 2).encode() + cached.replace(b"<?php", b"", 1))
 
 
 def is_in(release: str) -> bool:
-    return "X-Deployer-Beacon" in read_text(os.path.join(release, CONFIG), 1 << 24)
+    return "X-Deployer-Beacon" in read_text(os.path.join(release, CONFIG_CACHE), 1 << 24)
 
 
 def read(headers: Mapping[str, str]) -> Signal | None:
@@ -77,3 +78,10 @@ def stand_in(releases: Iterable[str], token: str) -> Iterator[str]:
         for path in paths:
             with suppress(OSError):
                 os.unlink(path)
+
+
+def remove_stand_ins(releases: Iterable[str]) -> None:
+    """Those of an agent that was killed during its check."""
+    for release in releases:
+        for path in glob.glob(f"{glob.escape(release)}/public/{STAND_IN_PREFIX}*.php"):
+            os.unlink(path)

@@ -16,6 +16,19 @@ from .beacon import Signal
 from .health import STALE_FIX, Web
 
 _MOST_AT_ONCE = 64
+_MOST_SCRIPTS = 30
+
+
+def resolves_each_request(web: Web) -> bool:
+    """Asked of the live release, on behalf of one that has no beacon to say so itself."""
+    site = web.context.site
+    if beacon.is_in(site.release(web.release)):
+        return False
+    try:
+        signal = beacon.read(web.get(web.url).headers)
+    except Failure:
+        return False
+    return bool(signal and site.route(signal.script) == f"releases/{site.current()}")
 
 
 def follow_switch(web: Web, previous: str | None) -> None:
@@ -32,22 +45,24 @@ def follow_switch(web: Web, previous: str | None) -> None:
             url = urljoin(web.url, path)
             standing_in = beacon.read(web.get(url).headers)
             if standing_in and site.route(standing_in.script) == "current":
-                _sweep(web, url, standing_in)
+                _sweep(web, url, standing_in, previous)
                 standing_in = beacon.read(web.get(url).headers)
         if standing_in:
             web.resolves_to = standing_in.release
             return
     if signal:
-        _sweep(web, web.url, signal)
+        _sweep(web, web.url, signal, previous)
 
 
-def _sweep(web: Web, url: str, signal: Signal) -> None:
+def _sweep(web: Web, url: str, signal: Signal, previous: str | None) -> None:
     """Ask side by side until every sibling of the process that gave `signal` has answered."""
     from concurrent.futures import ThreadPoolExecutor
 
     site = web.context.site
     public = signal.script.rpartition("/current/")[2].rpartition("/")[0]
-    scripts = [f"{site.release(name)}/{public}/index.php" for name in site.names() if name != web.release]
+    # A header has room for only so many.
+    others = {*site.names()[-_MOST_SCRIPTS:], signal.release, previous or signal.release} - {web.release}
+    scripts = [f"{site.release(name)}/{public}/index.php" for name in others]
 
     def forget(_: int) -> int | None:
         answered = beacon.read(web.get(url, scripts).headers)

@@ -32,6 +32,13 @@ class Health(NamedTuple):
         return f"{self.url} answered {self.status}; {self.evidence}"
 
 
+def unshown(health: Health) -> Failure:
+    return Failure(
+        f"{health.url} answers, but does not show from which release.",
+        "Deploy with the config cache (`build.caches`), and give `invoke down` a --secret beside --render.",
+    )
+
+
 class Expectation(NamedTuple):
     status: int | None = None
     text: str | None = None
@@ -55,6 +62,8 @@ class Web:
         self.token = beacon.secret(State(context.site.state))
         # For a release without a beacon: the one that a stand-in showed PHP to resolve the web root to.
         self.resolves_to: str | None = None
+        # Or, failing that: the release before it showed the web server to resolve `current` for each request.
+        self.is_resolved_afresh = False
         app, given = context.app(release), self.settings.url
         self._is_explicit = bool(given and not given.startswith("/"))
         routed = app.ask("php/app:routed", paths=["/up", "/"]) if app.boots and not given else ["/"]
@@ -115,6 +124,8 @@ class Web:
             release, evidence = signal.release, "the release named itself"
         elif self.resolves_to == self.release:
             release, evidence = self.release, "PHP resolves the web root to it"
+        elif self.is_resolved_afresh and not is_down:
+            release, evidence = self.release, "inferred: the web server resolves `current` for each request"
         else:
             return Health(answer.url, answer.status, None, "the answer does not show its release")
         return Health(answer.url, answer.status, release, evidence + (", in maintenance mode" if is_down else ""))
