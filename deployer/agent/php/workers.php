@@ -2,10 +2,12 @@
 
 // Restarting workers, and seeing what they hold, through the app's own cache and queue connections.
 
-use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Queue\Console\RestartCommand;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\RedisQueue;
 use Illuminate\Support\Carbon;
+use Symfony\Component\Console\Input\ArrayInput;
+use Symfony\Component\Console\Output\NullOutput;
 
 $stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
 
@@ -25,7 +27,10 @@ return [
     'restart' => function ($app, $given) use ($stamp) {
         Carbon::setTestNow(Carbon::createFromTimestamp($given['second']));
         try {
-            $app->make(Kernel::class)->call('queue:restart');
+            // Without the console kernel, which would first build every other command.
+            $command = $app->make(RestartCommand::class);
+            $command->setLaravel($app);
+            $command->run(new ArrayInput([]), new NullOutput);
         } finally {
             Carbon::setTestNow();
         }

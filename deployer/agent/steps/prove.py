@@ -57,7 +57,9 @@ def restart_and_prove(run: Run, release: str) -> None:
         _come_up(run)
         with run.step("verify") as step:
             try:
-                outcome = proof.until_settled(run.fleet.check)
+                outcome = proof.until_settled(
+                    run.fleet.check, fail_fast=not run.is_going_back and run.action != "rollback"
+                )
             finally:
                 run.rows = proof.rows
             if outcome == FAIL:

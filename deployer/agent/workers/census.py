@@ -63,6 +63,11 @@ class Sight(NamedTuple):
     slots: list[Slot]
     table: Table
 
+    def hidden(self) -> list[Slot]:
+        """Slots whose process we may not even see, because /proc is mounted with hidepid."""
+        running = [slot for slot in self.slots if slot.pid and slot.pid not in self.table]
+        return running if 1 not in self.table else []
+
     def php(self) -> str | None:
         """The PHP binary that the workers run, or are set to run."""
         running = [worker.process.argv[0] for worker in self.workers]
@@ -73,12 +78,17 @@ class Sight(NamedTuple):
 class Census:
     def __init__(self, site: Site, ignored_users: Sequence[str]) -> None:
         self._site, self._ignored = site, ignored_users
-        self._managers: list[Manager] = [*supervisor.find(site, procfs.scan()), *systemd.find(site)]
-        self._refreshed: dict[int, float] = {}
-        self._settled: dict[tuple[int, int], Worker | None] = {}
         self._running: set[tuple[int, int]] = set()
         self._eager_until = 0.0
         self._earlier_switches: list[tuple[float, str]] = []
+        self.reread_managers()
+
+    def reread_managers(self) -> None:
+        self._managers: list[Manager] = [*supervisor.find(self._site, procfs.scan()), *systemd.find(self._site)]
+        self._refreshed: dict[int, float] = {}
+        self._settled: dict[tuple[int, int], Worker | None] = {}
+        # A wrapper that several sites share mentions us, and runs another's worker.
+        self._foreign: set[str] = set()
 
     def look(self) -> Sight:
         now, table = time.time(), procfs.scan()
@@ -91,8 +101,8 @@ class Census:
         workers: dict[int, Worker] = {}
         for process, invocation in sorted(candidates.values(), key=lambda pair: (pair[0].ticks, pair[0].pid)):
             parent = candidates.get(process.parent)
-            if parent and not invocation.kind.is_child:
-                continue  # A fork of a worker, or a listener's one-job child.
+            if parent and (not invocation.kind.is_child or invocation.kind is parent[1].kind):
+                continue  # A listener's one-job child, or a fork that has not yet become another program.
             if process.key in self._settled:
                 worker = self._settled[process.key]
             elif parent and process.parent not in workers:
@@ -111,7 +121,8 @@ class Census:
         return Sight(now, list(workers.values()), slots, table)
 
     def _is_ours(self, slot: Slot) -> bool:
-        return bool(slot.launch.is_ours and slot.launch.invocation) and slot.user not in self._ignored
+        is_theirs = slot.user in self._ignored or slot.name in self._foreign
+        return bool(slot.launch.is_ours and slot.launch.invocation) and not is_theirs
 
     def _refresh_managers(self, running: set[tuple[int, int]], now: float) -> None:
         # A manager knows an exit code only until it starts the replacement.
@@ -140,6 +151,8 @@ class Census:
         if script:
             release = self._site.release_of(script)
             known = worker._replace(release=release, basis=SCRIPT, cwd=cwd) if release else None
+            if not known and worker.slot and worker.slot.launch.is_wrapped:
+                self._foreign.add(worker.slot.name)
             # Its manager's log may not name it yet.
             if not known or known.slot or not known.started_by or time.time() - process.started > 1:
                 self._settled[process.key] = known
@@ -151,8 +164,9 @@ class Census:
         return self._infer(worker._replace(cwd=cwd), launch, parent) if process.in_loop and not is_elsewhere else None
 
     def _with_manager(self, worker: Worker, lineage: Sequence[Process]) -> Worker:
-        if any(_is_scheduler(process) for process in lineage[1:]):
-            return worker._replace(started_by=SCHEDULER)
+        scheduler = next((index for index, process in enumerate(lineage) if index and _is_scheduler(process)), None)
+        if scheduler:
+            return worker._replace(started_by=_respawner(lineage[1:scheduler]) or SCHEDULER)
         for manager in self._managers:
             found = manager.slot_of(lineage)
             if found:

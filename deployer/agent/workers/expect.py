@@ -13,9 +13,10 @@ from .judge import FAIL, WAIT, Row
 def by_pool(sights: Sequence[Sight], total: int | None) -> dict[str, int]:
     """What the managers are set to run, and what was running. A `total` takes over the counting of queue workers."""
     expected: Counter[str] = Counter()
+    configured = {slot.name for slot in sights[-1].slots}
     for sight in sights:
         lasting = [worker for worker in sight.workers if not worker.kind.is_child and not worker.is_transient]
-        expected |= Counter(worker.pool for worker in lasting)
+        expected |= Counter(worker.pool for worker in lasting if not worker.slot or worker.slot.name in configured)
     idle = [slot for slot in sights[-1].slots if slot.wanted and slot.name not in expected]
     running = max(sum(worker.kind.takes_jobs for worker in sight.workers) for sight in sights)
     spare = len(idle) if total is None else total - running

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterator, Mapping, NamedTuple
@@ -12,9 +13,6 @@ from .slots import GAVE_UP, STOPPED, Slot
 
 # What a row means for the proof. DOUBT: nothing failed, but waiting longer will not prove it.
 PASS, WAIT, DOUBT, FAIL = "pass", "wait", "doubt", "fail"
-CRASHES_PER_WORKER = 3
-# Horizon waits a minute before a third try.
-HORIZON_CRASHES_PER_WORKER = 2
 MEMORY_EXIT = 12
 BOOT_SECONDS = 3
 _EXIT_CODE_SECONDS = 1.2
@@ -67,6 +65,12 @@ class _Pool:
     crashed: Worker | None = None
     comebacks: int = 0
     full: float = 0  # When it last had all its workers, stable.
+    most: int = 0  # New workers seen at once.
+    has_looped: bool = False
+
+    def has_recycled(self, since: float) -> bool:
+        """Its workers have been leaving cleanly, and only so, for that long."""
+        return self.recycled is not None and self.running_since is not None and self.running_since <= since
 
 
 def describe_exit(code: int | None) -> str:
@@ -84,6 +88,7 @@ class Judge:
     def __init__(self, target: str, limits: Limits, first: Sight) -> None:
         self._target, self._limits, self._began = target, limits, first.at
         self._now = first.at
+        self._hidden: set[str] = set()
         self._lives: dict[tuple[int, int], _Life] = {}
         self._leaving: list[_Life] = []
         self._pools: dict[str, _Pool] = defaultdict(lambda: _Pool(self._now))
@@ -93,7 +98,7 @@ class Judge:
         return worker.release != self._target and worker.basis != UNKNOWN
 
     def see(self, sight: Sight, word: Word) -> list[Row]:
-        self._now = sight.at
+        self._now, self._hidden = sight.at, {slot.name for slot in sight.hidden()}
         self._follow_lives(sight, word)
         self._follow_exits(sight)
         members: dict[str, list[_Life]] = {name: [] for name, count in word.expected.items() if count}
@@ -118,7 +123,7 @@ class Judge:
                 pool.vacant = self._now
             elif life.ready is None and (process.in_loop or not (worker.kind.shows_loop and self._limits.has_pcntl)):
                 life.ready = self._now if self._limits.restarted else min(self._now, process.started + BOOT_SECONDS)
-                pool.running_since = pool.running_since or self._now
+                pool.running_since, pool.has_looped = pool.running_since or self._now, True
         self._leaving += [life for life in before.values() if life.is_new]
 
     def _follow_exits(self, sight: Sight) -> None:
@@ -146,7 +151,8 @@ class Judge:
             pool.running_since = pool.running_since or life.seen
         elif code is None and invocation.recycles and life.ready:
             pool.unexplained = worker
-        elif not (worker.kind.is_child and life.ready and code in (0, None)):  # Horizon scales down.
+        # When Horizon scales down it also ends workers that are still booting.
+        elif not (worker.kind.is_child and code in (0, None, -signal.SIGTERM)):
             when = "while it booted" if life.ready is None else f"after {life.seen - worker.process.started:.1f} s"
             self._crash(worker.pool, f"{describe_exit(code)} {when}", worker)
 
@@ -160,40 +166,41 @@ class Judge:
         new = [life for life in lives if life.is_new]
         yield from (self._old_row(life, pool, word) for life in lives if not life.is_new)
 
-        sample = pool.recycled or pool.crashed or (new[0].worker if new else None)
-        poll = max([word.polls.get(life.worker.process.pid, 0) for life in new] + [_poll(sample)])
-        stable = [life for life in new if life.ready is not None and self._now - life.ready >= poll]
+        sample = new[0].worker if new else pool.recycled or pool.crashed
+        poll = max([_poll(sample), *(word.polls.get(life.worker.process.pid, 0) for life in new)])
+        stable = sum(life.ready is not None and self._now - life.ready >= poll for life in new)
+        pool.most = max(pool.most, len(new))
         is_down = slot is not None and slot.state in (STOPPED, GAVE_UP) and not lives
-        recycling = (
-            pool.recycled is not None
-            and pool.running_since is not None
-            and self._now - pool.running_since >= poll
-            and not any(life.worker.pool == name for life in self._leaving)
-            and not is_down
-        )
-        is_proven = recycling or len(stable) >= max(expected, 1)
+        is_accounted = all(life.worker.pool != name for life in self._leaving)
+        recycling = is_accounted and not is_down and pool.most >= expected and pool.has_recycled(self._now - poll)
+        is_proven = recycling or stable >= max(expected, 1)
         pool.full = self._now if is_proven else pool.full
-        allowed = self._limits.start + (slot.respawn_delay if slot else 0)
         waited = self._now - max(pool.vacant, pool.full)
+        late_by = waited - self._limits.start - (slot.respawn_delay if slot else 0)
 
-        each = HORIZON_CRASHES_PER_WORKER if sample and sample.kind.is_child else CRASHES_PER_WORKER
-        if pool.crashes and len(stable) < max(expected, len(new), 1):
-            is_stuck = waited > allowed + poll or word.unstartable.get(name, ("",))[0] == FAIL
-            if len(pool.crashes) >= each * max(expected, 1) or is_stuck:
+        if pool.crashes and stable < max(expected, len(new), 1):
+            is_hopeless = late_by > poll or word.unstartable.get(name, ("",))[0] == FAIL
+            if is_hopeless or len(pool.crashes) >= _crashes_allowed(pool, sample, slot) * max(expected, 1):
                 times = f"{len(pool.crashes)} times" if len(pool.crashes) > 1 else "once"
                 yield Row("crashed", FAIL, f"died {times}; last it {pool.crashes[-1]}", name, pool.crashed, slot)
                 return
-        for life in new:
-            yield self._new_row(life, poll, is_proven, waited > allowed + poll, pool, word)
-        for _ in range(expected - len(lives)):
-            if recycling and pool.recycled and (slot or expected == 1 or new):
+        # A worker that recycles is often between two lives. The last one that we saw through stands for it.
+        shown = [life for life in new if not recycling or life.ready is not None or self._age(life) > BOOT_SECONDS]
+        yield from (self._new_row(life, poll, is_proven, late_by > poll, pool, word) for life in shown)
+        for _ in range(expected - (len(lives) - len(new)) - len(shown)):
+            if recycling and pool.recycled:
                 yield Row("ready", PASS, f"{_basis(pool.recycled)}; recycles cleanly", name, pool.recycled, slot)
+            elif name in self._hidden:
+                yield Row("unknown", DOUBT, "/proc hides it from this account", name, None, slot)
             elif name in word.unstartable:
                 state = "crashed" if slot and slot.state == GAVE_UP else "missing"
                 yield Row(state, *word.unstartable[name], name, None, slot)
             else:
-                late = DOUBT if pool.unexplained else FAIL
-                yield Row("missing", late if waited > allowed else WAIT, _absence(slot, waited), name, None, slot)
+                outcome = WAIT if late_by < 0 else DOUBT if pool.unexplained else FAIL
+                yield Row("missing", outcome, _absence(slot, waited), name, None, slot)
+
+    def _age(self, life: _Life) -> float:
+        return self._now - max(life.worker.process.started, self._began)
 
     def _old_row(self, life: _Life, pool: _Pool, word: Word) -> Row:
         worker, waited = life.worker, self._now - self._began
@@ -213,12 +220,11 @@ class Judge:
         return Row(state, outcome, why, worker.pool, worker, worker.slot)
 
     def _new_row(self, life: _Life, poll: float, is_proven: bool, is_late: bool, pool: _Pool, word: Word) -> Row:
-        worker = life.worker
-        age = self._now - max(worker.process.started, self._began)
+        worker, age = life.worker, self._age(life)
         if life.ready is None and age > self._limits.start:
             state, outcome, why = "starting", FAIL, f"still booting after {age:.0f} s: it hangs before its loop"
         elif life.ready is None:
-            state, outcome, why = "starting", PASS if is_proven and age < BOOT_SECONDS else WAIT, "booting"
+            state, outcome, why = "starting", WAIT, "booting"
         elif worker.process.pid in word.unready:
             outcome, why = word.unready[worker.process.pid]
             state, outcome = "starting", FAIL if outcome == WAIT and age > self._limits.start else outcome
@@ -233,6 +239,13 @@ class Judge:
             # One that has reached its loop in time gets its full poll.
             state, outcome, why = "starting", FAIL if is_late and age < poll / 2 else WAIT, "has not yet lasted a poll"
         return Row(state, outcome, f"{_basis(worker)}; {why}", worker.pool, worker, worker.slot)
+
+
+def _crashes_allowed(pool: _Pool, sample: Worker | None, slot: Slot | None) -> int:
+    """For each worker. One crash may be a bad job's doing, so it is never enough."""
+    # Horizon waits a minute before a third try. systemd gives up within a second on one that does not boot,
+    # and an account without sudo can save it only by switching back first.
+    return 2 if (sample and sample.kind.is_child) or (slot and slot.start_limit and not pool.has_looped) else 3
 
 
 def _poll(worker: Worker | None) -> float:

@@ -38,7 +38,8 @@ class Watch:
     def limits(self) -> Limits:
         return Limits(max(self._wait, _RESPAWN_SECONDS), self._wait, self._wait, restarted=False)
 
-    def until_settled(self, on_round: Callable[[], object] = bool) -> str:
+    def until_settled(self, on_round: Callable[[], object] = bool, fail_fast: bool = False) -> str:
+        """Without `fail_fast`, one failure does not stop us from seeing every other worker through."""
         app, settings = self.context.app(self.target), self.context.config.workers
         has_pcntl = not self.first.workers or not app.boots or app.facts["pcntl"]
         limits = self.limits()._replace(has_pcntl=has_pcntl)
@@ -54,10 +55,11 @@ class Watch:
             if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
                 is_late = sight.at - waiting_since >= (1 if limits.restarted else self._wait)
                 self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
-            if verdict(self.rows) != WAIT:
+            if all(row.verdict != WAIT for row in self.rows) or (fail_fast and verdict(self.rows) == FAIL):
                 return verdict(self.rows)
             on_round()
-            draining = next((row for row in self.rows if row.state == "draining" and row.worker), None)
+            held_up = [row for row in self.rows if row.state == "draining"]
+            draining = max(held_up, key=lambda row: row.evidence.startswith("finishing"), default=None)
             if draining and draining.evidence != said and sight.at - self.first.at > 1:
                 said = draining.evidence
                 self.context.status(f"{draining.pool} is on old code, {said}")
@@ -90,6 +92,8 @@ class Proof(Watch):
     """Restart the workers onto a release, and prove them there. A deploy and a rollback both use it."""
 
     def __init__(self, context: Context, target: str, earlier: Sequence[Sight]) -> None:
+        if context.config.hooks:
+            context.census.reread_managers()  # A hook may have changed their configuration.
         super().__init__(context, target, earlier)
         self._restart = restart.Restart(context)
         self._revival = Revival(self.first, context.note)

@@ -32,6 +32,12 @@ def find(sight: Sight, root: str, powers: Powers, stamp_works: bool, switches: S
 def _of_slot(slot: Slot, sight: Sight, root: str, powers: Powers, switches: Sequence[float]) -> Iterator[Refusal]:
     members = [worker for worker in sight.workers if worker.slot is slot and not worker.is_transient]
     manager, name = slot.manager, f"{slot.manager.name}'s {slot.name.partition(':')[0]}"
+    if any(slot is hidden for hidden in sight.hidden()):
+        yield Refusal(
+            "unreadable-worker",
+            f"{name} runs as {slot.user}, and /proc hides that account's processes from {powers.account}.",
+            f"Deploy as {slot.user}, or add {powers.account} to the group that /proc's `gid=` mount option names.",
+        )
     if slot.launch.pinned_to and (members or slot.wanted):
         yield Refusal(
             "pinned-release",

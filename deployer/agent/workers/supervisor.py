@@ -41,9 +41,9 @@ def find(site: Site, table: Table) -> list[Supervisor]:
     for process in filter(is_supervisord, table.values()):
         if not any(map(is_supervisord, procfs.ancestors(process, table))) and not procfs.in_container(process.pid):
             named = re.search(r"\0(?:-\w*c\0?|--configuration[=\0])([^\0]+)", "\0".join(process.argv))
-            found.append(Supervisor(site, os.path.join(f"/proc/{process.pid}/cwd", named[1]) if named else usual))
-            found[-1].pid = process.pid
-    # One that should be running, and is not, still says which workers are missing.
+            config_file = os.path.join(f"/proc/{process.pid}/cwd", named[1]) if named else usual
+            found.append(Supervisor(site, config_file, process.pid))
+    # One that should be running, and is not or is hidden from us, still says which workers are missing.
     if not found and usual and glob.glob("/etc/systemd/system/*.wants/supervisor*.service"):
         found.append(Supervisor(site, usual))
     return found
@@ -102,11 +102,11 @@ class Supervisor:
     respawn_setting = "autorestart=true"
     refresh_seconds = 0.0
 
-    def __init__(self, site: Site, config_file: str) -> None:
-        self.pid = 0
+    def __init__(self, site: Site, config_file: str, pid: int = 0) -> None:
         self._config_file = os.path.realpath(config_file)
         self._option = [] if self._config_file in _USUAL_FILES else ["-c", self._config_file]
         sections = read_config(self._config_file)
+        self.pid = pid or int(read_text(sections.get("supervisord", {}).get("pidfile", "")).strip() or 0)
         self._log = sections.get("supervisord", {}).get("logfile", "")
         self._socket = sections.get("unix_http_server", {}).get("file", "")
         self._seen: object = None
