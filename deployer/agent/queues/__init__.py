@@ -1,0 +1,1 @@
+"""The queue tasks on the server. This package is sent only with them."""

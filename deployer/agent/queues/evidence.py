@@ -1,0 +1,158 @@
+"""What only `doctor` needs to know of a host."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import time
+from contextlib import suppress
+from typing import Sequence
+
+from .. import commands
+from ..commands import read_text
+from ..context import Context
+from ..site import access, accounts
+from ..site.history import History
+from ..site.state import State
+from ..steps.prove import worker_refusals
+from ..wire import Message
+from ..workers import privileges, procfs, refusals
+from ..workers.census import Sight
+from ..workers.slots import Slot
+from ..workers.supervisor import Supervisor
+
+RESTART_WINDOW = 600
+# A slot whose process is older than this is not restarting often now.
+_SETTLED_SECONDS = 120
+_RESTART_SCHEDULED = "MESSAGE_ID=5eb03494b6584870a536b337290809b3"
+_EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(([^;]+);", re.MULTILINE)
+
+
+def gather(context: Context, sight: Sight, app: Message | None) -> Message:
+    history = History(State(context.site.state))
+    env, cached = context.site.env_file(), app and app["config_cache"]
+    return {
+        "refusals": [found._asdict() for found in _refusals(context, sight, history)],
+        "slots": [_slot(slot, sight) for slot in sight.slots],
+        "switch_ages": [sight.at - moment for moment, _ in history.switches],
+        "ram": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "oom_kills": _oom_kills(sight),
+        "env_age": sight.at - os.path.getmtime(env) if env else None,
+        "config_age": sight.at - os.path.getmtime(cached) if cached else None,
+        "root_schedulers": _root_schedulers(context),
+        "unwritable": _unwritable(context, sight, app["logs"] if app else []),
+    }
+
+
+def _refusals(context: Context, sight: Sight, history: History) -> list[refusals.Refusal]:
+    """A deploy forgives a slot that it can start itself. Between deploys nobody does, so that is no excuse here."""
+    if context.config.workers.mode == "none":
+        return []
+    unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: True)
+    of_slots = refusals.find(sight, context.site.root, unattended, True, [moment for moment, _ in history.switches])
+    of_workers = worker_refusals(context, sight._replace(slots=[]), [context.live()], history)
+    return list(dict.fromkeys([*of_slots, *of_workers]))
+
+
+def _slot(slot: Slot, sight: Sight) -> Message:
+    invocation, ceiling = slot.launch.invocation, slot.settings.get("MemoryMax", "")
+    is_settled = slot.pid in sight.table and sight.at - sight.table[slot.pid].started > _SETTLED_SECONDS
+    exits, window = ([], RESTART_WINDOW) if is_settled else _recent_exits(slot, sight)
+    return {
+        "name": slot.name,
+        "manager": slot.manager.name,
+        "file": slot.config_file,
+        "user": slot.user,
+        "stop_timeout": slot.stop_timeout if slot.stop_timeout != float("inf") else None,
+        "memory_max": int(ceiling) if ceiling.isdigit() else None,
+        "respawn_delay": slot.respawn_delay,
+        "start_limit": slot.start_limit,
+        "max_time": invocation.number("max-time") if invocation else 0,
+        "leaves_at_will": bool(invocation and (invocation.is_brief or invocation.number("max-jobs"))),
+        "exits": exits,
+        "window": window,
+    }
+
+
+def _recent_exits(slot: Slot, sight: Sight) -> tuple[list[str], float]:
+    """How each process ended, and over how many seconds."""
+    if isinstance(slot.manager, Supervisor):
+        log = read_text(slot.manager._log, 1 << 18)
+        return exits_in_log(log, slot.name.partition(":")[2], sight.at - RESTART_WINDOW), RESTART_WINDOW
+    restarts, code = int(slot.settings.get("NRestarts", 0)), next(reversed(list(slot.exits.values())), None)
+    how = "no known status" if code is None else f"exit status {code}" if code >= 0 else f"signal {-code}"
+    if restarts > 2:
+        recent = [
+            "journalctl",
+            "-q",
+            "-o",
+            "cat",
+            f"--since=-{RESTART_WINDOW}s",
+            _RESTART_SCHEDULED,
+            f"UNIT={slot.name}",
+        ]
+        logged = commands.run(recent).output.count("Scheduled restart")
+        if logged:
+            return [how] * logged, RESTART_WINDOW
+    # Without the journal, all we know is that they happened since the boot.
+    since_boot = sight.at - sight.table[1].started if 1 in sight.table else time.clock_gettime(time.CLOCK_BOOTTIME)
+    return [how] * min(restarts, 10000), max(since_boot, RESTART_WINDOW)
+
+
+def exits_in_log(log: str, process: str, since: float) -> list[str]:
+    earliest = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
+    return [how for moment, name, how in _EXITED.findall(log) if name == process and moment >= earliest]
+
+
+def _oom_kills(sight: Sight) -> list[str]:
+    ended = [slot.name for slot in sight.slots if slot.settings.get("Result") == "oom-kill"]
+    found = [f"systemd ended {name} with the result oom-kill" for name in ended]
+    if not re.search(r"^oom_kill [1-9]", _kernel_file("/proc/vmstat"), re.MULTILINE):
+        return found
+    for group in sorted({group for worker in sight.workers for group in cgroups(worker.process.pid)}):
+        kills = re.search(r"^oom_kill ([1-9]\d*)", _kernel_file(f"/sys/fs/cgroup{group}/memory.events"), re.MULTILINE)
+        found += [f"{group} counts {kills[1]} killed"] if kills else []
+    killed = [pid for slot in sight.slots for pid, code in slot.exits.items() if code == -9]
+    return found + (kills_in_log(commands.run(["dmesg"]).output, killed) if killed else [])
+
+
+def _kernel_file(path: str) -> str:
+    with suppress(OSError), open(path) as file:
+        return file.read()
+    return ""
+
+
+def cgroups(pid: int) -> list[str]:
+    """A worker's own, and its template's slice, whose counts outlive a restart."""
+    found = re.search(r"^0::(.*\.service)", procfs.read(pid, "cgroup"), re.MULTILINE)
+    return [found[1], *([os.path.dirname(found[1])] if re.search(r"@[^/]*$", found[1]) else [])] if found else []
+
+
+def kills_in_log(log: str, pids: Sequence[int]) -> list[str]:
+    return [found[0] for found in re.finditer(r"Killed process (\d+) \(.*?\)", log) if int(found[1]) in pids]
+
+
+def _root_schedulers(context: Context) -> list[str]:
+    """The cron files that run this site's scheduler as root. Root's own crontab shows only to root."""
+    of_root = ["/var/spool/cron/crontabs/root", "/var/spool/cron/root"]
+    found = []
+    for path in ["/etc/crontab", *glob.glob("/etc/cron.d/*"), *of_root]:
+        account = "" if path in of_root else r"root\s"
+        for line in re.findall(rf"^\s*(?:@\w+\s+|(?:[\d*]\S*\s+)(?:\S+\s+){{4}}){account}(.*)", read_text(path), re.M):
+            is_ours = any(context.site.route(word) for word in re.findall(r"/[^\s;&'\"]+", line))
+            if is_ours and "schedule:run" in line and not re.search(r"\b(sudo|su|runuser|setpriv)\b", line):
+                found.append(path)
+    return list(dict.fromkeys(found))
+
+
+def _unwritable(context: Context, sight: Sight, logs: Sequence[str]) -> list[tuple[str, str]]:
+    """Each path that an account of the site cannot write, with that account."""
+    storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
+    found = []
+    for uid in sorted({os.geteuid(), *accounts.of_site(context, sight)}):
+        for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
+            with suppress(OSError, KeyError):
+                if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):
+                    found.append((path, privileges.user_name(uid)))
+    return found

@@ -1,0 +1,180 @@
+<?php
+
+// The failed jobs. A table is read in pages and in excerpts, since the provider's all() would load every trace.
+
+use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Queue\Failed\PrunableFailedJobProvider;
+use Illuminate\Support\Carbon;
+
+$driver = config('queue.failed.driver', 'database') ?? 'null';
+$key = $driver === 'database-uuids' ? 'uuid' : 'id';
+$table = fn ($app) => str_starts_with($driver, 'database') && config('queue.failed.table')
+    ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table'))->useWritePdo() : null;
+
+$brief = function ($job) use ($key): array {
+    preg_match('/"displayName":("(?:[^"\\\\]|\\\\.)*")/', $job->payload, $name);
+    preg_match('/"timeout":(\d+)/', $job->payload, $timeout);
+    // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line".
+    $exception = preg_replace('~ in /\S+:\d+$~', '', explode("\n", $job->exception)[0]);
+
+    return [
+        'id' => (string) ($job->$key ?? $job->id),
+        'connection' => $job->connection,
+        'queue' => $job->queue,
+        'job' => json_decode($name[1] ?? '') ?? 'an unnamed job',
+        'exception' => $exception,
+        'timeout' => $timeout ? (int) $timeout[1] : null,
+        'age' => max(0, time() - (is_numeric($job->failed_at) ? $job->failed_at : Carbon::parse($job->failed_at)->getTimestamp())),
+    ];
+};
+
+/** Newest first. */
+$each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $key, $brief): Generator {
+    if (! $table($app)) {
+        foreach ($app['queue.failer']->all() as $job) {
+            yield $brief((object) $job);
+        }
+
+        return;
+    }
+    $cut = $table($app)->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr';
+    $before = null;
+    do {
+        $jobs = $table($app)->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
+            ->selectRaw("$cut(payload, 1, 800) as payload, $cut(exception, 1, 2000) as exception")
+            ->when($queue !== null, fn ($query) => $query->where('queue', $queue))
+            ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get();
+        foreach ($jobs as $job) {
+            $before = $job->id;
+            yield $brief($job);
+        }
+    } while (count($jobs) === $page);
+};
+
+$matching = function ($app, array $given) use ($each): Generator {
+    $class = ltrim($given['job'] ?? '', '\\');
+    foreach ($each($app, 1000, $given['queue'] ?? null) as $job) {
+        if (in_array($given['queue'] ?? null, [null, $job['queue']], true)
+            && ($class === '' || $job['job'] === $class || str_ends_with($job['job'], "\\$class"))
+            && stripos($job['exception'], $given['error'] ?? '') !== false) {
+            yield $job;
+        }
+    }
+};
+
+// MySQL would take the id "12abc" for 12, and PostgreSQL would throw.
+$find = function ($app, string $id) use ($driver): ?object {
+    $job = $driver === 'database' && ! ctype_digit($id) ? null : $app['queue.failer']->find($id);
+
+    return $job ? (object) $job : null;
+};
+
+$olderThan = function ($app, ?float $hours) use ($table, $each): int {
+    if ($table($app)) {
+        return $table($app)->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))))->count();
+    }
+
+    return count(array_filter([...$each($app)], fn ($job) => $hours === null || $job['age'] > $hours * 3600));
+};
+
+return [
+    // The total is exact. The split by queue is that of the newest 2,000.
+    'summary' => function ($app, $given) use ($table, $each) {
+        $recent = [];
+        foreach ($given['recent'] ? $each($app, $given['recent']) : [] as $job) {
+            if (array_push($recent, $job) >= $given['recent']) {
+                break;
+            }
+        }
+        $newest = $table($app) ? $table($app)->orderByDesc('id')->limit(2000)->get(['connection', 'queue'])
+            : collect($app['queue.failer']->all())->map(fn ($job) => (object) $job);
+
+        return [
+            'total' => $table($app) && count($newest) === 2000 ? $table($app)->count() : count($newest),
+            'newest' => $newest->groupBy(fn ($job) => "$job->connection\0$job->queue")
+                ->map(fn ($jobs) => [$jobs[0]->connection, $jobs[0]->queue, count($jobs)])->values(),
+            'recent' => $recent,
+        ];
+    },
+
+    'list' => function ($app, $given) use ($matching) {
+        $jobs = [];
+        foreach ($matching($app, $given) as $job) {
+            if (array_push($jobs, $job) >= $given['limit']) {
+                break;
+            }
+        }
+
+        return $jobs;
+    },
+
+    // By job and class of exception, each with its newest member.
+    'groups' => function ($app, $given) use ($matching) {
+        $groups = [];
+        foreach ($matching($app, $given) as $job) {
+            $group = $job['job']."\0".explode(':', $job['exception'])[0];
+            $groups[$group] ??= $job + ['count' => 0];
+            $groups[$group]['count']++;
+        }
+
+        return array_values($groups);
+    },
+
+    'ids' => function ($app, $given) use ($matching) {
+        $ids = [];
+        foreach ($matching($app, $given) as $job) {
+            $ids[] = $job['id'];
+        }
+
+        return array_reverse($ids);
+    },
+
+    'known' => fn ($app, $given) => array_values(array_filter($given['ids'], fn ($id) => $find($app, $id))),
+
+    // The job's own data stays on the server.
+    'show' => function ($app, $given) use ($find, $brief) {
+        $job = $find($app, $given['id']);
+        $payload = json_decode($job->payload, true);
+        $attempts = $payload['attempts'] ?? null;
+
+        return [
+            'exception' => $job->exception,
+            'attempts' => $attempts === null ? null : $attempts + 1,
+            'max_tries' => $payload['maxTries'] ?? null,
+            'backoff' => $payload['backoff'] ?? null,
+            'retry_until' => $payload['retryUntil'] ?? null,
+        ] + $brief($job);
+    },
+
+    // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
+    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find) {
+        try {
+            if (! $find($app, $id)) {
+                return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
+            }
+            $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
+
+            return ['id' => $id, 'error' => $code ? "queue:retry exited with code $code." : null];
+        } catch (Throwable $error) {
+            return ['id' => $id, 'error' => get_class($error).": {$error->getMessage()}"];
+        }
+    }, $given['ids']),
+
+    'forget' => fn ($app, $given) => array_map(
+        fn ($id) => ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'], $given['ids']
+    ),
+
+    'count' => fn ($app, $given) => $olderThan($app, $given['hours']),
+
+    'delete' => function ($app, $given) use ($olderThan, $driver) {
+        $failer = $app['queue.failer'];
+        if ($given['hours'] === null) {
+            return tap($olderThan($app, null), fn () => $failer->flush());
+        }
+        if (! $failer instanceof PrunableFailedJobProvider) {
+            throw new DeployerFailure("The failed-job driver $driver cannot prune.", 'Use `invoke forget` or `invoke flush-failed`.');
+        }
+
+        return $failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600)));
+    },
+];

@@ -1,0 +1,120 @@
+<?php
+
+// Where the booted app keeps its jobs, failed jobs and locks. A store's id is the same on every host that shares it.
+
+use Illuminate\Cache\DatabaseStore;
+use Illuminate\Cache\RedisStore;
+use Illuminate\Support\ConfigurationUrlParser;
+
+/** Null for what only the app's own client can reach: a cluster, or Sentinel. */
+$redis = function (?string $name): ?array {
+    $name = $name ?: 'default';
+    $config = config("database.redis.$name") ? (new ConfigurationUrlParser)->parseConfiguration(config("database.redis.$name")) : [];
+    if (! is_string($config['host'] ?? $config['path'] ?? null) || isset($config['options']['replication']) || isset($config['sentinel_service'])) {
+        return null;
+    }
+    $prefix = $config['prefix'] ?? $config['options']['prefix'] ?? config('database.redis.options.prefix');
+    $config = array_merge($config, config('database.redis.options', []), $config['options'] ?? []);
+    preg_match('~^(?:(\w+)://)?(.*)$~', $config['host'] ?? '', $address);
+    $scheme = $address[1] ?: (in_array($config['driver'] ?? '', ['tcp', 'tls']) ? $config['driver'] : $config['scheme'] ?? 'tcp');
+    $context = $config['context'] ?? [];
+    $password = $config['password'] ?? null;
+    $credentials = is_array($password) ? $password : ($password ? [$config['username'] ?? '', $password] : []);
+
+    return [
+        'name' => $name,
+        'socket' => $scheme === 'unix' ? $config['path'] ?? $address[2] : (str_starts_with($address[2], '/') ? $address[2] : null),
+        'host' => trim($address[2], '[]'),
+        'port' => (int) ($config['port'] ?? 6379),
+        'tls' => in_array($scheme, ['tls', 'ssl', 'rediss']) ? (object) ($context['stream'] ?? $context['ssl'] ?? $config['ssl'] ?? $context) : null,
+        'credentials' => array_values(array_filter(array_map('strval', $credentials), 'strlen')),
+        'database' => (int) ($config['database'] ?? 0),
+        'prefix' => (string) $prefix,
+    ];
+};
+
+$table = function ($app, ?string $connection, string $table): array {
+    try {
+        $db = $app['db']->connection($connection);
+        $server = [
+            'mysql' => "select concat(@@hostname, ':', @@port) as id",
+            'mariadb' => "select concat(@@hostname, ':', @@port) as id",
+            'pgsql' => 'select extract(epoch from pg_postmaster_start_time()) as id',
+        ][$db->getDriverName()] ?? null;
+        $where = $server ? $db->selectOne($server, [], false)->id : ($db->getConfig('host') ?: '@host');
+
+        return [
+            'id' => "database:$where/{$db->getDatabaseName()}/{$db->getTablePrefix()}$table",
+            'table' => $table,
+            'missing' => ! $db->getSchemaBuilder()->hasTable($table),
+        ];
+    } catch (Throwable $error) {
+        return ['id' => '', 'error' => $error->getMessage()];
+    }
+};
+
+$connection = function ($app, array $config) use ($redis, $table): array {
+    $driver = $config['driver'] ?? 'null';
+    $settings = $driver === 'redis' ? $redis($config['connection'] ?? null) : null;
+    $store = $driver === 'database' ? $table($app, $config['connection'] ?? null, $config['table'])
+        : ['id' => "$driver:".md5(json_encode(array_diff_key($config, array_flip(['queue', 'retry_after', 'key', 'secret']))))];
+
+    return $store + [
+        'driver' => $driver,
+        'queue' => (string) ($config['queue'] ?? 'default'),
+        'retry_after' => $config['retry_after'] ?? (in_array($driver, ['redis', 'database']) ? 60 : null),
+        'settings' => $settings,
+    ];
+};
+
+$failed = function ($app) use ($table): array {
+    $driver = config('queue.failed.driver', 'database') ?? 'null';
+    if (str_starts_with($driver, 'database') && config('queue.failed.table')) {
+        return ['driver' => 'database'] + $table($app, config('queue.failed.database'), config('queue.failed.table'));
+    }
+
+    return ['driver' => $driver, 'id' => $driver === 'file' ? 'file:@host' : $driver];
+};
+
+$locks = function ($app) use ($redis, $table): array {
+    $config = config('cache.stores.'.config('cache.default'));
+    $store = in_array($config['driver'] ?? '', ['redis', 'database']) ? $app['cache']->getStore() : null;
+    $connection = $config['lock_connection'] ?? $config['connection'] ?? null;
+    if ($store instanceof RedisStore && $settings = $redis($connection)) {
+        return ['driver' => 'redis', 'id' => '', 'settings' => $settings, 'key_prefix' => $store->getPrefix()];
+    }
+    if ($store instanceof DatabaseStore) {
+        return ['driver' => 'database'] + $table($app, $connection, $config['lock_table'] ?? 'cache_locks');
+    }
+
+    return ['driver' => $config['driver'] ?? 'null', 'id' => ''];
+};
+
+$logs = function (?string $name) use (&$logs): array {
+    $channel = config("logging.channels.$name", []);
+
+    return match ($channel['driver'] ?? '') {
+        'stack' => array_merge(...array_map($logs, is_string($channel['channels']) ? explode(',', $channel['channels']) : array_values($channel['channels']))),
+        'single' => [$channel['path']],
+        'daily' => [preg_replace('~(\.[^./]+)?$~', '-'.date('Y-m-d').'$1', $channel['path'], 1)],
+        default => [],
+    };
+};
+
+return [
+    'describe' => fn ($app) => [
+        'connections' => (object) array_map(fn ($config) => $connection($app, $config), config('queue.connections', [])),
+        'failed' => $failed($app),
+        'locks' => $locks($app),
+        'environment' => $app->environment(),
+        'down' => rescue(fn () => $app->isDownForMaintenance(), false, false),
+        'can_pause' => method_exists($app['queue'], 'isPaused'),
+        'cache_path' => config('cache.stores.'.config('cache.default').'.path'),
+        'config_cache' => $app->configurationIsCached() ? $app->getCachedConfigPath() : null,
+        'logs' => $logs(config('logging.default')),
+    ],
+
+    'failed' => $failed,
+
+    'logs' => fn () => $logs(config('logging.default')),
+];

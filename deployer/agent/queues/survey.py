@@ -1,0 +1,127 @@
+"""One look at a host: its workers, their managers, and where its app keeps jobs. It changes nothing."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Sequence
+
+from ..app import App
+from ..commands import read_text
+from ..context import Context
+from ..failure import Failure
+from ..wire import Message
+from ..workers import horizon, jobs, kinds, procfs, report
+from ..workers.census import Sight, Worker
+from ..workers.judge import FAIL, Row
+from ..workers.proof import Watch
+from ..workers.slots import Slot
+from . import relay
+
+# With no worker in sight, one may be between two lives.
+_RESPAWN_SECONDS = 2
+_MOST_EXPLAINED = 8
+
+
+class _Enough(Exception):
+    pass
+
+
+def survey(context: Context, deep: bool = False, patient: bool = True) -> Message:
+    """With `deep`, also the evidence that only `doctor` needs."""
+    live = context.live()
+    app = context.app(live)
+    rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0)
+    sight = context.census.look()
+    found: Message = {"release": live, "workers": _workers(context, rows, sight, deep), "app": None}
+    try:
+        found["app"] = _app(context, app, sight)
+    except Failure as failure:
+        found["app_problem"] = context.describe(failure)
+    if deep:
+        from .evidence import gather
+
+        found["evidence"] = gather(context, sight, found["app"])
+    return {**found, "now": time.time()}
+
+
+def clock(_: Context) -> float:
+    return time.time()
+
+
+def _rows(context: Context, live: str, patience: float) -> list[Row]:
+    """The proof's first verdicts, without its wait for stability."""
+    if context.config.workers.mode == "none":
+        return []
+    watch, deadline = Watch(context, live), time.monotonic() + patience
+
+    def stop() -> None:
+        if time.monotonic() >= deadline or any(row.worker and row.worker.kind.takes_jobs for row in watch.rows):
+            raise _Enough
+
+    with suppress(_Enough):
+        watch.until_settled(stop)
+    return watch.rows
+
+
+def slot_above(worker: Worker, sight: Sight) -> Slot | None:
+    """Its own slot or, under Horizon, its master's."""
+    above = {process.pid for process in procfs.ancestors(worker.process, sight.table)} if worker.kind.is_child else ()
+    return worker.slot or next(
+        (other.slot for other in sight.workers if other.slot and other.process.pid in above), None
+    )
+
+
+def _workers(context: Context, rows: Sequence[Row], sight: Sight, deep: bool) -> list[Message]:
+    writers = Counter(slot.settings.get("stdout_logfile") for slot in sight.slots)
+    explained = [row for row in rows if deep and row.verdict == FAIL][:_MOST_EXPLAINED]
+    described = []
+    for row in rows:
+        worker = row.worker
+        slot = slot_above(worker, sight) if worker else row.slot
+        fields = {**report.as_message(row), "failing": row.verdict == FAIL, "slot": slot and slot.name}
+        if worker:
+            feed, invocation = jobs.feed_of(jobs.app_of(context, worker), worker), worker.invocation
+            output = worker.slot.settings.get("stdout_logfile") if worker.slot else None
+            fields.update(
+                uptime=round(max(0, sight.at - worker.process.started), 1),
+                memory=worker.process.memory,
+                takes_jobs=worker.kind.takes_jobs,
+                connection=feed.connection,
+                queues=list(feed.queues),
+                timeout=invocation.timeout,
+                memory_limit=int(invocation.number("memory", 128)) << 20,
+                recycles=invocation.recycles,
+                transient=worker.is_transient,
+                last_output=_last_line(output) if output and writers[output] == 1 else None,
+            )
+        if any(row is other for other in explained):
+            why = report.explain([row])
+            fields.update(fix=why.fix, log=why.detail)
+        described.append(fields)
+    return described
+
+
+def _last_line(path: str) -> Message | None:
+    lines = read_text(path, 1024).strip().splitlines()
+    return {"text": lines[-1]} if lines else None
+
+
+def _app(context: Context, app: App, sight: Sight) -> Message:
+    found = dict(app.ask("queues/php/stores:describe"))
+    for store in [*found["connections"].values(), found["locks"]]:
+        settings = store.pop("settings", None)
+        if settings:
+            store.update(relay.introduce(context, settings))
+    masters = [worker for worker in sight.workers if worker.kind is kinds.HORIZON]
+    known = horizon.records(app) if masters else []
+    cache = found.pop("cache_path")
+    return {
+        **found,
+        **{name: app.facts[name] for name in ("laravel", "pcntl", "cache_driver")},
+        "default": app.facts["queue"],
+        "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
+        "horizon_paused": any((horizon.record_of(master, known) or {}).get("paused") for master in masters),
+    }

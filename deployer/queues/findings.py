@@ -1,0 +1,35 @@
+"""What `doctor` returns."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "info"]
+_ORDER = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    severity: Severity
+    host: str
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]
+
+    @property
+    def exit_code(self) -> int:
+        return int(any(finding.severity == "error" for finding in self.findings))
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def ranked(findings: Iterable[Finding], ignored: Iterable[str]) -> list[Finding]:
+    """Each once, the gravest first."""
+    kept = [finding for finding in dict.fromkeys(findings) if finding.id not in ignored]
+    return sorted(kept, key=lambda finding: _ORDER.index(finding.severity))

@@ -1,0 +1,151 @@
+"""Reading queues and locks with redis-py. Each command takes a time that does not grow with a queue's length."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import redis
+
+from deployer.agent.failure import Failure
+from deployer.agent.wire import Message
+from deployer.queues.line import Line
+from deployer.queues.snapshot import Store
+
+_SCAN_STEP = 5000
+_SCAN_SECONDS = 20
+_SUFFIXES = re.compile(r":(delayed|reserved|notify)$")
+# A script, so that a job that moves between the three keys is seen once, and only the ends of payloads travel.
+_READ_QUEUE = """
+local list, delayed, reserved, now, sample = KEYS[1], KEYS[2], KEYS[3], ARGV[1], tonumber(ARGV[2])
+local function ends(command, key, count)
+    local found, budget = {}, 4000000
+    for first = 0, count - 1, 5 do
+        local payloads = redis.call(command, key, first, first + 4)
+        for _, payload in ipairs(payloads) do
+            budget = budget - #payload
+            found[#found + 1] = #payload > 1100 and payload:sub(1, 800) .. '\\n' .. payload:sub(-300) or payload
+        end
+        if #payloads < 5 or budget < 0 then break end
+    end
+    return found
+end
+local function due(key)
+    return {redis.call('zcard', key), redis.call('zcount', key, '-inf', now),
+        redis.call('zrange', key, 0, 0, 'withscores')[2] or now}
+end
+return {redis.call('llen', list), due(delayed), due(reserved),
+    ends('lrange', list, sample), ends('zrange', delayed, sample), ends('zrange', reserved, 500)}
+"""
+
+
+class _Relayed:
+    """What redis-py takes for a socket. All that was sent travels at the first read, in one round trip."""
+
+    def __init__(self, line: Line, name: str) -> None:
+        self._line, self._name = line, name
+        self._unsent, self._unread = bytearray(), bytearray()
+
+    def sendall(self, data: bytes) -> None:
+        self._unsent += data
+
+    def recv(self, size: int) -> bytes:
+        if self._unsent:
+            commands, self._unsent = self._unsent.decode("latin-1"), bytearray()
+            self._unread += self._line.call("relay:exchange", redis=self._name, commands=commands).encode("latin-1")
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    def recv_into(self, buffer: bytearray) -> int:
+        data = self.recv(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _nothing(self, *_: object) -> None:
+        pass
+
+    settimeout = shutdown = close = _nothing
+
+
+class _Connection(redis.Connection):
+    def __init__(self, relayed: _Relayed, **_: Any) -> None:
+        text = {"decode_responses": True, "encoding_errors": "surrogateescape"}
+        super().__init__(protocol=2, **text)  # type: ignore[no-untyped-call]
+        self._relayed = relayed
+
+    def _connect(self) -> Any:
+        return self._relayed
+
+    def on_connect_check_health(self, check_health: bool = True) -> None:
+        """The agent has logged in and chosen the database."""
+        self._parser.on_connect(self)
+
+    def can_read(self, timeout: float = 0) -> bool:
+        return False
+
+
+def _client(line: Line, store: Store) -> "redis.Redis":
+    pool = redis.ConnectionPool(_Connection, relayed=_Relayed(line, store.redis), protocol=2)
+    return redis.Redis(connection_pool=pool)
+
+
+def _execute(pipeline: Any) -> list[Any]:
+    try:
+        return list(pipeline.execute())
+    except redis.RedisError as error:
+        raise Failure(f"Redis refused a command: {str(error).rpartition('caused error: ')[2]}") from None
+
+
+def _keys(client: "redis.Redis", prefix: str, pattern: str) -> set[str]:
+    """The keys under `prefix`, without it."""
+    match, deadline = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + pattern, time.monotonic() + _SCAN_SECONDS
+    found: set[str] = set()
+    cursor = 0
+    while time.monotonic() < deadline:
+        ((cursor, keys),) = _execute(client.pipeline(transaction=False).scan(cursor, match, _SCAN_STEP))
+        found.update(key.removeprefix(prefix) for key in keys)
+        if not cursor:
+            return found
+    raise TimeoutError(f"Redis holds too many keys to list in {_SCAN_SECONDS} s")
+
+
+def queue_names(line: Line, store: Store) -> set[str]:
+    keys = _keys(_client(line, store), f"{store.prefix}queues:", "*")
+    return {_SUFFIXES.sub("", key) for key in keys if not key.endswith(":notify")}
+
+
+def read_queues(line: Line, store: Store, names: Sequence[str], now: float, sample: int) -> list[Message]:
+    """In the shape that the app gives for the database driver."""
+    pipeline = _client(line, store).pipeline(transaction=False)
+    for name in names:
+        key = f"{store.prefix}queues:{name}"
+        pipeline.eval(_READ_QUEUE, 3, key, f"{key}:delayed", f"{key}:reserved", str(int(now)), str(sample))
+    return [
+        {
+            "name": name,
+            "waiting": waiting,
+            "delayed": delayed[0] - delayed[1],
+            "overdue": delayed[1],
+            "overdue_for": max(0, int(now) - float(delayed[2])),
+            "reserved": reserved[0],
+            "expired": reserved[1],
+            "expired_for": max(0, int(now) - float(reserved[2])),
+            "head": first,
+            "queued": first + later,
+            "running": running,
+        }
+        for name, (waiting, delayed, reserved, first, later, running) in zip(names, _execute(pipeline), strict=True)
+    ]
+
+
+def lasting_locks(line: Line, store: Store, among: Iterable[str] | None = None) -> dict[str, str]:
+    """The owners of the locks that never expire, by key."""
+    client, prefix = _client(line, store), store.prefix + store.key_prefix
+    keys = sorted(_keys(client, prefix, "laravel[_-][uq][nu][ie][qu][ue]*") if among is None else among)[:5000]
+    pipeline = client.pipeline(transaction=False)
+    for key in keys:
+        pipeline.ttl(prefix + key)
+        pipeline.get(prefix + key)
+    answers = _execute(pipeline)
+    return {key: owner for key, ttl, owner in zip(keys, answers[::2], answers[1::2], strict=True) if ttl == -1}
