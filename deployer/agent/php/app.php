@@ -56,15 +56,20 @@ return [
 
     'routed' => fn ($app, $given) => array_values(array_filter($given['paths'], fn ($path) => $isRouted($app, $path))),
 
-    // Null when the site is up. Otherwise the cookie that lets a visitor in, if `down` was given a secret.
+    // Null when the site is up. Otherwise what `down` was given, and the cookie that lets a visitor in.
     'down' => function ($app) {
         if (! $app->isDownForMaintenance()) {
             return null;
         }
         $data = method_exists($app, 'maintenanceMode')
             ? $app->maintenanceMode()->data() : json_decode(file_get_contents(storage_path('framework/down')), true);
+        $secret = $data['secret'] ?? null;
 
-        return ['cookie' => isset($data['secret']) ? rawurlencode(MaintenanceModeBypassCookie::create($data['secret'])->getValue()) : null];
+        return [
+            'secret' => $secret,
+            'retry' => $data['retry'] ?? null,
+            'cookie' => $secret ? rawurlencode(MaintenanceModeBypassCookie::create($secret)->getValue()) : null,
+        ];
     },
 
     // With `tables` false, a store in the database is left alone: a pending migration may be about to create it.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..failure import Failure
 from ..run import Run
 from ..web import assets
-from ..web.follow import follow_switch, resolves_each_request
+from ..web.follow import follow_switch, resolves_afresh
 from ..web.health import Web, unshown
 from ..workers import report
 
@@ -22,21 +22,23 @@ def prepare(run: Run, release: str) -> None:
 def switch(run: Run, release: str) -> None:
     if not run.is_going_back:
         _await_turn(run, release)
-    before = run.site.current()
-    if not (run.web and run.web.release == release):
+    if run.is_rollback:
         prepare(run, release)
-    if run.web and (run.is_rollback or run.is_going_back):
-        run.web.is_resolved_afresh = resolves_each_request(run.web)
+    before = run.site.current()
+    is_resolved_afresh = bool(run.web and (run.is_rollback or run.is_going_back) and resolves_afresh(run.web, release))
     with run.step("switch") as step:
         if not run.is_going_back:
             run.fleet.commit(run.wave)
         _move_link(run, release)
         run.were_live.update(filter(None, [before, release]))
         step.summary = f"current -> {release}"
+    if not (run.web and run.web.release == release):
+        prepare(run, release)
     if before and run.is_returning:
         with run.tolerating("keep the newer assets reachable"):
             assets.carry(run.site, run.trees, [before], release, run.config.build.assets)
     if run.web:
+        run.web.is_resolved_afresh = is_resolved_afresh
         follow_switch(run.web, before)
 
 
@@ -63,9 +65,10 @@ def check_health(run: Run) -> None:
     if not run.web:
         return
     with run.step("health") as step:
+        # Until we restart it, Octane runs the old release, which may be the very thing that is being rolled back.
+        is_too_early = run.is_octane and run.config.workers.mode != "none"
         try:
-            # Octane still runs the old release, which may be the very thing that is being rolled back.
-            run.health = None if run.is_octane else run.web.check(is_octane=False)
+            run.health = None if is_too_early else run.web.check(run.is_octane)
         except Failure as failure:
             failure.detail = failure.detail or run.app_log.errors()
             raise

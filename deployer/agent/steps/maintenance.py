@@ -11,6 +11,7 @@ from ..run import Run
 from ..wire import Message
 from ..workers import jobs
 from ..workers.proof import drain_seconds
+from . import migrate
 
 
 def begin(run: Run) -> None:
@@ -40,8 +41,9 @@ def begin(run: Run) -> None:
 
 
 def end(run: Run) -> None:
+    """Old code stays down when its schema is gone."""
     live = run.site.current()
-    if run.is_lowered and live:
+    if run.is_lowered and live and not migrate.crossed(run):
         with run.context.step("up") as step:
             run.context.app(live).artisan("up")
             run.is_lowered = False
@@ -52,6 +54,10 @@ def set_mode(context: Context, down: bool, parameters: Message) -> Message:
     app = context.app(context.live())
     if not down or parameters or not app.ask("php/app:down"):
         app.artisan("down" if down else "up", parameters)
-    if bool(app.ask("php/app:down")) != down:
+    mode = app.ask("php/app:down")
+    if bool(mode) != down:
         raise Failure(f"The site is still {'up' if down else 'down'}.", "Check that storage/framework is writable.")
+    # Some versions of Laravel ignore a second `down`.
+    if parameters and any(mode[name] != parameters.get(f"--{name}", mode[name]) for name in ("secret", "retry")):
+        raise Failure("The site was down already, and keeps its earlier settings.", "Run `invoke up` first.")
     return {"down": down, "current": context.live()}

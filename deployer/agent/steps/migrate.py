@@ -14,7 +14,7 @@ from ..failure import Failure
 from ..run import Run
 from ..site import history
 
-_EARLY, _LATE, _STILL_RUNNING = "early", "late", "still migrating"
+_EARLY, _LATE, _BREAKS_EARLY, _STILL_RUNNING = "early", "late", "breaks early", "still migrating"
 _RISKS = {
     "renames": "renames a table or column, so requests can fail on one side of the switch",
     "drops": "drops a table or column, which a job still running on old code must not need",
@@ -60,11 +60,14 @@ def plan(run: Run) -> None:
 
 def agree(run: Run) -> None:
     """No migration runs until every host has a release that boots."""
-    sides = [side for side, batch in ((_EARLY, run.early), (_LATE, _late(run))) if batch]
+    breaking = [migration for migration in run.early if migration.breaks and not run.is_first]
+    sides = [side for side, batch in ((_EARLY, run.early), (_BREAKS_EARLY, breaking), (_LATE, _late(run))) if batch]
     run.migrates = {side for posted in run.fleet.meet("built", sides).values() for side in posted}
 
 
 def before_switch(run: Run) -> None:
+    if _BREAKS_EARLY in run.migrates:  # The old code will not run after it, so no interruption may stop the switch.
+        run.fleet.commit()
     if _EARLY in run.migrates:
         _migrate(run, run.early, _EARLY)
 

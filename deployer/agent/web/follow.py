@@ -19,10 +19,10 @@ _MOST_AT_ONCE = 64
 _MOST_SCRIPTS = 30
 
 
-def resolves_each_request(web: Web) -> bool:
-    """Asked of the live release, on behalf of one that has no beacon to say so itself."""
+def resolves_afresh(web: Web, target: str) -> bool:
+    """Whether the web server resolves `current` for each request. Asked only for a target that has no beacon."""
     site = web.context.site
-    if beacon.is_in(site.release(web.release)):
+    if beacon.is_in(site.release(target)):
         return False
     try:
         signal = beacon.read(web.get(web.url).headers)

@@ -1,0 +1,72 @@
+"""Maintenance mode, through deploys and for a migration that old code could not live with."""
+
+from lab import Traffic, faults
+from lab.interruptions import HOLD_IN_HOOK, let_go, wait_for_lock, wait_until_held
+from tests.server.checks import assert_all_on
+
+
+def rename_column(project):
+    project.replace(faults.CONTROLLER, "'legacy' =>", "'modern' =>")
+    project.migration("rename_legacy", "DB::statement('ALTER TABLE notes RENAME COLUMN legacy TO modern');")
+
+
+def test_a_site_that_is_down_stays_down_and_is_still_checked(live, project):
+    live.supervisor()
+    live.wait_for_workers(2)
+    bypass = project.run("down", "--secret", "--retry", "30", "--json").expect(0).json["bypass"]
+    page = live.get("/")
+    assert page.status == 503
+    assert ("retry-after", "30") in {(name.lower(), value) for name, value in page.headers.items()}
+    again = project.run("down", "--secret", "--json")
+    assert again.code == 0 or "down already" in again.stderr
+    assert live.get(f"/{again.json.get('bypass', bypass)}").status == 302
+
+    project.replace(faults.CONTROLLER, "return 'up';", "abort(500);")
+    project.commit()
+    assert "answered 500" in project.run("deploy").expect(2).stdout
+    project.revert()
+    release = project.run("deploy", "--maintenance", "--json").expect(0).json["release"]
+    assert live.get("/").status == 503
+    project.run("up").expect(0)
+    assert_all_on(live, release, 2)
+
+
+def test_a_rename_under_maintenance_waits_for_jobs_and_shows_no_error_page(live, project):
+    live.supervisor()
+    live.wait_for_workers(2)
+    job = live.dispatch(mode="hold")
+    live.wait_for_job(job, finished=False)
+    before = live.current()
+    rename_column(project)
+    project.configure({"workers": {"drain_timeout": 1}, "migrate": {"grace": 0.5}})
+    assert "A worker is still" in project.run("deploy", "--maintenance").expect(1).stdout
+    assert (live.current(), live.get("/notes").status) == (before, 200)
+
+    live.let_go()
+    project.configure({"workers": None, "migrate": None})
+    with Traffic(live, jobs=0, paths=["/notes"]) as traffic:
+        result = project.run("deploy", "--maintenance", "--json").expect(0)
+    assert set(traffic.failed_requests) == {"web1 /notes: 503"}
+    assert "modern" in live.get("/notes").text
+    assert_all_on(live, result.json["release"], 2)
+
+
+def test_the_site_comes_up_only_with_code_that_fits_its_schema(live, project):
+    project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
+    rename_column(project)
+    project.configure({"hooks": [{"before": "health", "run": HOLD_IN_HOOK}]})
+    killed = project.start("deploy", "--maintenance")
+    live.run(f"kill -KILL {wait_until_held(live)}")
+    let_go(live)
+    killed.wait().expect(4)
+    wait_for_lock(live)
+
+    project.configure({"hooks": [{"before": "upload", "run": "false"}]})
+    assert "stays in maintenance mode" in project.run("deploy").expect(1).stdout
+    assert live.get("/").status == 503
+    # The last good release is from before the rename.
+    project.configure({"hooks": [{"before": "health", "run": "false"}]})
+    said = project.run("deploy").expect(4).stdout
+    assert "rename_legacy dropped or renamed" in said
+    assert "`invoke up`" in said
+    assert live.get("/notes").status == 503
