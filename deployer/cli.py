@@ -8,4 +8,6 @@ from deployer import __version__, tasks
 
 def main() -> None:
     namespace = Collection.from_module(tasks)
-    Program(name="artisan-deployer", binary="deployer", version=__version__, namespace=namespace).run()
+    Program(
+        name="artisan-deployer", binary="deployer", binary_names=["deployer"], version=__version__, namespace=namespace
+    ).run()

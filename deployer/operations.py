@@ -1,21 +1,22 @@
-"""Deploy, rollback and verify, as the client runs them."""
+"""Deploy, rollback, verify and env-push, as the client runs them."""
 
+import json
 import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from deployer.agent import commands
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
 from deployer.config.load import Project
+from deployer.local import credentials, vite
 from deployer.output.progress import Progress
 from deployer.remote.conductor import Conductor, ask_hosts
-from deployer.reports import Problem, Report, fleet_outcome, host_report
+from deployer.reports import HostReport, Problem, Report, fleet_outcome, host_report
 
 if TYPE_CHECKING:
     from deployer.release.source import Source
@@ -32,26 +33,30 @@ def deploy(
     maintenance: bool = False,
     allow_older: bool = False,
 ) -> Report:
-    if ref and directory:
-        raise Failure("--ref and --dir name two different sources.", "Give one of them.")
+    require_one_source(ref, directory)
     if batch and maintenance:
         raise Failure("--maintenance takes every host down at once, so it cannot roll.", "Leave out --batch.")
-    started = time.time()
-    options = {
-        "now": started,
-        "lock_wait": lock_wait,
-        "batch": batch,
-        "maintenance": maintenance,
-        "allow_older": allow_older or bool(ref),
-        "composer_auth": os.environ.get("COMPOSER_AUTH", ""),
-    }
-    with Conductor(project, progress, "sequence:deploy", options) as conductor:
-        supply = Supply(conductor, progress, partial(pack, project, ref, directory))
+    started, auth = time.time(), composer_options(project)
+    options = {"lock_wait": lock_wait, "batch": batch, "maintenance": maintenance, **auth}
+    options["allow_older"] = may_be_older(ref, allow_older)
+    make: Callable[[], Source] = partial(pack, project, ref, directory)
+    with ExitStack() as stack:
+        if not directory and may_build(project):  # Before the lock is taken: a build can last minutes.
+            from deployer.local.build import built
+
+            try:
+                source = stack.enter_context(built(project, progress, ref or "HEAD"))
+            except Failure as failure:
+                return conclude(project, progress, _stopped(project, failure, started))
+            make = partial(checked, project, source)
+        operation = "extras.credentials:deploy" if auth else "sequence:deploy"
+        conductor = stack.enter_context(Conductor(project, progress, operation, {**options, "now": time.time()}))
+        supply = Supply(conductor, progress, make)
         results = conductor.finish(partial(run_local_hook, project, progress), careful=True)
     report = build_report("deploy", results, progress, started)
     if supply.failure:
-        return replace(report, problems=[Problem(**vars(supply.failure))])
-    return replace(report, commit=supply.source.commit if supply.source else None)
+        report = replace(report, problems=[Problem(**vars(supply.failure))])
+    return conclude(project, progress, replace(report, commit=supply.source.commit if supply.source else None))
 
 
 def rollback(
@@ -60,18 +65,53 @@ def rollback(
     started = time.time()
     with Conductor(project, progress, "sequence:rollback", {"to": to, "yes": yes, "lock_wait": lock_wait}) as conductor:
         results = conductor.finish(partial(run_local_hook, project, progress), careful=True)
-    return build_report("rollback", results, progress, started)
+    return conclude(project, progress, build_report("rollback", results, progress, started))
 
 
 def verify(project: Project, progress: Progress, *, wait: float = 0) -> Report:
     started = time.time()
     report = build_report("verify", ask_hosts(project, progress, "observe:verify", wait=wait), progress, started)
     live = {host.host: host.current for host in report.hosts if host.seen}
-    if len(set(live.values())) < 2:
-        return report
-    releases = ", ".join(f"{host} has {release}" for host, release in live.items())
-    disagreement = Problem(f"The hosts disagree: {releases}.", "Deploy again, or roll back to one release.")
-    return replace(report, outcome="aborted", release=None, problems=[disagreement])
+    if len(set(live.values())) > 1:
+        releases = ", ".join(f"{host} has {release}" for host, release in live.items())
+        disagreement = Problem(f"The hosts disagree: {releases}.", "Deploy again, or roll back to one release.")
+        report = replace(report, outcome="aborted", release=None, problems=[disagreement])
+    return conclude(project, progress, report)
+
+
+def push_env(
+    project: Project, progress: Progress, text: str, *, force: bool, file_only: bool, lock_wait: float
+) -> Report | dict[str, Message]:
+    """A report when the file was to take effect. When it was only to be written, each host's result."""
+    started = time.time()
+    options = {"text": text, "force": force, "file_only": file_only, "now": started, "lock_wait": lock_wait}
+    options |= {"secrets": [], **composer_options(project)}
+    with Conductor(project, progress, "extras.env:push", options) as conductor:
+        results = conductor.finish(partial(run_local_hook, project, progress), careful=True)
+    was_released = any("outcome" in result or result.get("lost") for result in results.values())
+    if not was_released or any("written" in result for result in results.values()):
+        return results
+    return conclude(project, progress, build_report("env-push", results, progress, started))
+
+
+def require_one_source(ref: str | None, directory: str | None) -> None:
+    if ref and directory:
+        raise Failure("--ref and --dir name two different sources.", "Give one of them.")
+
+
+def may_be_older(ref: str | None, allowed: bool) -> bool:
+    """A person who types --ref means that commit. A CI job passes its own, and may have been overtaken."""
+    return allowed or (bool(ref) and not (os.environ.get("CI") or os.environ.get("GITHUB_ACTIONS")))
+
+
+def may_build(project: Project) -> bool:
+    build = project.config.build
+    return bool(build.local or (build.vite and vite.config_file(lambda name: (project.root / name).exists())))
+
+
+def composer_options(project: Project) -> Message:
+    auth = credentials.composer_auth(project.root)
+    return {"composer_auth": json.dumps(auth), "secrets": list(credentials.secrets_of(auth))} if auth else {}
 
 
 def build_report(action: str, results: dict[str, Message], progress: Progress, started: float) -> Report:
@@ -82,9 +122,27 @@ def build_report(action: str, results: dict[str, Message], progress: Progress, s
         fleet_outcome([host.outcome for host in hosts], changes),
         next(filter(None, (result.get("release") for result in results.values())), None),
         hosts,
-        notes=progress.notes.get("", []),
+        notes=list(progress.notes.get("", [])),
         seconds=round(time.time() - started, 3),
     )
+
+
+def _stopped(project: Project, failure: Failure, started: float) -> Report:
+    hosts = [HostReport(host.ssh, "aborted", seen=False) for host in project.config.hosts]
+    return Report("deploy", "aborted", None, hosts, [Problem(**vars(failure))], seconds=round(time.time() - started, 3))
+
+
+def conclude(project: Project, progress: Progress, report: Report) -> Report:
+    """Tell those who asked to be told. Nothing here changes the outcome."""
+    if project.config.hooks and report.action != "verify" and report.outcome not in ("deployed", "unproven"):
+        from deployer.local import hooks
+
+        hooks.after_failure(project, progress, report)
+    if project.config.notify:
+        from deployer import notifications
+
+        notifications.send(project, progress, report)
+    return replace(report, notes=list(progress.notes.get("", [])))
 
 
 def pack(project: Project, ref: str | None, directory: str | None) -> "Source":
@@ -93,9 +151,37 @@ def pack(project: Project, ref: str | None, directory: str | None) -> "Source":
     from deployer.release import source
 
     build = project.config.build
-    if directory:
-        return source.from_directory(Path(directory), exclude=build.exclude)
-    return source.from_git(project.root, ref or "HEAD", include=build.include, exclude=build.exclude)
+    if not directory:
+        return checked(
+            project, source.from_git(project.root, ref or "HEAD", include=build.include, exclude=build.exclude)
+        )
+    packed = source.from_directory(Path(directory), exclude=build.exclude)
+    if not packed.commit and os.environ.get("GITHUB_ACTIONS"):
+        _credit_to_workflow(project, packed)
+    return checked(project, packed)
+
+
+def _credit_to_workflow(project: Project, packed: "Source") -> None:
+    """A downloaded artifact does not say which commit it is, and a late run must still be told from a new one."""
+    from deployer.release.source import from_git
+
+    try:
+        commit = from_git(project.root, os.environ.get("GITHUB_SHA") or "HEAD")
+    except Failure as failure:
+        fix = "Run actions/checkout first, so that an older commit cannot replace a newer one unnoticed."
+        raise Failure("The commit that this directory was built from is not known.", fix, failure.message) from None
+    packed.commit, packed.committed_at = commit.commit, commit.committed_at
+    packed.author, packed.subject = commit.author, commit.subject
+
+
+def checked(project: Project, source: "Source") -> "Source":
+    if project.config.build.vite:
+        vite.require_manifest(source)
+    return source
+
+
+def describe(source: "Source") -> Message:
+    return {name: getattr(source, name) for name in ("commit", "author", "subject", "committed_at")}
 
 
 class Supply:
@@ -118,8 +204,7 @@ class Supply:
         source = self.source = make()
         for note in source.notes:
             self._progress.event("", {"event": "note", "text": note})
-        described = {name: getattr(source, name) for name in ("commit", "author", "subject", "committed_at")}
-        self._conductor.post("source", described)
+        self._conductor.post("source", describe(source))
         for host in self._conductor.sessions:
             threading.Thread(target=self._guarded, args=(partial(self._serve, source, host),), daemon=True).start()
 
@@ -132,19 +217,6 @@ class Supply:
 
 
 def run_local_hook(project: Project, progress: Progress, asked: Message) -> Message:
-    """Empty when it succeeded, and otherwise its failure."""
-    hook, started = project.config.hooks[asked["hook"]], time.monotonic()
-    result = commands.run([*commands.STRICT_SHELL, hook.run], str(project.root), asked["variables"], hook.timeout)
-    progress.event("", {"event": "log", "text": result.output})
-    ended = {
-        "step": "hook",
-        "ok": result.ok,
-        "summary": f"{asked['when']}, local",
-        "seconds": time.monotonic() - started,
-    }
-    progress.event("", {"event": "end", **ended})
-    try:
-        commands.require(result, f"The local hook {asked['when']} (hooks[{asked['hook']}])")
-    except Failure as failure:
-        return vars(failure)
-    return {}
+    from deployer.local import hooks
+
+    return hooks.answer(project, progress, asked)

@@ -1,11 +1,12 @@
-"""Reading `.env` files, to keep their secrets out of all output."""
+"""Reading `.env` files as Laravel does, and keeping their secrets out of all output."""
 
 from __future__ import annotations
 
 import re
-from typing import Iterable
+from typing import Iterable, Iterator, NamedTuple
 
 from .commands import read_text
+from .failure import Failure
 
 MASK = "[hidden]"
 _SHORTEST_SECRET = 6
@@ -13,36 +14,80 @@ _SHORTEST_SECRET = 6
 _TRACE_WIDTH = 15
 _SECRET_NAME = re.compile(r"KEY|SECRET|PASS|PWD|TOKEN|CREDENTIAL|AUTH|DSN|PRIVATE|SALT|WEBHOOK", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
-_ENTRY = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?["']?(?P<name>[\w.]+)["']?[ \t]*=[ \t]*
-        (?:"(?P<double>(?:\\.|[^"\\])*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^#\n]*))""",
-    re.MULTILINE | re.VERBOSE,
-)
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v"}
+_BLANK = " \t\n\v\0"
+_NAME = re.compile(r"""(?:(?=.{9})export[ \t]+)?(["']?)([\w.]+)\1""")
+_VALUE = re.compile(r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(?!["'])([^\s#]*))\s*(?:#.*)?""", re.DOTALL | re.ASCII)
+_ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
 
 
-def parse(text: str) -> dict[str, str]:
-    """Names and values, with `${NAME}` left as written."""
-    values = {}
-    for entry in _ENTRY.finditer(text.lstrip("\ufeff").replace("\r\n", "\n")):
-        if entry["double"] is not None:
-            values[entry["name"]] = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), entry["double"])
-        else:
-            values[entry["name"]] = entry["single"] if entry["single"] is not None else entry["bare"].strip()
-    return values
+class Entry(NamedTuple):
+    line: int
+    name: str
+    value: str  # With `${NAME}` left as written.
+    mistake: tuple[str, str] | None = None  # What Laravel would trip over, and the fix. Neither quotes the line.
 
 
-def secrets(values: dict[str, str]) -> list[str]:
-    named = [value for name, value in values.items() if _SECRET_NAME.search(name)]
-    return named + [password for value in values.values() for password in _URL_PASSWORD.findall(value)]
+def entries(text: str) -> Iterator[Entry]:
+    lines = enumerate(re.split(r"\r\n?|\n", text.lstrip("\ufeff")), 1)
+    for number, line in lines:
+        # Even a comment can open a value of several lines.
+        is_open = '="' in line and _quotes(line) < 2
+        while is_open and (following := next(lines, None)):
+            line, is_open = f"{line}\n{following[1]}", not (following[1] == '"' or _quotes(following[1]))
+        if is_open:
+            mistake = "a quote is never closed, so Laravel ignores the rest of the file", "Close the quote."
+            yield Entry(number, "", "", mistake)
+            yield from entries(line.partition("\n")[2])
+        elif line.strip(_BLANK)[:1] not in ("", "#"):
+            yield _entry(number, line)
+
+
+def _quotes(line: str) -> int:
+    return len(re.findall(r'(?<=[^\\])"', line.replace("\\\\", "")))
+
+
+def _entry(number: int, line: str) -> Entry:
+    left, equals, right = line.partition("=")
+    named, written = _NAME.fullmatch(left.strip(_BLANK) if equals else left), right.strip(_BLANK)
+    if not named:
+        fix = "Write NAME=value, with letters, digits and _ in the name. Start a comment with #."
+        return Entry(number, left, written, ("this is not NAME=value", fix))
+    name, found = named[2], _VALUE.fullmatch(written)
+    if not found:
+        what = "a stray or missing quote" if written[0] in "\"'" else "a space, and no quotes around it"
+        fix = f'Write {name}="the whole value", in straight quotes, with \\" for a quote inside.'
+        return Entry(number, name, written, (f"the value of {name} has {what}", fix))
+    if found[1] is None:
+        return Entry(number, name, found[2] or found[3] or "")
+    if set(re.findall(r"(?s)\\(.)", found[1])) - set(_ESCAPES):
+        fix = "Double the backslash, or use single quotes."
+        return Entry(number, name, found[1], (f"the value of {name} has a backslash that escapes nothing", fix))
+    return Entry(number, name, re.sub(r"\\(.)", lambda escape: _ESCAPES[escape[1]], found[1]))
+
+
+def parse(text: str, file: str = ".env") -> dict[str, str]:
+    """Names and values. A line that Laravel cannot read is a failure that names it."""
+    found = list(entries(text))
+    for entry in found:
+        if entry.mistake:
+            raise Failure(f"{file}, line {entry.line}: {entry.mistake[0]}.", entry.mistake[1])
+    return {entry.name: entry.value for entry in found}
+
+
+def secrets(text: str) -> list[str]:
+    """Also those of a file that Laravel could not read."""
+    found = list(entries(text))
+    named = [entry.value for entry in found if _SECRET_NAME.search(entry.name)]
+    return named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]
 
 
 def secrets_in(path: str | None) -> list[str]:
-    return secrets(parse(read_text(path))) if path else []
+    return secrets(read_text(path)) if path else []
 
 
 def redact(text: str, hidden: Iterable[str]) -> str:
-    for secret in sorted(hidden, key=len, reverse=True):
+    # Output is cut into lines, so a key of several lines is hidden line by line.
+    for secret in sorted({line.strip() for value in hidden for line in value.splitlines()}, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK).replace(secret[:_TRACE_WIDTH] + "...", MASK)
     # Laravel's own complaint about a malformed line quotes the value.

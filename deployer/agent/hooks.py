@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Sequence
 
 from . import commands
 from .failure import Failure
@@ -13,44 +13,82 @@ if TYPE_CHECKING:
 
     from .run import Run
 
+_AROUND_THE_SWITCH = ("switch", "health", "restart", "verify")
 
-def run(deploy: Run, moment: str, name: str) -> None:
+
+def run(deploy: Run, moment: str, step: str) -> None:
     for number, hook in enumerate(deploy.config.hooks):
-        if getattr(hook, moment) == name:
-            # Nothing may stop the way back.
-            with deploy.tolerating("run a hook", deploy.is_going_back or moment == "on"):
-                (_run_local if hook.local else _run_here)(deploy, hook, number, f"{moment} {name}")
+        # The client runs the local failure hooks itself, once every host has ended.
+        if getattr(hook, moment) == step and not (hook.local and hook.on):
+            # Nothing may stop the way back, or undo a release that is proven.
+            is_optional = deploy.is_going_back or deploy.action == "rollback" or step in ("failure", "prune")
+            with deploy.tolerating("run a hook", is_optional):
+                (_run_local if hook.local else _run_here)(deploy, hook, number, moment, step)
 
 
-def _variables(deploy: Run) -> dict[str, str]:
+def require(result: commands.Result, what: str, timeout: float) -> None:
+    if result.code == commands.TIMED_OUT and result.output.endswith(f"allowed {timeout:g} s."):
+        commands.log.debug("%s", result.output)
+        fix = "Raise its `timeout` in deploy.toml, if it needs longer."
+        raise Failure(f"{what} was stopped after {timeout:g} s.", fix, commands.tail(result.output))
+    commands.require(result, what)
+
+
+def _variables(deploy: Run, step: str) -> dict[str, str]:
+    action, release, previous = deploy.action, deploy.release, deploy.previous
+    if deploy.is_going_back and step != "failure":
+        action, release, previous = "rollback", deploy.fallback, deploy.release
     return {
-        "DEPLOY_ACTION": "rollback" if deploy.is_going_back else deploy.action,
-        "DEPLOY_RELEASE": (deploy.fallback if deploy.is_going_back else deploy.release) or "",
-        "DEPLOY_PREVIOUS": deploy.previous or "",
+        "DEPLOY_ACTION": action,
+        "DEPLOY_RELEASE": release or "",
+        "DEPLOY_PREVIOUS": previous or "",
         "DEPLOY_PATH": deploy.site.root,
+        "DEPLOY_ERROR": deploy.context.redact(deploy.problems[0].message) if deploy.problems else "",
     }
 
 
-def _run_here(deploy: Run, hook: Hook, number: int, when: str) -> None:
-    hosts = [host.ssh for host in deploy.config.hosts if set(host.roles) & set(hook.roles)]
-    if deploy.fleet.me not in (hosts[:1] if hook.once else hosts):
-        return
-    variables = {**_variables(deploy), "DEPLOY_HOST": deploy.fleet.me, "PHP": deploy.context.php}
-    release = variables["DEPLOY_RELEASE"]
-    places = [deploy.site.release(release)] if release else []
-    directory = next(filter(os.path.isdir, [*places, deploy.site.link, deploy.site.root]))
-    with deploy.context.step("hook") as step:
-        step.summary = when
-        result = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
-        commands.require(result, f"The hook {when} (hooks[{number}])")
+def _taking(deploy: Run, step: str, roles: Sequence[str] = ("web", "worker")) -> list[str]:
+    """The hosts that come to this step. Waiting for any other would never end."""
+    hosts = [host for host in deploy.config.hosts if set(host.roles) & set(roles)]
+    names = [host.ssh for host in hosts if step != "health" or "web" in host.roles]
+    return [name for name in names if name in deploy.wave] if step == "migrate" and deploy.has_switched else names
 
 
-def _run_local(deploy: Run, hook: Hook, number: int, when: str) -> None:
-    """The client runs it once, when the first host asks, and gives each the same answer."""
-    name = f"hook {number} {deploy.is_going_back and hook.on is None} {deploy.has_switched and 'migrate' in when}"
-    if hook.on is None:
-        deploy.meet(name)
-    answer = deploy.fleet.ask_client(name, {"hook": number, "when": when, "variables": _variables(deploy)})
+def _meet(deploy: Run, name: str, hosts: Sequence[str], step: str) -> None:
+    is_by_wave = step in _AROUND_THE_SWITCH and not deploy.is_going_back
+    deploy.fleet.meet(name, among=[host for host in hosts if host in deploy.wave or not is_by_wave])
+
+
+def _occasion(deploy: Run, number: int, step: str) -> str:
+    """A hook can come up again on the way back, and `migrate` comes on both sides of the switch."""
+    return f"hook {number} {deploy.is_going_back} {step == 'migrate' and deploy.has_switched}"
+
+
+def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> None:
+    hosts = _taking(deploy, step, hook.roles)
+    if deploy.fleet.me in (hosts[:1] if hook.once else hosts):
+        variables = {**_variables(deploy, step), "DEPLOY_HOST": deploy.fleet.me, "PHP": deploy.context.php}
+        release = variables["DEPLOY_RELEASE"] if step != "failure" else ""
+        places = [deploy.site.release(release)] if release else []
+        directory = next(filter(os.path.isdir, [*places, deploy.site.link, deploy.site.root]))
+        with deploy.context.step("hook") as shown:
+            shown.summary = f"{moment} {step}"
+            code, output = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
+            what = f"The hook {moment} {step} (hooks[{number}])"
+            require(commands.Result(code, deploy.context.redact(output)), what, hook.timeout)
+    if (moment, step) == ("before", "migrate"):  # One host migrates, and another may be taking the backup.
+        _meet(deploy, _occasion(deploy, number, step), _taking(deploy, step), step)
+
+
+def _run_local(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> None:
+    """The client runs it once, and gives each host that asks the same answer."""
+    name, hosts = _occasion(deploy, number, step), _taking(deploy, step)
+    if moment == "after":
+        if step in _AROUND_THE_SWITCH and hosts[-1] not in deploy.wave and not deploy.is_going_back:
+            return  # A rolling deploy is past this step only when its last wave is.
+        _meet(deploy, f"{name} is due", hosts, step)
+    when = f"{moment} {step}"
+    answer = deploy.fleet.ask_client(name, {"hook": number, "when": when, "variables": _variables(deploy, step)})
     if answer is None:
         deploy.context.note(f"The local hook {when} did not run: the client is gone.")
     elif answer:

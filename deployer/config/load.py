@@ -44,8 +44,8 @@ def load(file: str | Path | None = None, stage: str | None = None, only: Sequenc
     if stage is None and stages and not {"hosts", "path"} <= settings.keys():
         raise Failure(f"{path.name} needs a stage.", f"Add --stage with one of: {', '.join(stages)}.")
     # A mistake in another stage shows now, not on the day that stage is deployed.
-    configs = {name: _validate(path, settings, table, f"stages.{name}.") for name, table in stages.items()}
-    config = _validate(path, settings, {}, "") if stage is None else configs[stage]
+    configs = {name: validate(path.name, settings, table, f"stages.{name}.") for name, table in stages.items()}
+    config = validate(path.name, settings) if stage is None else configs[stage]
     return Project(path.parent, _narrow(config, only), stage)
 
 
@@ -78,7 +78,8 @@ def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _validate(path: Path, base: dict[str, Any], overrides: dict[str, Any], prefix: str) -> Config:
+def validate(origin: str, base: dict[str, Any], overrides: dict[str, Any] | None = None, prefix: str = "") -> Config:
+    overrides = overrides or {}
     try:
         return Config.model_validate(_merge(base, overrides))
     except ValidationError as invalid:
@@ -86,7 +87,7 @@ def _validate(path: Path, base: dict[str, Any], overrides: dict[str, Any], prefi
             _explain(error, prefix if _is_set(overrides, error["loc"]) or error["type"] == "missing" else "")
             for error in invalid.errors()
         ]
-        raise Failure("\n".join(f"{path.name}: {line}" for line in lines)) from None
+        raise Failure("\n".join(f"{origin}: {line}" for line in lines)) from None
 
 
 def _is_set(table: object, location: Sequence[int | str]) -> bool:

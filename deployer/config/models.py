@@ -1,12 +1,13 @@
 """The settings in deploy.toml. The reference page and the JSON Schema are made from these models."""
 
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from deployer.config.queues import QueueSettings
 from deployer.config.section import Seconds, Section
+from deployer.reports import Outcome
 
 Role = Literal["web", "worker"]
 StepName = Literal["check", "upload", "build", "switch", "migrate", "health", "restart", "verify", "prune"]
@@ -58,10 +59,13 @@ class Ssh(Section):
 
 class Build(Section):
     local: list[str] = Field(
-        default=[], description="Commands to run in the project before the upload, such as `npm run build`."
+        default=[], description="Commands to run on this machine before the upload. Default: a Vite app's own build."
+    )
+    vite: bool = Field(
+        default=True, description="Build a Vite app's assets, and refuse a release that lacks their manifest."
     )
     include: list[AppPath] = Field(
-        default=[], description="Git-ignored build output to upload, such as `public/build`."
+        default=[], description="Git-ignored output to upload. Vite's goes up by itself when the deploy builds it."
     )
     exclude: list[str] = Field(default=[], description="Patterns, as in .gitignore, to leave out of the release.")
     composer: str | None = Field(default=None, description="Composer on the server. Default: found on the PATH.")
@@ -136,6 +140,28 @@ class Hook(Section):
         return self
 
 
+class Notify(Section):
+    # Excluded from dumps: a webhook's URL is its password, and the servers have no use for it.
+    url: str | None = Field(default=None, exclude=True, repr=False, description="The webhook. Prefer `url_env`.")
+    url_env: str | None = Field(
+        default=None, pattern=r"^\w+$", description="The name of the environment variable that holds the webhook."
+    )
+    format: Literal["auto", "slack", "discord", "json"] = Field(
+        default="auto", description="`auto` knows Slack and Discord by their URLs, and sends others the JSON report."
+    )
+    on: list[Outcome] = Field(default=list(get_args(Outcome)), description="The outcomes to announce.")
+    tasks: list[Literal["deploy", "rollback", "env-push", "verify"]] = Field(
+        default=["deploy", "rollback", "env-push"], description="The tasks to announce."
+    )
+    timeout: Seconds = Field(default=5, description="Seconds to wait for the webhook.")
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("needs exactly one of `url` and `url_env`")
+        return self
+
+
 def _host_table(host: object) -> object:
     return {"ssh": host} if isinstance(host, str) else host
 
@@ -162,9 +188,11 @@ class Config(QueueSettings):
     web_user: str | None = Field(
         default=None, description="The account that PHP-FPM serves the site as. Default: detected."
     )
+    confirm: bool = Field(default=False, description="Ask before any task changes the servers. Best set for one stage.")
     ssh: Ssh = Field(default_factory=Ssh)
     build: Build = Field(default_factory=Build)
     health: Health = Field(default_factory=Health)
     migrate: Migrate = Field(default_factory=Migrate)
     workers: Workers = Field(default_factory=Workers)
     hooks: list[Hook] = Field(default=[], description="Commands to run around the steps.")
+    notify: list[Notify] = Field(default=[], description="Webhooks to tell how each run ended.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from deployer.agent.wire import Message
 from deployer.output.logfile import LogFile
+from deployer.output.reports import as_typed
 from deployer.output.terminal import Cell, Terminal, inert
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Printer(Progress):
                     self._line(host, ("...  ", "dim"), event["text"])
                 case "note" if event["text"] not in self._said:
                     self._said.add(event["text"])
-                    self._line(host, ("note ", "yellow"), event["text"].replace("\n", "\n     "))
+                    self._line(host, ("note ", "yellow"), as_typed(event["text"]).replace("\n", "\n     "))
                 case "log" if self._verbose and event["text"]:
                     self._line(host, (event["text"], "dim"))
                 case "log" | "note":

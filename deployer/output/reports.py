@@ -1,5 +1,6 @@
 """Reports, for people."""
 
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +20,12 @@ def show_problem(terminal: Terminal, problem: Problem, host: str = "") -> None:
     for line in problem.detail.splitlines():
         terminal.line((f"      | {line}", "dim"))
     if problem.fix:
-        terminal.line(("fix   ", "bold"), problem.fix.replace("\n", "\n      "))
+        terminal.line(("fix   ", "bold"), as_typed(problem.fix).replace("\n", "\n      "))
+
+
+def as_typed(advice: str) -> str:
+    """Whoever runs the `deployer` script may have no `invoke`, as after a pipx install."""
+    return advice.replace("`invoke ", "`deployer ") if Path(sys.argv[0]).name == "deployer" else advice
 
 
 def problems_of(report: Report) -> list[tuple[str, Problem]]:
@@ -62,8 +68,12 @@ def _what_is_live(report: Report) -> str:
     return "; ".join(f"{state} on {', '.join(hosts)}" for state, hosts in by_release.items())
 
 
+def ready_workers(report: Report) -> int:
+    return sum(row.state == "ready" and row.kind in _QUEUE_KINDS for host in report.hosts for row in host.workers)
+
+
 def _what_is_proven(report: Report) -> str:
-    ready = sum(row.state == "ready" and row.kind in _QUEUE_KINDS for host in report.hosts for row in host.workers)
+    ready = ready_workers(report)
     checks = [host.health for host in report.hosts if host.health]
     if not checks:
         web = "the web tier was not checked"
@@ -78,7 +88,9 @@ def last_line(report: Report) -> str:
     why = next((problem.message.splitlines()[0] for _, problem in problems_of(report)), "")
     match report.outcome:
         case "deployed":
-            word = {"rollback": "Rolled back", "verify": "Verified"}.get(report.action, "Deployed")
+            word = {"rollback": "Rolled back", "verify": "Verified", "env-push": "Pushed"}.get(
+                report.action, "Deployed"
+            )
             return f"{word} in {report.seconds:.1f} s: {live}; {_what_is_proven(report)}."
         case "rolled_back":
             return f"Rolled back: {live}; {_what_is_proven(report)}. {report.release} failed."

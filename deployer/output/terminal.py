@@ -65,6 +65,10 @@ class Terminal:
         for words in texts:
             self._write("  ".join(word.ljust(width) for word, width in zip(words, widths, strict=True)).rstrip())
 
+    def command(self, text: str) -> None:
+        """A line for the CI runner, made by us. Everything else is kept from looking like one."""
+        self._write(text)
+
     def _write(self, text: str) -> None:
         try:
             encoding = self.stream.encoding or "utf-8"

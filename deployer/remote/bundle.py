@@ -7,17 +7,17 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
 # Parts that only their own operations need.
-_OPTIONAL = ("queues",)
+_OPTIONAL = ("queues", "extras/credentials", "extras/env", "extras/execute", "extras/survey")
 
 
 @cache
 def payload(operation: str) -> bytes:
     paths = sorted(path for path in (_PACKAGE / "agent").rglob("*") if path.suffix in (".py", ".php"))
-    unneeded = {part for part in _OPTIONAL if not operation.startswith(part)}
+    unneeded = tuple(part for part in _OPTIONAL if not operation.replace(".", "/").startswith(part))
     files = {
         path.relative_to(_PACKAGE.parent).as_posix(): path.read_text("utf-8")
         for path in paths
-        if path.relative_to(_PACKAGE / "agent").parts[0] not in unneeded
+        if not path.relative_to(_PACKAGE / "agent").as_posix().startswith(unneeded)
     }
     loader = (_PACKAGE / "remote/loader.py").read_text("utf-8")
     return zlib.compress(f"{loader}\nstart({json.dumps(files, ensure_ascii=False)})".encode(), 4)

@@ -1,8 +1,29 @@
 """The Invoke tasks: flags in, report out. `from deployer.tasks import *` gives all of them."""
 
-from deployer.tasks import queues as _queues
+from deployer.tasks.environment import env_diff, env_pull, env_push
+from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
-from deployer.tasks.releasing import deploy, down, lock, releases, rollback, unlock, up, verify
+from deployer.tasks.queues import __all__ as _queue_tasks
+from deployer.tasks.releasing import deploy, down, lock, plan, releases, rollback, unlock, up, verify
+from deployer.tasks.setting_up import config, init
 
-__all__ = ["deploy", "down", "lock", "releases", "rollback", "unlock", "up", "verify"]
-__all__ += _queues.__all__
+__all__ = [
+    "artisan",
+    "config",
+    "deploy",
+    "down",
+    "env_diff",
+    "env_pull",
+    "env_push",
+    "init",
+    "lock",
+    "plan",
+    "releases",
+    "rollback",
+    "run",
+    "shell",
+    "unlock",
+    "up",
+    "verify",
+]
+__all__ += _queue_tasks

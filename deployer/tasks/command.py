@@ -28,6 +28,7 @@ _SHARED_FLAGS: dict[str, tuple[object, str]] = {
     "json": (False, "Print one JSON document, with progress on stderr."),
     "verbose": (False, "Show each command and its output."),
 }
+_CONFIRM_FLAG = {"confirm": (None, "The stage's name, in place of the question that `confirm = true` asks.")}
 
 
 class Call:
@@ -64,16 +65,24 @@ class Call:
         hosts = [host.ssh for host in self.project.config.hosts]
         return Printer(self.terminal, self.log, hosts, self.flags["verbose"])
 
+    def require_confirmation(self) -> None:
+        from deployer import confirmation
+
+        confirmation.require(self.project, self.name, self.flags.get("confirm"), may_ask=True)
+
     def ask_hosts(self, operation: str, **arguments: object) -> "list[Message]":
         """Each host's result, with its name as `host`. The first host that fails is the task's failure."""
         from deployer.remote.conductor import ask_hosts
 
         results = ask_hosts(self.project, self.progress, operation, **arguments)
         self.progress.close()
-        for host, result in results.items():
-            if problem := result.get("problem"):
-                where = "" if host in problem["message"] else f"{host}: "
-                raise Failure(where + problem["message"], problem["fix"], problem["detail"])
+        return self.require(results)
+
+    def require(self, results: "Mapping[str, Message]") -> "list[Message]":
+        problems = [(host, result["problem"]) for host, result in results.items() if result.get("problem")]
+        for host, problem in sorted(problems, key=lambda found: bool(found[1].get("elsewhere"))):
+            where = "" if host in problem["message"] else f"{host}: "
+            raise Failure(where + problem["message"], problem["fix"], problem["detail"])
         return [{"host": host, **result} for host, result in results.items()]
 
     def print_json(self, document: object) -> None:
@@ -81,20 +90,29 @@ class Call:
             print(json.dumps(document, indent=2), flush=True)
 
     def show(self, report: "Report") -> int:
+        from deployer.output import github
         from deployer.output.reports import show_report
 
         self.progress.close()
+        github.announce(self.terminal, report, self.log.path)
         self.log.write("", json.dumps(report.as_dict(), indent=1))
         show_report(self.terminal, report, self.log.path)
         self.print_json(report.as_dict())
         return report.exit_code
 
+    def skip(self) -> None:
+        self.terminal.line(f"--dry: `{self.name}` was not run, and nothing was changed.")
+        self.print_json({"dry": True})
+
     def fail(self, failure: Failure) -> int:
+        from deployer.output import github
         from deployer.output.reports import show_problem
         from deployer.output.terminal import Terminal
         from deployer.reports import Problem
 
-        show_problem(Terminal(sys.stderr), Problem(**vars(failure)))
+        terminal, problem = Terminal(sys.stderr), Problem(**vars(failure))
+        github.announce_failure(terminal, self.name, [("", problem)])
+        show_problem(terminal, problem)
         self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(failure)]})
         return 1
 
@@ -120,26 +138,30 @@ def command(
 ) -> Callable[[Callable[..., int | None]], Task[Any]]:
     """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
 
-    A task that `changes` something does not run under `--dry`.
+    A task that `changes` the servers is subject to the stage's confirmation, and does not run under `--dry` unless it
+    has a `dry_run` flag of its own.
     """
 
     def decorate(body: Callable[..., int | None]) -> Task[Any]:
         task_name = name or body.__name__.replace("_", "-")
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         own = list(inspect.signature(body).parameters.values())[1:]
-        shared = [inspect.Parameter(flag, kind, default=default) for flag, (default, _) in _SHARED_FLAGS.items()]
+        flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if changes else {})}
+        shared = [inspect.Parameter(flag, kind, default=default) for flag, (default, _) in flags.items()]
         signature = inspect.Signature([inspect.Parameter("context", kind), *own, *shared])
 
         def run(*arguments: Any, **named: Any) -> None:
             bound = signature.bind(*arguments, **named)
             bound.apply_defaults()
             context: Context = bound.arguments.pop("context")
-            call = Call(task_name, context.config.run.dry, {flag: bound.arguments.pop(flag) for flag in _SHARED_FLAGS})
+            is_dry = context.config.run.dry or bound.arguments.get("dry_run", False)
+            call = Call(task_name, is_dry, {flag: bound.arguments.pop(flag) for flag in flags})
             try:
-                if changes and call.dry:
-                    call.terminal.line(f"--dry: `{task_name}` was not run, and nothing was changed.")
-                    call.print_json({"dry": True})
+                if changes and call.dry and "dry_run" not in bound.arguments:
+                    call.skip()
                     return
+                if changes and not call.dry:
+                    call.require_confirmation()
                 code = body(call, **bound.arguments)
             except (Failure, OSError) as error:
                 call.close()
@@ -151,7 +173,7 @@ def command(
 
         run.__name__, run.__doc__ = task_name, body.__doc__
         run.__signature__ = signature  # type: ignore[attr-defined]
-        shared_help = {flag: text for flag, (_, text) in _SHARED_FLAGS.items()}
+        shared_help = {flag: text for flag, (_, text) in flags.items()}
         return Task(run, name=task_name, positional=list(positional), auto_shortflags=False, help=help | shared_help)
 
     return decorate

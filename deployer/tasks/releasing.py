@@ -2,17 +2,22 @@
 
 from deployer.tasks.command import Call, command, number
 
-_LOCK_WAIT = "Seconds to wait for another deploy to end."
+LOCK_WAIT = "Seconds to wait for another deploy to end."
+_REF = "The commit, branch or tag to deploy. Default: HEAD."
+_DIR = "Deploy a directory that was built elsewhere, with its vendor/ and assets."
+_MAINTENANCE = "Take the site down while a breaking migration runs."
+_ALLOW_OLDER = "Let an older commit replace a newer one."
 
 
 @command(
     changes=True,
-    ref="The commit, branch or tag to deploy. Default: HEAD.",
-    dir="Deploy a directory that was built elsewhere, with its vendor/ and assets.",
-    lock_wait=_LOCK_WAIT,
+    ref=_REF,
+    dir=_DIR,
+    lock_wait=LOCK_WAIT,
     batch="Switch this many hosts at a time, and stop at the first failure.",
-    maintenance="Take the site down while a breaking migration runs.",
-    allow_older="Let an older commit replace a newer one.",
+    maintenance=_MAINTENANCE,
+    allow_older=_ALLOW_OLDER,
+    dry_run="Only show the plan.",
 )
 def deploy(
     call: Call,
@@ -22,10 +27,13 @@ def deploy(
     batch: str = "0",
     maintenance: bool = False,
     allow_older: bool = False,
+    dry_run: bool = False,
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer import operations
 
+    if call.dry:
+        return _plan(call, ref, dir, maintenance, allow_older)
     report = operations.deploy(
         call.project,
         call.progress,
@@ -37,6 +45,30 @@ def deploy(
         allow_older=allow_older,
     )
     return call.show(report)
+
+
+@command(ref=_REF, dir=_DIR, maintenance=_MAINTENANCE, allow_older=_ALLOW_OLDER)
+def plan(
+    call: Call, ref: str | None = None, dir: str | None = None, maintenance: bool = False, allow_older: bool = False
+) -> int:
+    """Show what a deploy would do, and anything that would stop it. Changes nothing."""
+    return _plan(call, ref, dir, maintenance, allow_older)
+
+
+def _plan(call: Call, ref: str | None, directory: str | None, maintenance: bool, allow_older: bool) -> int:
+    from deployer import planning
+    from deployer.output import github
+    from deployer.output.plans import show_plan
+
+    made = planning.make(
+        call.project, call.progress, ref=ref, directory=directory, maintenance=maintenance, allow_older=allow_older
+    )
+    call.progress.close()
+    if not made.ok:
+        github.announce_failure(call.terminal, "plan", made.obstacles)
+    show_plan(call.terminal, made, call.flags["verbose"])
+    call.print_json(made.as_dict())
+    return 0 if made.ok else 1
 
 
 @command(wait="Seconds to let a restart finish.")
@@ -51,7 +83,7 @@ def verify(call: Call, wait: str = "0") -> int:
     changes=True,
     to="The release to go to. Default: the last good one before the live one.",
     yes="Go back even across a migration that dropped or renamed something.",
-    lock_wait=_LOCK_WAIT,
+    lock_wait=LOCK_WAIT,
 )
 def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: str = "0") -> int:
     """Go back to an earlier good release, and prove it."""

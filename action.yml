@@ -1,0 +1,127 @@
+name: artisan-deployer
+description: Deploy a Laravel app over SSH, and prove that the web tier and every queue worker run the new release.
+branding:
+  icon: upload-cloud
+  color: red
+
+inputs:
+  command:
+    description: deploy, rollback, verify or plan.
+    default: deploy
+  ssh-key:
+    description: The private key. Pass it from a secret.
+  ssh-key-passphrase:
+    description: The key's passphrase, if it has one.
+  known-hosts:
+    description: known_hosts lines for every host and jump host.
+  composer-auth:
+    description: The contents of an auth.json, for private Composer packages.
+  config:
+    description: The settings file. By default, deploy.toml.
+  stage:
+    description: The stage of deploy.toml to use.
+  confirm:
+    description: For deploy and rollback, the stage's name, if that stage asks for confirmation.
+  only:
+    description: Only these hosts or roles, separated by commas.
+  dir:
+    description: For deploy and plan, a directory that an earlier step built, in place of the commit that is checked out.
+  allow-older:
+    description: For deploy and plan, "true" lets an older commit replace a newer one.
+    default: "false"
+  batch:
+    description: For deploy, the number of hosts to switch at a time.
+  maintenance:
+    description: For deploy and plan, "true" takes the site down while a breaking migration runs.
+    default: "false"
+  to:
+    description: For rollback, the release to go to. By default, the last good one.
+  across-migrations:
+    description: For rollback, "true" goes back even across a migration that dropped or renamed something.
+    default: "false"
+  lock-wait:
+    description: For deploy and rollback, seconds to wait for another deploy to end.
+    default: "600"
+  wait:
+    description: For verify, seconds to let a restart finish.
+  python:
+    description: Python 3.11 or later on the runner.
+    default: python3
+
+outputs:
+  outcome:
+    description: deployed, aborted, rolled_back, unproven or needs_attention.
+    value: ${{ steps.run.outputs.outcome }}
+  release:
+    description: The release that was to go live.
+    value: ${{ steps.run.outputs.release }}
+  current:
+    description: The release that is live now. Empty if the hosts differ, or were not seen.
+    value: ${{ steps.run.outputs.current }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install artisan-deployer
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        venv=$RUNNER_TEMP/artisan-deployer
+        [[ ! -x $venv/bin/deployer ]] || exit 0
+        echo "::group::Install artisan-deployer"
+        "$PYTHON" -m venv "$venv"
+        "$venv/bin/pip" install --disable-pip-version-check --no-compile "$GITHUB_ACTION_PATH"
+        echo "::endgroup::"
+
+    # Inputs arrive as variables, so that the shell never reads them as code.
+    - name: Run artisan-deployer
+      id: run
+      shell: bash
+      env:
+        IN_COMMAND: ${{ inputs.command }}
+        IN_SSH_KEY: ${{ inputs.ssh-key }}
+        IN_SSH_KEY_PASSPHRASE: ${{ inputs.ssh-key-passphrase }}
+        IN_KNOWN_HOSTS: ${{ inputs.known-hosts }}
+        IN_COMPOSER_AUTH: ${{ inputs.composer-auth }}
+        IN_CONFIG: ${{ inputs.config }}
+        IN_STAGE: ${{ inputs.stage }}
+        IN_CONFIRM: ${{ inputs.confirm }}
+        IN_ONLY: ${{ inputs.only }}
+        IN_DIR: ${{ inputs.dir }}
+        IN_ALLOW_OLDER: ${{ inputs.allow-older }}
+        IN_BATCH: ${{ inputs.batch }}
+        IN_MAINTENANCE: ${{ inputs.maintenance }}
+        IN_TO: ${{ inputs.to }}
+        IN_ACROSS_MIGRATIONS: ${{ inputs.across-migrations }}
+        IN_LOCK_WAIT: ${{ inputs.lock-wait }}
+        IN_WAIT: ${{ inputs.wait }}
+      run: |
+        flags=()
+        value() { [[ -z $2 ]] || flags+=("--$1=$2"); }
+        switch() {
+          case $2 in
+            true) flags+=("--$1") ;;
+            false | "") ;;
+            *) echo "::error::The input for --$1 must be true or false."; exit 1 ;;
+          esac
+        }
+        secret() { [[ -z ${!2} ]] || export "$1=${!2}"; unset "$2"; }
+
+        secret DEPLOYER_SSH_KEY IN_SSH_KEY
+        secret DEPLOYER_SSH_KEY_PASSPHRASE IN_SSH_KEY_PASSPHRASE
+        secret DEPLOYER_KNOWN_HOSTS IN_KNOWN_HOSTS
+        secret COMPOSER_AUTH IN_COMPOSER_AUTH
+        value config "$IN_CONFIG"
+        value stage "$IN_STAGE"
+        value only "$IN_ONLY"
+        case $IN_COMMAND in
+          deploy | plan) value dir "$IN_DIR"; switch allow-older "$IN_ALLOW_OLDER"; switch maintenance "$IN_MAINTENANCE" ;;
+          rollback) value to "$IN_TO"; switch yes "$IN_ACROSS_MIGRATIONS" ;;
+          verify) value wait "$IN_WAIT" ;;
+          *) echo "::error::The command must be deploy, rollback, verify or plan."; exit 1 ;;
+        esac
+        case $IN_COMMAND in deploy | rollback) value confirm "$IN_CONFIRM"; value lock-wait "$IN_LOCK_WAIT" ;; esac
+        case $IN_COMMAND in deploy) value batch "$IN_BATCH" ;; esac
+        # exec, so that the signal of a cancelled job reaches it.
+        exec "$RUNNER_TEMP/artisan-deployer/bin/deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}

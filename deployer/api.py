@@ -1,0 +1,84 @@
+"""The Python API. Each call returns the report that `--json` prints, and prints nothing itself.
+
+A run that went badly is a report, not an exception. `Failure` is raised only when a run could not begin.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deployer import confirmation, operations
+from deployer.agent.failure import Failure
+from deployer.config.load import Project, load
+from deployer.output.progress import Progress
+from deployer.reports import Report
+
+if TYPE_CHECKING:
+    from deployer.queues.overview import Status
+
+__all__ = ["Failure", "Report", "deploy", "rollback", "status", "verify"]
+
+
+def deploy(
+    config: str | Path | None = None,
+    *,
+    stage: str | None = None,
+    only: Sequence[str] = (),
+    ref: str | None = None,
+    directory: str | Path | None = None,
+    lock_wait: float = 0,
+    batch: int = 0,
+    maintenance: bool = False,
+    allow_older: bool = False,
+    confirm: str | None = None,
+) -> Report:
+    """Release the app, prove that the web tier and every worker run it, and roll back if not."""
+    project = _project(config, stage, only)
+    confirmation.require(project, "deploy", confirm, may_ask=False)
+    return operations.deploy(
+        project,
+        Progress(),
+        ref=ref,
+        directory=str(directory) if directory else None,
+        lock_wait=lock_wait,
+        batch=batch,
+        maintenance=maintenance,
+        allow_older=allow_older,
+    )
+
+
+def rollback(
+    config: str | Path | None = None,
+    *,
+    stage: str | None = None,
+    only: Sequence[str] = (),
+    to: str | None = None,
+    yes: bool = False,
+    lock_wait: float = 0,
+    confirm: str | None = None,
+) -> Report:
+    """Go back to an earlier good release, and prove it."""
+    project = _project(config, stage, only)
+    confirmation.require(project, "rollback", confirm, may_ask=False)
+    return operations.rollback(project, Progress(), to=to, yes=yes, lock_wait=lock_wait)
+
+
+def verify(
+    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] = (), wait: float = 0
+) -> Report:
+    """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
+    return operations.verify(_project(config, stage, only), Progress(), wait=wait)
+
+
+def status(config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] = ()) -> "Status":
+    """The release, the workers and the queues. Changes nothing."""
+    from deployer import queues
+
+    return queues.status(_project(config, stage, only), Progress())
+
+
+def _project(config: str | Path | None, stage: str | None, only: Sequence[str]) -> Project:
+    try:
+        return load(config, stage, [only] if isinstance(only, str) else only)
+    except OSError as error:
+        raise Failure.of(error) from error

@@ -1,0 +1,131 @@
+"""The settings as TOML, as a JSON Schema and as a reference page. `python -m deployer.config.reference` writes both."""
+
+import json
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from deployer.agent.envfile import MASK
+from deployer.config.models import Config
+
+Json = dict[str, Any]
+SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/configuration.md"
+_MARKER = "<!-- Generated from here on by `python -m deployer.config.reference`. -->\n"
+_TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "table"}
+
+
+def resolved(config: Config) -> Json:
+    settings = config.model_dump(mode="json")
+    for hook, shown in zip(config.notify, settings["notify"], strict=True):
+        shown["url"] = hook.url and MASK
+    return settings
+
+
+def toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return (
+            f"{{ {', '.join(f'{_key(key)} = {toml_value(item)}' for key, item in value.items() if item is not None)} }}"
+        )
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else toml_value(name)
+
+
+def as_toml(settings: Mapping[str, object], prefix: str = "") -> str:
+    """TOML has no null, so what is left to be detected becomes a comment."""
+    lines, tables = [], []
+    for key, value in settings.items():
+        name = prefix + _key(key)
+        if isinstance(value, dict) and value:
+            tables.append(f"\n[{name}]\n{as_toml(value, f'{name}.')}")
+        elif isinstance(value, list) and value and isinstance(value[0], dict) and key != "hosts":
+            tables += [f"\n[[{name}]]\n{as_toml(item, f'{name}.')}" for item in value]
+        else:
+            lines.append(f"# {key} is not set" if value is None else f"{_key(key)} = {toml_value(value)}")
+    return "\n".join(lines + tables)
+
+
+def schema() -> Json:
+    whole = _for_toml(Config.model_json_schema())
+    stage = {"type": "object", "additionalProperties": False, "properties": dict(whole["properties"])}
+    whole["$defs"]["Stage"] = stage
+    whole["properties"]["stages"] = {
+        "type": "object",
+        "description": "Chosen with --stage. Each overrides any other setting.",
+        "additionalProperties": {"$ref": "#/$defs/Stage"},
+    }
+    # With stages, `path` and `hosts` may be left to them.
+    whole["anyOf"] = [{"required": whole.pop("required")}, {"required": ["stages"]}]
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "deploy.toml", **whole}
+
+
+def _for_toml(node: Any) -> Any:
+    """Without the nulls that TOML cannot write, and the titles that only repeat the keys."""
+    if isinstance(node, list):
+        return [_for_toml(item) for item in node if item != {"type": "null"}]
+    if not isinstance(node, dict):
+        return node
+    kept = {
+        key: _for_toml(value)
+        for key, value in node.items()
+        if value is not None and not (key == "title" and isinstance(value, str))
+    }
+    return kept.pop("anyOf")[0] | kept if len(kept.get("anyOf", ())) == 1 else kept
+
+
+def tables(model: type[BaseModel] = Config, name: str = "", is_list: bool = False) -> Iterator[tuple[str, bool, Any]]:
+    """Each table's dotted name, whether it is repeated, and its model."""
+    yield name, is_list, model
+    for key, field in model.model_fields.items():
+        pending: list[object] = [field.annotation]
+        for annotation in pending:
+            pending += typing.get_args(annotation)
+            if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+                inner = f"{name}.{key}".lstrip(".") + (".NAME" if typing.get_origin(field.annotation) is dict else "")
+                yield from tables(annotation, inner, typing.get_origin(field.annotation) is list)
+
+
+def _type_of(node: Json) -> str:
+    if "enum" in node or "const" in node:
+        return ", ".join(f"`{toml_value(choice)}`" for choice in node.get("enum") or [node["const"]])
+    if "anyOf" in node:
+        return " or ".join(dict.fromkeys(map(_type_of, node["anyOf"])))
+    if node.get("type") == "array":
+        return f"list of {_type_of(node['items'])}"
+    kind: str = node.get("type", "object")
+    return _TYPE_NAMES.get(kind, kind)
+
+
+def page(current: str) -> str:
+    """The page's own introduction, and a table for each model."""
+    lines = [current.partition(_MARKER)[0] + _MARKER.rstrip()]
+    for name, is_list, model in tables():
+        title = (f"`[[{name}]]`" if is_list else f"`[{name}]`") if name else "The top level"
+        lines += ["", f"## {title}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+        described = _for_toml(model.model_json_schema())
+        for key, node in sorted(described["properties"].items(), key=lambda pair: pair[0] not in ("path", "hosts")):
+            if "$ref" not in node:
+                default = f"`{toml_value(node['default'])}`" if "default" in node else ""
+                default = "required" if key in described.get("required", ()) else default
+                lines.append(f"| `{key}` | {_type_of(node)} | {default} | {node.get('description', '')} |")
+    return "\n".join([*lines, ""])
+
+
+def generated(root: Path) -> dict[Path, str]:
+    page_file = root / PAGE_FILE
+    return {root / SCHEMA_FILE: json.dumps(schema(), indent=2) + "\n", page_file: page(page_file.read_text("utf-8"))}
+
+
+if __name__ == "__main__":
+    for file, text in generated(Path.cwd()).items():
+        file.write_text(text, "utf-8")

@@ -1,0 +1,163 @@
+"""The local build. It always sees the commit that is being deployed, and the server's own VITE_ settings."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from deployer.agent import envfile
+from deployer.agent.commands import read_text
+from deployer.agent.failure import Failure
+from deployer.agent.tree.entries import parents
+from deployer.config.load import Project
+from deployer.config.models import Build
+from deployer.local import vite
+from deployer.local.shell import Shell
+from deployer.output.progress import Progress
+from deployer.release import git
+from deployer.release.source import Source, from_directory, from_git
+from deployer.remote.conductor import ask_hosts
+from deployer.ssh.environment import without_secrets
+
+_INSTALLS = re.compile(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b")
+_USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
+
+
+class Recipe(NamedTuple):
+    commands: list[str]
+    outputs: list[str]
+    vite_output: str | None = None
+
+
+def recipe(settings: Build, source: Source) -> Recipe:
+    """Output that `include` names and no command makes was built by the user, and is taken as it is."""
+    output = vite.output_of(source) if settings.vite else None
+    if not output or vite.has_manifest(source, output):
+        return Recipe(settings.local, settings.include)
+    if not {output, *parents(output)}.isdisjoint(settings.include):
+        return Recipe(settings.local, settings.include, output if settings.local else None)
+    script = "build:ssr" if "build:ssr" in _scripts(source) else "build"
+    own = [f"{vite.manager(source.has)} run {script}"]
+    return Recipe(settings.local or own, settings.include, output)
+
+
+def _scripts(source: Source) -> list[str]:
+    with suppress(ValueError, KeyError, TypeError):  # The package manager will say what is wrong with it.
+        return list(json.loads(source.read("package.json"))["scripts"])
+    return []
+
+
+def require_tools(settings: Build, steps: Recipe) -> None:
+    if steps.commands and not settings.local and not shutil.which(program := steps.commands[0].split()[0]):
+        raise Failure(
+            f"This is a Vite app, and there is no {program} on this machine to build its assets.",
+            f"Install {program}. If the app has no assets, set `build.vite = false`.",
+        )
+
+
+@contextmanager
+def built(project: Project, progress: Progress, ref: str) -> Iterator[Source]:
+    """The commit with the build's output, which can be read until the block ends."""
+    settings = project.config.build
+    source = from_git(project.root, ref, exclude=settings.exclude)
+    whole = from_git(project.root, source.commit or ref) if settings.exclude else source
+    steps = recipe(settings, whole)
+    if not steps.commands:
+        yield from_git(project.root, ref, include=settings.include, exclude=settings.exclude)
+        return
+    require_tools(settings, steps)
+    env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
+    if steps.vite_output:
+        env = _vite_variables(project, progress) | env
+    with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
+        with _sigterm_as_interrupt():
+            directory = project.root
+            if not _is_checked_out(project.root, source, steps):
+                progress.event("", {"event": "status", "text": f"Building in a clean checkout of {ref}"})
+                directory = _check_out(whole, Path(scratch), steps)
+            shell = Shell(project, progress, directory, env)
+            for command in _with_install(steps.commands, directory):
+                shell.run(command, settings.timeout, "local", command, f"The local build (`{command}`)")
+        made = [path for path in (steps.vite_output, vite.SSR_OUTPUT) if path and (directory / path).exists()]
+        result = _with_output(source, directory, [*steps.outputs, *(made if steps.vite_output else [])], settings)
+        if steps.vite_output:
+            vite.require_manifest(result)
+        yield result
+
+
+def _with_install(commands: list[str], directory: Path) -> list[str]:
+    script = "\n".join(commands)
+    install = vite.install_command(directory) if _USES_NODE.search(script) and not _INSTALLS.search(script) else None
+    return [install, *commands] if install else commands
+
+
+def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
+    """Vite would bake in this machine's .env, such as a websocket host of localhost. The environment outranks it."""
+    first = Project(project.root, project.config.model_copy(update={"hosts": project.config.hosts[:1]}), project.stage)
+    [(host, result)] = ask_hosts(first, progress, "extras.env:for_vite").items()
+    if problem := result.get("problem"):
+        raise Failure(("" if host in problem["message"] else f"{host}: ") + problem["message"], problem["fix"])
+
+    def names(*files: str) -> set[str]:
+        return {entry.name for file in files for entry in envfile.entries(read_text(str(project.root / file)))}
+
+    only_here = names(".env", ".env.local") - names(".env.production")
+    return {name: "" for name in only_here if name.startswith("VITE_")} | dict(result["variables"])
+
+
+def _is_checked_out(root: Path, source: Source, steps: Recipe) -> bool:
+    harmless = [*steps.outputs, *filter(None, [steps.vite_output]), "deploy.toml", "tasks.py", "__pycache__"]
+    others = [f":(exclude,literal){path}" for path in harmless]
+    is_head = git.run(str(root), "rev-parse", "--revs-only", "HEAD").strip() == source.commit
+    return is_head and not git.run(str(root), "status", "--porcelain", "-unormal", "--", ":/", *others)
+
+
+def _check_out(source: Source, scratch: Path, steps: Recipe) -> Path:
+    """The whole repository, since a build may reach beyond the app. The user's index and files are left alone."""
+    top, inner = git.run(source.directory, "rev-parse", "--show-toplevel", "--show-prefix").split("\n")[:2]
+    index, directory = str(scratch / "index"), scratch / "tree" / inner
+    git.run(top, "-c", "core.splitIndex=false", "read-tree", source.commit or "", GIT_INDEX_FILE=index)
+    git.run(top, "checkout-index", "--all", f"--prefix={scratch}/tree/", GIT_INDEX_FILE=index)
+    in_submodules = [path for path in source.paths() if not os.path.lexists(directory / path)]
+    for path, chunks in zip(in_submodules, source.contents(in_submodules), strict=True):
+        (directory / path).parent.mkdir(parents=True, exist_ok=True)
+        (directory / path).write_bytes(b"".join(chunks))
+        (directory / path).chmod(source.entries[path].mode & 0o755)
+    # Git-ignored, yet read by builds: Tailwind and Ziggy look in vendor/.
+    for name in [".npmrc", "auth.json"] + ([] if "composer" in " ".join(steps.commands) else ["vendor"]):
+        if Path(source.directory, name).exists() and not os.path.lexists(directory / name):
+            (directory / name).symlink_to(Path(source.directory, name))
+    return directory
+
+
+def _with_output(source: Source, directory: Path, outputs: list[str], settings: Build) -> Source:
+    for path in outputs:
+        if not (directory / path).exists():
+            raise Failure(f"The local build did not make {path}.", "Check `build.local` and `build.include`.")
+    described = (source.commit, source.author, source.subject, source.committed_at, source.notes)
+    result = Source(os.path.realpath(directory), *described, dict(source.entries), dict(source.origins))
+    tops = sorted({path.split("/")[0] for path in outputs})
+    only = ["/*", "!/artisan", *(f"!/{top}" for top in tops), *settings.exclude]
+    for path, entry in from_directory(directory, exclude=only).entries.items():
+        if not {path, *parents(path)}.isdisjoint(outputs):
+            result.add(path, entry)
+    return result
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """So that a cancelled CI job ends the build and removes its checkout."""
+    before = None
+    with suppress(ValueError):  # Only the main thread may handle signals.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

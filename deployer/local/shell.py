@@ -1,0 +1,61 @@
+"""The user's commands on this machine, in the same strict shell as on the servers."""
+
+import atexit
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from deployer.agent import commands, envfile, hooks
+from deployer.config.load import Project
+from deployer.local import credentials
+from deployer.output.progress import Progress
+
+
+class Shell:
+    def __init__(self, project: Project, progress: Progress, directory: Path, env: Mapping[str, str]) -> None:
+        self._project, self._progress, self._directory, self._env = project, progress, directory, env
+
+    def run(self, script: str, timeout: float, step: str, summary: str, what: str) -> None:
+        """Shown as a `step` with its `summary`. A failure calls it `what`."""
+        secrets, started = credentials.known(self._project), time.monotonic()
+        self._progress.event("", {"event": "begin", "step": step})
+        code, output = self._execute(script, timeout)
+        output, summary, what = (envfile.redact(text, secrets) for text in (output, summary, what))
+        self._progress.event("", {"event": "log", "text": output.rstrip()})
+        seconds = time.monotonic() - started
+        self._progress.event("", {"event": "end", "step": step, "ok": not code, "summary": summary, "seconds": seconds})
+        hooks.require(commands.Result(code, output), what, timeout)
+
+    def _execute(self, script: str, timeout: float) -> commands.Result:
+        with tempfile.TemporaryFile() as output:
+            child = subprocess.Popen(
+                [*commands.STRICT_SHELL, script],
+                cwd=self._directory,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+            def stop() -> None:
+                if child.poll() is None:
+                    with suppress(OSError):
+                        os.killpg(child.pid, signal.SIGKILL)
+                    child.wait()
+
+            atexit.register(stop)  # A hook runs in a thread, which an interrupted deploy does not wait for.
+            try:
+                code, ending = child.wait(timeout), ""
+            except subprocess.TimeoutExpired:
+                code, ending = commands.TIMED_OUT, f"\nStopped: it was allowed {timeout:g} s."
+            finally:
+                stop()
+                atexit.unregister(stop)
+            output.seek(0)
+            return commands.Result(code, output.read().decode(errors="replace") + ending)

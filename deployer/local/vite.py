@@ -1,0 +1,65 @@
+"""Recognising a Vite app, and how its assets are built."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deployer.agent.failure import Failure
+
+if TYPE_CHECKING:
+    from deployer.release.source import Source
+
+SSR_OUTPUT = "bootstrap/ssr"
+_CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]
+# Each lock file's package manager, and the install that keeps to it. Vite is a dev dependency.
+_MANAGERS = {
+    "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile --prod=false"),
+    "yarn.lock": ("yarn", "yarn install --frozen-lockfile"),
+    "bun.lock": ("bun", "bun install --frozen-lockfile"),
+    "bun.lockb": ("bun", "bun install --frozen-lockfile"),
+    "package-lock.json": ("npm", "npm ci --include=dev --no-audit --no-fund"),
+    "package.json": ("npm", "npm install --include=dev --no-audit --no-fund --no-package-lock"),
+}
+
+
+def config_file(has: Callable[[str], bool]) -> str | None:
+    return next(filter(has, _CONFIGS), None)
+
+
+def output_of(source: "Source") -> str | None:
+    """Where the app's assets are built to. None when it does not use Vite."""
+    config = config_file(source.has)
+    if not config:
+        return None
+    named = re.search(r"""(?m)^[^/\n]*buildDirectory:\s*["'`]([^"'`]+)""", source.read(config).decode(errors="replace"))
+    return f"public/{named[1].strip('/') if named else 'build'}"
+
+
+def has_manifest(source: "Source", output: str) -> bool:
+    return source.has(f"{output}/manifest.json") or source.has(f"{output}/.vite/manifest.json")
+
+
+def require_manifest(source: "Source") -> None:
+    output = output_of(source)
+    if output and not has_manifest(source, output):
+        raise Failure(
+            f"This is a Vite app, and the release would have no {output}/manifest.json: its pages would answer 500.",
+            "Build the assets (`npm run build`) before the upload. "
+            "If the app has none, or a hook builds them on the server, set `build.vite = false`.",
+        )
+
+
+def manager(has: Callable[[str], bool]) -> str:
+    return next((program for lock, (program, _) in _MANAGERS.items() if has(lock)), "npm")
+
+
+def install_command(directory: Path) -> str | None:
+    """None when node_modules is there, and no older than the lock file."""
+    lock = next((directory / name for name in _MANAGERS if (directory / name).is_file()), None)
+    modules = directory / "node_modules"
+    if not lock:
+        return None
+    installed = max((path.lstat().st_mtime for path in (modules, *modules.glob(".*")) if path.exists()), default=0)
+    # npm writes its lock file a moment after the packages.
+    return _MANAGERS[lock.name][1] if lock.stat().st_mtime > installed + 2 else None

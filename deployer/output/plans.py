@@ -1,0 +1,62 @@
+"""A plan, for people."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from deployer.agent.wire import Message
+from deployer.output.reports import show_problem
+from deployer.output.terminal import Terminal
+from deployer.planning import HostPlan, Plan
+
+_MOST_LISTED = 8
+
+
+def show_plan(terminal: Terminal, plan: Plan, in_full: bool) -> None:
+    def section(title: str, lines: Sequence[str], most: int = _MOST_LISTED + 1) -> None:
+        shown = list(lines) if in_full or len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most} more"]
+        for index, line in enumerate(shown):
+            terminal.line((f"  {'' if index else title:<12}", "dim"), line.replace("\n", "; "))
+
+    terminal.line(("Deploy ", "bold"), f"{plan.commit[:8]} {plan.subject}" if plan.commit else "a directory")
+    section("build", [f"{command} (not run now; its output is not counted)" for command in plan.build])
+    section("hooks", plan.hooks)
+    for host in filter(lambda host: host.seen, plan.hosts):
+        terminal.line()
+        live = f"{host.current}{f' ({host.commit[:8]})' if host.commit else ''}" if host.current else "nothing"
+        terminal.line((host.host, "bold"), f": {live} is live")
+        if host.current:
+            unknown = ["not known: this repository lacks the live commit"]
+            section("commits", unknown if host.commits is None else host.commits or ["none are new"])
+        section("takes back", host.dropped_commits)
+        section("files", _files(host))
+        section("migrations", _migrations(host), most=1000)
+        section("workers", describe_workers(host.workers))
+    terminal.line()
+    for name, problem in plan.obstacles:
+        show_problem(terminal, problem, name)
+    verdict = ("We see nothing that would stop it.", "bold green") if plan.ok else ("A deploy would stop.", "bold red")
+    terminal.line(verdict, " Nothing was changed.")
+
+
+def _files(host: HostPlan) -> list[str]:
+    total = f"{len(host.changed)} to send, {host.bytes / 1000:,.1f} kB; {len(host.removed)} to remove"
+    paths = [*(f"+ {path}" for path in host.changed), *(f"- {path}" for path in host.removed)]
+    return [total, *(paths if host.current else [])]
+
+
+def _migrations(host: HostPlan) -> list[str]:
+    if host.migrations is None:
+        return ["not known"]
+    lines = [
+        f"{each['side'].replace('_', ' the ')}: {each['name']}" + (f" ({each['breaks']})" if each["breaks"] else "")
+        for each in host.migrations
+    ]
+    return [*lines, "less any that the database already has"] if lines and not host.current else lines or ["none"]
+
+
+def describe_workers(workers: Sequence[Message]) -> list[str]:
+    counted = Counter((worker["kind"], worker["started_by"]) for worker in workers)
+    lines = [
+        f"{count} x {kind}" + (f" under {manager}" if manager else "") for (kind, manager), count in counted.items()
+    ]
+    return lines or ["none"]

@@ -1,0 +1,32 @@
+"""A remote command's output, passed on as it comes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TextIO
+
+from deployer.agent.wire import Message
+from deployer.output.progress import Progress
+from deployer.output.terminal import Terminal
+
+
+class Streams(Progress):
+    """Without `targets`, it keeps the output instead."""
+
+    def __init__(self, targets: Mapping[str, TextIO] | None, labelled: bool) -> None:
+        super().__init__()
+        self._terminals = {name: Terminal(stream) for name, stream in (targets or {}).items()}
+        self._labelled = labelled
+        self._kept: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def event(self, host: str, event: Message) -> None:
+        if event["event"] != "output":
+            return
+        if not self._terminals:
+            self._kept[host, event["stream"]].append(event["text"])
+            return
+        text, terminal = event["text"].removesuffix("\n"), self._terminals[event["stream"]]
+        for line in text.split("\n") if self._labelled else [text]:
+            terminal.line((f"{host} | " if self._labelled else "", "cyan"), line)
+
+    def kept(self, host: str) -> dict[str, str]:
+        return {stream: "".join(self._kept[host, stream]) for stream in ("stdout", "stderr")}

@@ -1,0 +1,161 @@
+"""What a deploy would do."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from deployer import operations
+from deployer.agent.failure import Failure
+from deployer.agent.wire import Message
+from deployer.config.load import Project
+from deployer.output.progress import Progress
+from deployer.remote.conductor import Conductor
+from deployer.reports import Problem
+
+if TYPE_CHECKING:
+    from deployer.release.source import Source
+
+_MOST_COMMITS = 200
+
+
+@dataclass(frozen=True)
+class HostPlan:
+    host: str
+    seen: bool = False
+    current: str | None = None
+    commit: str | None = None
+    commits: list[str] | None = None  # None when the live commit is not known here.
+    dropped_commits: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    bytes: int = 0
+    migrations: list[Message] | None = None  # None when the database could not be asked.
+    workers: list[Message] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    commit: str | None
+    subject: str
+    build: list[str]
+    hooks: list[str]
+    hosts: list[HostPlan]
+    problems: list[Problem]
+    notes: list[str]
+
+    @property
+    def obstacles(self) -> list[tuple[str, Problem]]:
+        return [("", each) for each in self.problems] + [(on.host, each) for on in self.hosts for each in on.problems]
+
+    @property
+    def ok(self) -> bool:
+        return not self.obstacles
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+
+def make(
+    project: Project,
+    progress: Progress,
+    *,
+    ref: str | None = None,
+    directory: str | None = None,
+    maintenance: bool = False,
+    allow_older: bool = False,
+) -> Plan:
+    operations.require_one_source(ref, directory)
+    operations.composer_options(project)
+    options = {"allow_older": operations.may_be_older(ref, allow_older), "maintenance": maintenance}
+    with Conductor(project, progress, "extras.survey:plan", options) as conductor:
+        source, commands, unbuilt, problems = _pack(project, ref, directory)
+        for note in source.notes:
+            progress.event("", {"event": "note", "text": note})
+        composer = project.config.build.composer
+        facts = {
+            "migrations": [path for path in source.paths() if path.endswith(".php") and "migration" in path.lower()],
+            "needs_composer": not source.has("vendor/autoload.php"),
+            "has_composer": source.has(composer or "composer.phar"),
+        }
+        if facts["needs_composer"] and not source.has("composer.lock"):
+            problems.append(Problem("The source has no composer.lock.", "Commit it."))
+        conductor.post("source", operations.describe(source) | facts)
+        for host in conductor.sessions:
+            threading.Thread(target=_offer, args=(conductor, source, host), daemon=True).start()
+        results = conductor.finish(lambda paths: [source.read(path).decode(errors="replace") for path in paths])
+    hosts = [_host_plan(host, result, source, unbuilt, progress) for host, result in results.items()]
+    hooks = [
+        f"{moment} {step}{', local' * hook.local}: {hook.run}"
+        for hook in project.config.hooks
+        for moment, step in (("before", hook.before), ("after", hook.after), ("on", hook.on))
+        if step
+    ]
+    return Plan(source.commit, source.subject, commands, hooks, hosts, problems, progress.notes.get("", []))
+
+
+def _pack(
+    project: Project, ref: str | None, directory: str | None
+) -> "tuple[Source, list[str], list[str], list[Problem]]":
+    """The source; the build's commands, which are not run; the paths that they would make; and what is wrong."""
+    if not directory and operations.may_build(project):
+        from deployer.local import build, vite
+        from deployer.release.source import from_git
+
+        settings = project.config.build
+        source = from_git(project.root, ref or "HEAD", exclude=settings.exclude)
+        steps = build.recipe(settings, from_git(project.root, ref or "HEAD") if settings.exclude else source)
+        if steps.commands:
+            outputs = [*steps.outputs, *([steps.vite_output, vite.SSR_OUTPUT] if steps.vite_output else [])]
+            try:
+                build.require_tools(settings, steps)
+            except Failure as failure:
+                return source, steps.commands, outputs, [Problem(**vars(failure))]
+            return source, steps.commands, outputs, []
+    return operations.pack(project, ref, directory), [], [], []
+
+
+def _offer(conductor: Conductor, source: "Source", host: str) -> None:
+    from deployer.release import upload
+
+    with suppress(Failure):  # The host's own result says why.
+        upload.serve(source, conductor.sessions[host].link, lambda *_: None)
+
+
+def _host_plan(host: str, result: Message, source: "Source", unbuilt: Sequence[str], progress: Progress) -> HostPlan:
+    if "problem" in result:
+        return HostPlan(host, problems=[Problem(**result["problem"])])
+    commits, dropped = _between(source, result["commit"])
+    return HostPlan(
+        host,
+        True,
+        result["current"],
+        result["commit"],
+        commits,
+        dropped,
+        result["changed"],
+        [path for path in result["removed"] if not f"{path}/".startswith(tuple(f"{top}/" for top in unbuilt))],
+        result["bytes"],
+        result["migrations"],
+        result["workers"],
+        [Problem(**problem) for problem in result["problems"]],
+        progress.notes.get(host, []),
+    )
+
+
+def _between(source: "Source", live: str | None) -> tuple[list[str] | None, list[str]]:
+    """The commits that would go live, and those that are live and would no longer be."""
+    from deployer.release import git
+
+    if not live or not source.commit:
+        return None, []
+    try:
+        arguments = ("--left-right", f"--max-count={_MOST_COMMITS}", "--format=%m%h %s", "--end-of-options")
+        lines = git.run(source.directory, "log", "--no-show-signature", *arguments, f"{live}...{source.commit}", "--")
+    except Failure:  # A shallow clone, or a commit that was never fetched.
+        return None, []
+    sides = {side: [line[1:] for line in lines.split("\n") if line.startswith(side)] for side in "<>"}
+    return sides[">"], sides["<"]

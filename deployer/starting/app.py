@@ -1,0 +1,48 @@
+"""What an app's own files say about it."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from deployer.agent import envfile
+from deployer.agent.commands import read_text
+from deployer.agent.failure import Failure
+from deployer.local import vite
+from deployer.release import git
+
+
+class App(NamedTuple):
+    root: Path
+    repository: Path | None
+    branch: str
+    uses_horizon: bool
+    uses_vite: bool
+    uses_sqlite: bool
+    has_no_queue: bool
+
+
+def read(root: Path) -> App:
+    if not (root / "artisan").is_file():
+        raise Failure(f"{root} has no artisan file, so it is not a Laravel app.", "Run this in the app's directory.")
+    repository, branch, packages = None, "main", {}
+    with suppress(Failure):
+        repository = Path(git.run(str(root), "rev-parse", "--show-toplevel").removesuffix("\n"))
+        branch = git.run(str(root), "branch", "--show-current").strip() or branch
+        branch = git.run(str(root), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").strip().partition("/")[2]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        packages = dict(json.loads((root / "composer.json").read_bytes())["require"])
+    production, example = (_values(root / name) for name in (".env.production", ".env.example"))
+    return App(
+        root,
+        repository,
+        branch,
+        "laravel/horizon" in packages or (root / "config/horizon.php").exists(),
+        bool(vite.config_file(lambda name: (root / name).exists())),
+        (production or example).get("DB_CONNECTION") == "sqlite",
+        production.get("QUEUE_CONNECTION") == "sync",
+    )
+
+
+def _values(path: Path) -> dict[str, str]:
+    return {entry.name: entry.value for entry in envfile.entries(read_text(str(path)))}

@@ -1,0 +1,55 @@
+"""The tasks that run something in the live release."""
+
+import shlex
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from deployer.agent.failure import Failure
+from deployer.tasks.command import Call, command
+
+if TYPE_CHECKING:
+    from deployer.config.load import Project
+
+_ALL = "On every host. Default: the first."
+
+
+@command(changes=True, positional=["line"], line='What follows `php artisan`, such as "migrate:status".', all=_ALL)
+def artisan(call: Call, line: str, all: bool = False) -> int:
+    """Run an artisan command in the live release."""
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if "'" not in line and '"' not in line else line)
+    except ValueError:
+        raise Failure("The artisan command has a quote that is never closed.", "Close it.") from None
+    return _execute(call, all, "artisan", words=words)
+
+
+@command(changes=True, positional=["script"], script="Commands for `bash -euo pipefail`.", all=_ALL)
+def run(call: Call, script: str, all: bool = False) -> int:
+    """Run a shell command in the live release."""
+    return _execute(call, all, "shell", script=script)
+
+
+@command(changes=True)
+def shell(call: Call) -> int:
+    """Open a shell in the live release, on the first host or the one that --only names."""
+    from deployer.ssh.connection import connect
+
+    config = call.project.config
+    # The login starts in the home directory.
+    live = shlex.quote(f"{config.path.removeprefix('~/')}/current")
+    with connect(config.hosts[0].ssh, config=call.project.ssh_config, timeout=config.ssh.timeout) as connection:
+        return connection.interactive(f"cd {live} && exec $SHELL -l")
+
+
+def _execute(call: Call, everywhere: bool, operation: str, **arguments: object) -> int:
+    from deployer.output.streams import Streams
+    from deployer.remote.conductor import ask_hosts
+
+    project: Project = call.project
+    hosts = project.config.hosts if everywhere else project.config.hosts[:1]
+    project = replace(project, config=project.config.model_copy(update={"hosts": hosts}))
+    streams = Streams(None if call.json else {"stdout": sys.stdout, "stderr": sys.stderr}, labelled=len(hosts) > 1)
+    results = call.require(ask_hosts(project, streams, f"extras.execute:{operation}", **arguments))
+    call.print_json({"hosts": [result | streams.kept(result["host"]) for result in results]})
+    return int(max(result["code"] for result in results))
