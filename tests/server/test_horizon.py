@@ -44,10 +44,10 @@ def test_fast_termination_starts_the_new_master_beside_a_running_job(horizon, pr
     site = horizon({"fast_termination": True})
     before = site.current()
     site.run("mkfifo -m 666 /tmp/gate")
-    site.run(
-        f'sed -i \'s|function handle.*|& {{ Lab::record(["event" => "gate"]); readfile("/tmp/gate"); }} function unused()|\' '
-        f"{site.path}/current/app/Jobs/RecordedJob.php"
-    )
+    # A job that waits for input, not in a sleep: SIGTERM does not disturb it.
+    job = f"{site.path}/current/app/Jobs/RecordedJob.php"
+    gate = """Lab::record(['event' => 'gate']); exec('cat /tmp/gate'); return; $record ="""
+    site.write(job, site.read(job).replace("$record =", gate), owner="deploy")
     site.dispatch()
     wait_until(lambda: "gate" in site.read("/var/lib/lab/jobs.jsonl"))
     deploy = project.start("deploy", "--json")

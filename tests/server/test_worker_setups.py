@@ -12,7 +12,7 @@ def test_a_deploy_under_traffic_moves_every_worker(name, server, project, go_liv
     setup = SETUPS[name]
     server.set_env(**setup.env)
     if setup.horizon is not None:
-        project.use_horizon(**setup.horizon)
+        project.use_horizon(setup.horizon)
     go_live()
     setup.start(server)
     server.wait_for_workers(setup.workers)
