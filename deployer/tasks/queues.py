@@ -1,11 +1,30 @@
 """The tasks that look after the queues."""
 
+import json
 import sys
+from contextlib import suppress
 
 from deployer.agent.failure import Failure
-from deployer.tasks.command import Call, command
+from deployer.tasks.command import Call, command, number
+from deployer.tasks.queue_control import pause, ping, release_lock, resume, units
+from deployer.tasks.queue_failed import failed, flush_failed, forget, prune_failed, retry
 
-__all__ = ["doctor", "status"]
+__all__ = [
+    "doctor",
+    "failed",
+    "flush_failed",
+    "forget",
+    "logs",
+    "pause",
+    "ping",
+    "prune_failed",
+    "release_lock",
+    "resume",
+    "retry",
+    "status",
+    "units",
+    "watch",
+]
 
 
 @command(prometheus="Print metrics in Prometheus's text format.")
@@ -42,3 +61,47 @@ def doctor(call: Call) -> int:
     show.show_findings(call.terminal, diagnosis.findings)
     call.print_json(diagnosis.as_dict())
     return diagnosis.exit_code
+
+
+@command(duration="Stop after so many seconds. Default: at Ctrl-C.", interval="Seconds between looks at the queues.")
+def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
+    """Follow depth, waits, failures, restarts and memory, and find the job that leaks. Changes nothing."""
+    from deployer.queues import watch, watch_view
+
+    seconds = None if duration is None else max(0.001, number("duration", duration))
+    with watch_view.following(call.terminal) as on_look:
+        record = watch.watch(call.project, call.progress, seconds, max(0.1, number("interval", interval)), on_look)
+    report = record.report()
+    watch_view.show_report(call.terminal, record, report)
+    call.print_json(report.as_dict())
+    return report.exit_code
+
+
+@command(
+    lines="How many lines to show of each log.",
+    follow="Go on showing new lines until Ctrl-C. With --json, one document a line.",
+    source="Only `app` or only `workers`.",
+)
+def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
+    """Show the app's and the workers' logs on every host. Changes nothing."""
+    from deployer.output.terminal import Terminal
+    from deployer.queues.logs import read
+
+    if source not in (None, "app", "workers"):
+        raise Failure(f"--source takes `app` or `workers`, not {source!r}.")
+    sources, last = [source] if source else ["app", "workers"], int(number("lines", lines, whole=True))
+    shown, problems = [], []
+    with suppress(KeyboardInterrupt):
+        for entry in read(call.project, call.progress, sources, last, follow):
+            if "problem" in entry:
+                problems.append(entry)
+                Terminal(sys.stderr).line(("error ", "bold red"), f"{entry['host']}: {entry['problem']}")
+            elif not call.json:
+                call.terminal.line((f"{entry['host']} {entry['source']} | ", "cyan"), entry["text"])
+            elif follow:
+                print(json.dumps(entry), flush=True)
+            else:
+                shown.append(entry)
+    if not follow:
+        call.print_json({"lines": shown, "problems": problems})
+    return int(bool(problems))

@@ -5,6 +5,7 @@
 use Illuminate\Cache\DatabaseStore;
 use Illuminate\Cache\RedisStore;
 use Illuminate\Support\ConfigurationUrlParser;
+use Illuminate\Support\Str;
 
 /** Null for what only the app's own client can reach: a cluster, or Sentinel. */
 $redis = function (?string $name): ?array {
@@ -115,6 +116,14 @@ return [
     ],
 
     'failed' => $failed,
+
+    // The longest that a job may run under Horizon, or null for an app without it.
+    'horizon_timeout' => function () {
+        $plans = collect(config('horizon.environments', []))->filter(fn ($plan, $name) => Str::is($name, config('horizon.env') ?? config('app.env')));
+        $supervisors = array_replace_recursive(config('horizon.defaults', []), $plans->first() ?? []);
+
+        return config('horizon') ? max([0, ...array_values(array_map(fn ($options) => $options['timeout'] ?? 60, $supervisors))]) : null;
+    },
 
     'logs' => fn () => $logs(config('logging.default')),
 ];

@@ -1,0 +1,72 @@
+<?php
+
+// Sending a ping. The answer comes back through the queue's own store, which sender and worker are sure to share.
+
+use Illuminate\Queue\CallQueuedClosure;
+use Illuminate\Queue\DatabaseQueue;
+use Illuminate\Queue\RedisQueue;
+
+$table = fn ($app, $given) => $app['queue']->connection($given['connection'])->getDatabase()
+    ->table(config("queue.connections.{$given['connection']}.table"))->useWritePdo();
+
+$redisKey = fn (RedisQueue $queue, string $name) => (fn () => method_exists($this, 'getQueueRedisKey')
+    ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
+
+return [
+    'halted' => fn ($app, $given) => match (true) {
+        $app->isDownForMaintenance() => 'the site is in maintenance mode',
+        method_exists($app['queue'], 'isPaused') && $app['queue']->isPaused($given['connection'], $given['queue']) => 'the queue is paused',
+        default => '',
+    },
+
+    // `ahead` says whether other jobs wait before it, and is null where the driver cannot tell.
+    'send' => function ($app, $given) use ($table, $redisKey) {
+        ['connection' => $connection, 'queue' => $name, 'reply' => $reply] = $given;
+        $until = time() + $given['seconds'] + 60;
+        $queue = $app['queue']->connection($connection);
+        $ahead = match (true) {
+            $queue instanceof RedisQueue => $queue->getConnection()->llen($key = $redisKey($queue, $name)) > 0
+                || $queue->getConnection()->zcount("$key:delayed", '-inf', time()) > 0,
+            $queue instanceof DatabaseQueue => $table($app, $given)->where('queue', $name)->where('available_at', '<=', time())->exists(),
+            default => null,
+        };
+        // A closure is serialised by reading its file, whose name becomes the job's.
+        $file = tempnam(sys_get_temp_dir(), $reply);
+        try {
+            file_put_contents($file, $given['source']);
+            $id = $queue->push(CallQueuedClosure::create(require $file), '', $name);
+        } finally {
+            unlink($file);
+        }
+
+        return ['id' => $id, 'ahead' => $ahead];
+    },
+
+    'answer' => function ($app, $given) use ($table) {
+        $queue = $app['queue']->connection($given['connection']);
+        $answer = match (true) {
+            $queue instanceof RedisQueue => $queue->getConnection()->get($given['reply']),
+            $queue instanceof DatabaseQueue => $table($app, $given)->where('queue', $given['reply'])->value('payload'),
+            default => $app['cache']->get($given['reply']),
+        };
+
+        return $answer ? json_decode($answer) : null;
+    },
+
+    // Removes the answer, and the ping if no worker took it.
+    'withdraw' => function ($app, $given) use ($table, $redisKey) {
+        $queue = $app['queue']->connection($given['connection']);
+        if ($queue instanceof DatabaseQueue) {
+            $table($app, $given)->where('id', $given['id'])->where('payload', 'like', "%{$given['reply']}%")->whereNull('reserved_at')->delete();
+            $table($app, $given)->where('queue', $given['reply'])->delete();
+        } elseif ($queue instanceof RedisQueue) {
+            $redis = $queue->getConnection();
+            $redis->del($given['reply']);
+            foreach ($given['answered'] ? [] : $redis->lrange($key = $redisKey($queue, $given['queue']), -200, -1) as $payload) {
+                if (str_contains($payload, $given['reply']) && $redis->eval("return redis.call('lrem', KEYS[1], -1, ARGV[1])", 1, $key, $payload)) {
+                    $redis->lpop("$key:notify");
+                }
+            }
+        }
+    },
+];

@@ -1,0 +1,73 @@
+"""For `watch`: each worker's memory and the jobs that are reserved, many times a second.
+
+Nothing records which job a worker's memory grew with. Sampled closely enough, the two can be matched by time.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from functools import lru_cache
+
+from ..app import App
+from ..context import Context
+from ..wire import Message
+from ..workers import jobs, procfs
+from ..workers.jobs import Feed
+from .survey import survey
+
+_PAUSE_SECONDS = 0.01
+# Asking the queue may take at most this share of the time: a large jobs table is slow to search.
+_DUTY = 0.1
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Sampler:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.release = ""
+        self.feeds: dict[int, Feed] = {}
+        self.ticks: deque[Message] = deque(maxlen=10000)
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        app, booted, last = None, "", None
+        while True:
+            if booted != self.release:  # Its own boot, since an App answers one caller at a time.
+                if app:
+                    app.close()
+                app, booted = App(self._context.php, self._context.site.release(self.release)), self.release
+            started, feeds = time.monotonic(), self.feeds
+            memory = {pid: procfs.read(pid, "statm").split()[1:2] for pid in feeds}
+            held = {feed: jobs.reserved(app, feed) for feed in set(feeds.values())} if app else {}
+            tick = {
+                str(pid): [int(pages[0]) * _PAGE, held.get(feeds[pid]) or {}]
+                for pid, pages in memory.items()
+                if pages and pages != ["0"]
+            }
+            if tick != last:
+                self.ticks.append({"at": time.time(), "workers": tick})
+            last = tick
+            time.sleep(min(30, max(_PAUSE_SECONDS, (time.monotonic() - started) / _DUTY)))
+
+
+@lru_cache(maxsize=None)
+def _sampler(context: Context) -> Sampler:
+    return Sampler(context)
+
+
+def look(context: Context) -> Message:
+    """A survey, with the ticks since the last one and the exit codes that the managers know."""
+    sampler, live = _sampler(context), context.live()
+    if sampler.release not in ("", live):
+        context.close_app(sampler.release)
+    found = survey(context, patient=False)
+    if not found["app"]:
+        context.close_app(live)  # Boot it anew next time.
+    takers = [worker for worker in found["workers"] if worker.get("queues")]
+    sampler.release = live
+    sampler.feeds = {worker["pid"]: Feed(worker["connection"], tuple(worker["queues"])) for worker in takers}
+    exits = {str(pid): (slot.name, code) for slot in context.census.look().slots for pid, code in slot.exits.items()}
+    return {**found, "ticks": [sampler.ticks.popleft() for _ in range(len(sampler.ticks))], "exits": exits}

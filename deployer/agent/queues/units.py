@@ -1,0 +1,131 @@
+"""For `units`: what the files must say on this host, and putting them in place."""
+
+from __future__ import annotations
+
+import glob
+import os
+import pwd
+import shutil
+from typing import Sequence
+
+from .. import commands
+from ..commands import read_text
+from ..context import Context
+from ..failure import Failure
+from ..wire import Message
+from ..workers import privileges, supervisor
+
+_SUPERVISOR_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
+_UNITS = "/etc/systemd/system"
+_PROGRAMS = ("supervisorctl", "systemctl", "journalctl", "kill", "readlink")
+# A stop waits for the running job.
+_APPLY_SECONDS = 3600
+
+
+def facts(context: Context) -> Message:
+    app, sight = context.app(context.live()), context.census.look()
+    owner, me = (privileges.user_name(uid) for uid in (os.stat(context.site.root).st_uid, os.geteuid()))
+    user = context.config.units.user or context.config.web_user or owner
+    try:
+        pwd.getpwnam(user)
+    except KeyError:
+        raise Failure(f"There is no account named {user}.", "Check `units.user` in deploy.toml.") from None
+    main = next(filter(os.path.isfile, _SUPERVISOR_FILES), "")
+    sections = supervisor.read_config(main) if main else {}
+    included = [
+        os.path.join(os.path.dirname(main), one) for one in sections.get("include", {}).get("files", "").split()
+    ]
+    return {
+        "root": context.site.root,
+        "user": user,
+        "account": owner if me == "root" else me,
+        # `php` is a link that an upgrade moves to another version.
+        "php": _versioned(shutil.which(context.php) or context.php),
+        "programs": {name: shutil.which(name) or f"/usr/bin/{name}" for name in _PROGRAMS},
+        "in_use": sorted({slot.manager.name.lower() for slot in sight.slots}),
+        "slot_files": sorted({slot.config_file for slot in sight.slots if slot.wanted}),
+        "has_systemd": os.path.isdir("/run/systemd/system"),
+        "supervisor_runs": any(map(supervisor.is_supervisord, sight.table.values())),
+        "supervisor_pattern": next(
+            (pattern for pattern in included if os.path.basename(pattern).count("*") == 1), None
+        ),
+        "supervisor_logs": os.path.dirname(sections.get("supervisord", {}).get("logfile", "/var/log/supervisor/")),
+        "default": app.facts["queue"],
+        "connections": app.facts["queues"],
+        "horizon_timeout": app.ask("queues/php/stores:horizon_timeout"),
+    }
+
+
+def _versioned(php: str) -> str:
+    real = os.path.realpath(php)
+    return real if os.path.basename(real).startswith("php") else php
+
+
+def _as_root(*argv: str, stdin: str = "", timeout: float = 60) -> str:
+    sudo = ["sudo", "-n"] if os.geteuid() else []
+    return commands.require(commands.run([*sudo, *argv], stdin=stdin.encode(), timeout=timeout), " ".join(argv[:3]))
+
+
+def _read_as_root(path: str) -> str:
+    return _as_root("sh", "-c", 'test ! -e "$1" || cat -- "$1"', "sh", path)
+
+
+def check(context: Context, files: Sequence[Message], mark: str) -> None:
+    """Refuse before any host is changed."""
+    if os.geteuid() and not commands.run(["sudo", "-n", "sh", "-c", ":"]).ok:
+        fix = "Use a stage whose hosts log in as root, or copy the files that `invoke units` prints."
+        raise Failure("--install needs root, or sudo without a password.", fix)
+    for file in files:
+        before = _read_as_root(file["path"])
+        if before and mark not in before.splitlines():
+            fix = "Move it away, or set another `units.name` in deploy.toml."
+            raise Failure(f"{file['path']} exists, and `invoke units` did not write it for this site.", fix)
+        if file["kind"] == "sudoers":
+            _as_root("visudo", "-cf", "-", stdin=file["content"])
+
+
+def install(context: Context, files: Sequence[Message], mark: str, manager: str, names: Sequence[str]) -> Message:
+    """Write the files, remove those that an earlier run wrote and this one does not, and apply them."""
+    pattern = facts(context)["supervisor_pattern"]
+    places = [*glob.glob(f"{_UNITS}/*.service"), *(glob.glob(pattern) if pattern else [])]
+    earlier = [path for path in places if mark in read_text(path).splitlines()]
+    programs = {
+        section[8:] for path in earlier for section in supervisor.read_config(path) if section[:8] == "program:"
+    }
+    enabled = [os.path.basename(link) for link in glob.glob(f"{_UNITS}/*.wants/*") if os.path.realpath(link) in earlier]
+    retired = [unit for unit in enabled if unit not in names]
+    if retired:
+        _as_root("systemctl", "disable", "--now", *retired, timeout=_APPLY_SECONDS)
+    changed = [file["path"] for file in files if _read_as_root(file["path"]) != file["content"]]
+    for file in (file for file in files if file["path"] in changed):
+        # Neither sudo nor a manager reads a name that ends so.
+        script = 'cat >"$1.next~" && chmod "$2" "$1.next~" && mv "$1.next~" "$1"'
+        _as_root(
+            "sh", "-c", script, "sh", file["path"], "440" if file["kind"] == "sudoers" else "644", stdin=file["content"]
+        )
+    removed = [path for path in earlier if all(path != file["path"] for file in files)]
+    if removed:
+        _as_root("rm", "--", *removed)
+    if manager == "supervisor":
+        _start_supervisor()
+        programs.update(name.partition(":")[0] for name in names)
+    if programs:  # Named, so that another site's pending changes stay pending.
+        _as_root("supervisorctl", "update", *sorted(programs), timeout=_APPLY_SECONDS)
+    if manager == "systemd" or enabled:
+        _as_root("systemctl", "daemon-reload")
+    if manager == "systemd":
+        outdated = [
+            unit for unit in enabled if unit in names and f"{_UNITS}/{unit.partition('@')[0]}@.service" in changed
+        ]
+        if outdated:
+            _as_root("systemctl", "try-restart", *outdated, timeout=_APPLY_SECONDS)
+        _as_root("systemctl", "enable", "--now", *names)
+    return {"changed": changed, "removed": removed}
+
+
+def _start_supervisor() -> None:
+    sudo = ["sudo", "-n"] if os.geteuid() else []
+    if not commands.run([*sudo, "supervisorctl", "pid"]).ok:
+        unit = "supervisor" if os.path.isdir("/etc/supervisor") else "supervisord"
+        _as_root("systemctl", "enable", "--now", unit)
+        _as_root("sh", "-c", "until supervisorctl pid; do sleep 0.1; done", timeout=30)

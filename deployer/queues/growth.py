@@ -1,0 +1,114 @@
+"""Whether a worker's memory keeps growing, with which job, and whether its jobs slow as it ages.
+
+A queue shows which jobs are reserved, but not by which worker. So growth is matched to jobs by time alone.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from statistics import median
+
+LEAST_GROWTH = 256 << 10  # In each of the last three quarters of its work.
+_LEAST_RUNS = 12
+_SLOWER, _LEAST_SLOWING = 1.5, 0.05
+_ROUNDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """It holds until the next one."""
+
+    at: float
+    memory: int
+    jobs: Mapping[str, str]  # The names of those reserved on the worker's queues, by id.
+
+
+@dataclass
+class Life:
+    host: str
+    pool: str
+    pid: int
+    ticks: list[Tick] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Growth:
+    verdict: str  # "grows", "levels off", "steady", or "too little seen".
+    grown: int = 0
+    since: int = 0  # The tick at which the later half of its work began.
+
+
+def retained(ticks: Sequence[Tick]) -> list[int]:
+    """At each tick, the memory that is never given back. A job's own peak drops out."""
+    return list(accumulate((tick.memory for tick in reversed(ticks)), min))[::-1]
+
+
+def growth_of(life: Life) -> Growth:
+    """By quarters of its work, not of time: a leak also pauses while its worker is idle."""
+    kept, seen = retained(life.ticks), set[str]()
+    work: list[float] = []
+    for tick in life.ticks:
+        seen.update(tick.jobs)
+        work.append(len(seen))
+    if not seen:  # The driver does not show its jobs, or there were none.
+        work = [tick.at - life.ticks[0].at for tick in life.ticks]
+    if len(seen or life.ticks) < _LEAST_RUNS:
+        return Growth("too little seen", kept[-1] - kept[0] if kept else 0)
+    marks = [0, *(bisect_left(work, work[-1] * quarter / 4) for quarter in (1, 2, 3)), len(kept) - 1]
+    _, second, third, last = (kept[end] - kept[start] for start, end in pairwise(marks))
+    if min(second, third, last) >= LEAST_GROWTH and last >= 0.6 * min(second, third):
+        return Growth("grows", kept[-1] - kept[0], marks[2])
+    return Growth("levels off" if kept[-1] - kept[0] >= 4 * LEAST_GROWTH else "steady", kept[-1] - kept[0])
+
+
+def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
+    """The job that the later growth goes with, or the few that it cannot be told between.
+
+    Each job adds memory at a rate of its own while it is reserved. The rates that best explain what was seen are found
+    by expectation-maximisation, so a job that merely runs beside the leaking one gets none.
+    """
+    exposure: dict[str, float] = defaultdict(float)
+    steps: Counter[frozenset[tuple[str, int]]] = Counter()
+    for life, growth in growing:
+        ticks = life.ticks[growth.since :]
+        for (before, after), (low, high) in zip(pairwise(ticks), pairwise(retained(ticks)), strict=True):
+            for name in before.jobs.values():
+                exposure[name] += after.at - before.at
+            present = Counter({**before.jobs, **after.jobs}.values())
+            if present and high > low:
+                steps[frozenset(present.items())] += high - low
+    rates = {name: 1.0 for present in steps for name, _ in present}
+    shares: dict[str, float] = {}
+    for _ in range(_ROUNDS):
+        shares = dict.fromkeys(rates, 0.0)
+        for mix, grown in steps.items():
+            expected = sum(rates[name] * count for name, count in mix)
+            for name, count in mix:
+                shares[name] += grown * rates[name] * count / expected
+        rates = {name: max(share / max(exposure[name], 0.01), 1e-9) for name, share in shares.items()}
+    total = steps.total()
+    # One that was there for nearly all of the growth is never ruled out, unless another was there for clearly more.
+    there = {name: sum(grown for mix, grown in steps.items() if name in dict(mix)) / total for name in shares}
+    likely = [name for name in shares if there[name] >= max(0.9, max(there.values()) - 0.02)]
+    ranked = sorted(shares, key=lambda name: -shares[name])
+    return [name for name in ranked if shares[name] >= 0.3 * total or name in likely] or ranked[:3]
+
+
+def slowing(life: Life) -> dict[str, tuple[float, float]]:
+    """For each job that took clearly longer in the last third of a life than in the first: both medians."""
+    began: dict[str, float] = {}
+    runs: dict[str, list[float]] = defaultdict(list)
+    for before, after in pairwise(life.ticks):
+        began.update(dict.fromkeys(after.jobs.keys() - before.jobs.keys(), after.at))
+        for id in (before.jobs.keys() - after.jobs.keys()) & began.keys():
+            runs[before.jobs[id]].append(after.at - began.pop(id))
+    found = {}
+    for name, times in runs.items():
+        third = len(times) // 3
+        if len(times) >= _LEAST_RUNS:
+            young, old = median(times[:third]), median(times[-third:])
+            if old >= _SLOWER * young and old - young >= _LEAST_SLOWING:
+                found[name] = young, old
+    return found

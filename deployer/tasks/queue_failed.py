@@ -1,0 +1,133 @@
+"""The tasks for failed jobs."""
+
+import re
+
+from deployer.agent.failure import Failure
+from deployer.agent.wire import Message
+from deployer.tasks.command import Call, command, number
+
+_FILTERS = {
+    "queue": "Only those from this queue.",
+    "class_": "Only those of this job class, with or without its namespace.",
+    "error": "Only those whose exception contains this text.",
+}
+_IDS = "Ids of failed jobs, separated by commas."
+_YES = "Really delete them."
+
+
+def _filter(queue: str | None, class_: str | None, error: str | None) -> Message:
+    given = {"queue": queue, "job": class_, "error": error}
+    if "" in given.values():  # As from an unset shell variable. It must not come to mean "all".
+        raise Failure("--queue, --class and --error cannot be empty.")
+    return {name: value for name, value in given.items() if value}
+
+
+def _ids(text: str) -> list[str]:
+    ids = re.findall(r"[^\s,]+", text)
+    if not ids:
+        raise Failure("No id was given.", "See `invoke failed`.")
+    return ids
+
+
+@command(
+    changes=False,
+    positional=(),
+    name=None,
+    show="Show this one, with its trace, attempts and backoff.",
+    group="Count them by job and exception.",
+    limit="How many to list.",
+    **_FILTERS,
+)
+def failed(
+    call: Call,
+    show: str | None = None,
+    group: bool = False,
+    queue: str | None = None,
+    class_: str | None = None,
+    error: str | None = None,
+    limit: str = "25",
+) -> None:
+    """List the failed jobs, newest first. Changes nothing."""
+    from deployer.queues import show_failed
+    from deployer.queues.failed import failed_jobs
+
+    most, filter = max(1, int(number("limit", limit, whole=True))), _filter(queue, class_, error)
+    with failed_jobs(call.project, call.progress) as store:
+        if show is not None:
+            job = store.show(show.strip())
+            show_failed.one(call.terminal, job)
+            call.print_json({"job": job})
+        elif group:
+            groups = store.groups(filter)
+            show_failed.groups(call.terminal, groups[:most], len(groups) > most)
+            call.print_json({"groups": groups[:most], "more": len(groups) > most})
+        else:
+            jobs = store.newest(most + 1, filter)
+            show_failed.listing(call.terminal, jobs[:most], len(jobs) > most)
+            call.print_json({"jobs": jobs[:most], "more": len(jobs) > most})
+
+
+@command(changes=True, positional=(), name=None, ids=_IDS, all="Every failed job.", **_FILTERS)
+def retry(
+    call: Call,
+    ids: str | None = None,
+    queue: str | None = None,
+    class_: str | None = None,
+    error: str | None = None,
+    all: bool = False,
+) -> int:
+    """Put failed jobs back on their queues."""
+    from deployer.queues.failed import failed_jobs
+
+    filter = _filter(queue, class_, error)
+    if (ids is not None) + bool(filter) + all != 1:
+        raise Failure("Say which jobs to retry, in one way.", "Give --ids, or --queue, --class and --error, or --all.")
+    with failed_jobs(call.project, call.progress) as store:
+        chosen = store.matching(filter) if ids is None else store.locate(_ids(ids))
+        if filter and not any(chosen.values()):
+            raise Failure("No failed job matches.", "See `invoke failed --group`.")
+        return _report(call, "retried", store.act("retry", chosen))
+
+
+@command(changes=True, positional=["ids"], ids=_IDS)
+def forget(call: Call, ids: str) -> int:
+    """Delete failed jobs by id."""
+    from deployer.queues.failed import failed_jobs
+
+    with failed_jobs(call.project, call.progress) as store:
+        return _report(call, "forgotten", store.act("forget", store.locate(_ids(ids))))
+
+
+def _report(call: Call, done: str, results: list[Message]) -> int:
+    from deployer.queues import words
+
+    errors = [result for result in results if result["error"]]
+    for result in errors:
+        call.terminal.line(("error ", "bold red"), f"{result['id']}: {words.clipped(result['error'], 500)}")
+    call.terminal.line(f"{words.jobs(len(results) - len(errors))} {done}.")
+    call.print_json({done: [result["id"] for result in results if not result["error"]], "errors": errors})
+    return int(bool(errors))
+
+
+@command(changes=True, hours="Keep those that failed within so many hours.", yes=_YES)
+def prune_failed(call: Call, hours: str = "24", yes: bool = False) -> None:
+    """Delete the old failed jobs."""
+    _delete(call, number("hours", hours), yes)
+
+
+@command(changes=True, yes=_YES)
+def flush_failed(call: Call, yes: bool = False) -> None:
+    """Delete every failed job."""
+    _delete(call, None, yes)
+
+
+def _delete(call: Call, hours: float | None, yes: bool) -> None:
+    from deployer.queues import words
+    from deployer.queues.failed import failed_jobs
+
+    with failed_jobs(call.project, call.progress) as store:
+        if not yes:
+            raise Failure(f"This would delete {words.jobs(store.count(hours))} for good.", "Add --yes to do it.")
+        deleted = store.delete(hours)
+    call.terminal.line(f"{words.jobs(deleted)} deleted.")
+    call.print_json({"deleted": deleted})
