@@ -100,7 +100,8 @@ def lay_out(server, layout):
     name, script = LAYOUTS[layout]
     server.run(
         f"""cd {SITE}; live=releases/{name}; mv releases/first $live; ln -sfn $live current
-        rm $live/bootstrap/cache/*.php; {script}; php $live/artisan config:cache; echo kept >$live/storage/app/upload""",
+        rm $live/bootstrap/cache/*.php; {script}
+        php $live/artisan config:cache; echo kept >$live/storage/app/upload""",
         user="deploy",
     )
     return name

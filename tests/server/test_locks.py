@@ -73,7 +73,10 @@ def test_a_rollback_picks_only_a_release_that_passed_and_still_boots(site, proje
     wait_for_lock(site)
     unproven = site.current()
     project.configure({"hooks": None})
+    left_behind = f"{SITE}/releases/{good}/public/deployer-beacon-0.php"
+    site.write(left_behind, "", owner="deploy")
     newest = project.run("deploy", "--json").expect(0).json["release"]
+    assert not site.exists(left_behind)
     assert "is not a good release" in project.run("rollback", "--to", unproven).expect(1).stdout
 
     autoloader = f"{SITE}/releases/{good}/vendor/autoload.php"

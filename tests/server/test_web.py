@@ -107,6 +107,16 @@ def test_the_health_check_finds_its_virtual_host_behind_https_and_redirects(site
         assert words in project.run("verify").expect(code).stdout
 
 
+def test_the_health_check_gets_past_a_password_and_tls_that_ends_at_the_load_balancer(site, project):
+    site.write("/etc/nginx/users", "shop:{PLAIN}p@ss-word\n")
+    guards = "auth_basic Shop; auth_basic_user_file users; if ($http_x_forwarded_proto != https) { return 400; }"
+    edit_nginx(site, f"s#index index.php;#& {guards}#")
+    project.configure({"health": {"url": "https://shop:p%40ss-word@app.test/up"}})
+    said = project.run("verify", "--verbose").expect(0).output
+    assert "https://app.test/up answered 200; the release named itself" in said
+    assert "ss-word" not in said
+
+
 def test_a_release_that_does_not_show_itself_is_never_called_proven(site, project):
     """As with Laravel's own nginx settings, only index.php reaches PHP."""
     edit_nginx(site, r"s#location ~ .*{#location = /index.php {#")
