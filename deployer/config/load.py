@@ -5,6 +5,7 @@ import json
 import tomllib
 import typing
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from deployer.config.models import Config
 
 FILE_NAME = "deploy.toml"
 LARGEST_FILE = 1 << 20
+_LARGEST_SEARCHED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,27 @@ def _parse(path: Path) -> dict[str, Any]:
         raise Failure(f"{path} is larger than 1 MB.", "Check that it is the right file.")
     content = path.read_bytes()
     try:
-        return tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Failure(f"{path.name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         fix = 'Put text in straight quotes, as in path = "/var/www/example.com", and write each key once.'
-        raise Failure(f"{path.name} is not valid TOML: {error}.", fix) from None
+        problem = str(error)
+        if "at end of document" in problem and len(text) < _LARGEST_SEARCHED:
+            problem = problem.replace("at end of document", f"from line {_first_unfinished_line(text)}")
+        raise Failure(f"{path.name} is not valid TOML: {problem}.", fix) from None
+
+
+def _first_unfinished_line(text: str) -> int:
+    """Where a quote or bracket that is never closed begins: just after the longest start that is valid."""
+    lines = text.split("\n")
+    for count in range(len(lines) - 1, 0, -1):
+        with suppress(tomllib.TOMLDecodeError):
+            tomllib.loads("\n".join([*lines[:count], ""]))
+            return count + 1
+    return 1
 
 
 def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

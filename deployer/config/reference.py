@@ -11,10 +11,12 @@ from pydantic import BaseModel
 
 from deployer.agent.envfile import MASK
 from deployer.config.models import Config
+from deployer.config.queues import QueueSettings
 
 Json = dict[str, Any]
 SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/configuration.md"
 _MARKER = "<!-- Generated from here on by `python -m deployer.config.reference`. -->\n"
+_MOST_CHOICES = 12
 _TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "table"}
 
 
@@ -96,6 +98,8 @@ def tables(model: type[BaseModel] = Config, name: str = "", is_list: bool = Fals
 
 
 def _type_of(node: Json) -> str:
+    if len(node.get("enum", ())) > _MOST_CHOICES:
+        return "text"
     if "enum" in node or "const" in node:
         return ", ".join(f"`{toml_value(choice)}`" for choice in node.get("enum") or [node["const"]])
     if "anyOf" in node:
@@ -109,7 +113,10 @@ def _type_of(node: Json) -> str:
 def page(current: str) -> str:
     """The page's own introduction, and a table for each model."""
     lines = [current.partition(_MARKER)[0] + _MARKER.rstrip()]
-    for name, is_list, model in tables():
+    # The queue tasks' tables come last.
+    for name, is_list, model in sorted(
+        tables(), key=lambda table: table[0].split(".")[0] in QueueSettings.model_fields
+    ):
         title = (f"`[[{name}]]`" if is_list else f"`[{name}]`") if name else "The top level"
         lines += ["", f"## {title}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
         described = _for_toml(model.model_json_schema())

@@ -147,6 +147,9 @@ def _with_output(source: Source, directory: Path, outputs: list[str], settings: 
     for path, entry in from_directory(directory, exclude=only).entries.items():
         if not {path, *parents(path)}.isdisjoint(outputs):
             result.add(path, entry)
+    for path in outputs:
+        if not result.has(path):
+            raise Failure(f"Cannot include {path}.", "It is excluded, or is local to this machine.")
     return result
 
 

@@ -95,5 +95,5 @@ def _next_steps(app: apps.App, seen: Mapping[str, Message]) -> list[str]:
         steps.append("Put the server's settings in .env.production, out of git, and upload them: `invoke env-push`.")
     steps.append("Release the app: `invoke deploy`. To look first: `invoke plan`.")
     if seen and not app.has_no_queue and not any(facts["workers"] for facts in seen.values()):
-        steps.append("Set up the queue workers: `invoke units`. Then prove them: `invoke verify`.")
+        steps.append("Set up the queue workers: `invoke units --install`. Then prove them: `invoke verify`.")
     return steps

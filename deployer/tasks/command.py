@@ -139,18 +139,21 @@ def command(
     """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
 
     A task that `changes` the servers is subject to the stage's confirmation, and does not run under `--dry` unless it
-    has a `dry_run` flag of its own.
+    has a `dry_run` flag of its own. An `install` flag needs the confirmation too.
     """
 
     def decorate(body: Callable[..., int | None]) -> Task[Any]:
         task_name = name or body.__name__.replace("_", "-")
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         own = list(inspect.signature(body).parameters.values())[1:]
-        flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if changes else {})}
+        may_change = changes or any(parameter.name == "install" for parameter in own)
+        flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if may_change else {})}
         shared = [inspect.Parameter(flag, kind, default=default) for flag, (default, _) in flags.items()]
         signature = inspect.Signature([inspect.Parameter("context", kind), *own, *shared])
 
         def run(*arguments: Any, **named: Any) -> None:
+            # Invoke turns this off. After an install that compiles nothing, every run would compile our libraries.
+            sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
             bound = signature.bind(*arguments, **named)
             bound.apply_defaults()
             context: Context = bound.arguments.pop("context")
@@ -160,7 +163,7 @@ def command(
                 if changes and call.dry and "dry_run" not in bound.arguments:
                     call.skip()
                     return
-                if changes and not call.dry:
+                if (changes or bound.arguments.get("install")) and not call.dry:
                     call.require_confirmation()
                 code = body(call, **bound.arguments)
             except (Failure, OSError) as error:

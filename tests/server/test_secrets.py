@@ -1,0 +1,90 @@
+import json
+import os
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from lab import SITE, faults
+from lab.server import ENV
+
+
+@contextmanager
+def command_lines():
+    """Those of every process below this one: the client's, and the lab servers'."""
+    seen, done = set(), threading.Event()
+
+    def watch():
+        while not done.wait(0.04):
+            pids = [os.getpid()]
+            for pid in pids:
+                with suppress(OSError):
+                    seen.add(Path(f"/proc/{pid}/cmdline").read_bytes())
+                    for thread in os.listdir(f"/proc/{pid}/task"):
+                        pids += Path(f"/proc/{pid}/task/{thread}/children").read_text().split()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        watcher.join()
+
+
+def test_planted_secrets_reach_no_output_log_or_process_list(live, project, tmp_path):
+    names = ["env", "url", "pushed", "laptop", "auth_file", "auth_variable", "ci", "webhook", "passphrase"]
+    planted = {name: uuid4().hex for name in names}
+    server_env = f"{ENV}STRIPE_SECRET={planted['env']}\nMAIL_URL=smtp://me:{planted['url']}@mail\n"
+    live.run(f"cat > {SITE}/shared/.env", stdin=server_env)
+    project.write(".env", f"DB_PASSWORD={planted['laptop']}\n")
+    project.write(".env.production", f'{server_env}SIGNING_KEY="first line\n{planted["pushed"]}"\n')
+    project.write("auth.json", json.dumps({"bearer": {"one.example": planted["auth_file"]}}))
+    project.write(".git/info/exclude", project.read(".git/info/exclude") + "/auth.json\n/.env.production\n")
+    env = {
+        "COMPOSER_AUTH": json.dumps({"bearer": {"two.example": planted["auth_variable"]}}),
+        "DEPLOYER_SSH_KEY": project.read("id_ed25519"),
+        "DEPLOYER_SSH_KEY_PASSPHRASE": planted["passphrase"],
+        "NPM_TOKEN": planted["ci"],
+        "CHAT": f"not a URL/{planted['webhook']}",
+        "GITHUB_ACTIONS": "true",
+        **{name: str(tmp_path / name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")},
+    }
+    planted["ssh_key"] = env["DEPLOYER_SSH_KEY"].splitlines()[3]
+    # Everything that runs does its best to print what it knows.
+    composer = json.loads(project.read("composer.json"))
+    composer["scripts"]["post-install-cmd"] = ["printenv COMPOSER_AUTH | tee /var/lib/lab/auth; sleep 0.5"]
+    project.write("composer.json", json.dumps(composer))
+    project.commit()
+    hooks = [
+        {"after": "build", "run": "cat .env; env; sleep 0.5"},
+        {"after": "build", "run": "cat .env* auth.json; env", "local": True},
+    ]
+    settings = {"hooks": hooks, "build": {"local": ["env"]}, "notify": [{"url_env": "CHAT"}]}
+    project.configure({"workers": {"mode": "none"}, **settings})
+
+    def run(code, *arguments):
+        return project.run(*arguments, "--verbose", env=env).expect(code).output
+
+    with command_lines() as seen:
+        outputs = [run(0, "deploy"), run(1, "env-diff"), run(0, "env-push", "--json"), run(0, "config")]
+        outputs += [run(0, "run", "cat .env; cat .env >&2"), run(0, "plan"), run(0, "verify")]
+        faults.on_boot(project, r"throw new \RuntimeException(file_get_contents(base_path('.env')));")
+        outputs.append(run(1, "deploy"))
+
+    given = json.loads(live.read("/var/lib/lab/auth"))
+    assert given == {"bearer": {"one.example": planted["auth_file"], "two.example": planted["auth_variable"]}}
+    for words in ("STRIPE_SECRET=[hidden]", "NPM_TOKEN=[hidden]", "DB_PASSWORD=[hidden]", '.example": "[hidden]"'):
+        assert words in outputs[0]
+    assert "STRIPE_SECRET=[hidden]" in outputs[-1]
+    assert any(b"cat .env; env" in line for line in seen) and any(b"composer" in line for line in seen)
+    files = [*(tmp_path / "state").rglob("*.log"), *tmp_path.glob("GITHUB_*")]
+    assert len(files) > 4
+    places = {
+        "the output": "\n".join(outputs),
+        "the logs": "\n".join(file.read_text() for file in files),
+        "a process list": b"\n".join(seen).decode(errors="replace"),
+        "the server's logs": live.run(f"journalctl; cat {SITE}/.deployer/*.json").stdout,
+    }
+    assert [(name, place) for name, secret in planted.items() for place in places if secret in places[place]] == []
+    assert not live.exists(f"{SITE}/current/auth.json")

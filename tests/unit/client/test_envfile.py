@@ -1,0 +1,98 @@
+import random
+
+import pytest
+
+from deployer.agent import envfile
+from deployer.agent.extras.env import require_harmless
+from deployer.agent.failure import Failure
+from deployer.local import credentials, dotenv
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("A=1\r\nB=2\rC=3", {"A": "1", "B": "2", "C": "3"}),
+        ("\ufeffA=Zoë", {"A": "Zoë"}),
+        ("  export NAME = x  # why\n\n# B=2", {"NAME": "x"}),
+        ("A=\nB=''\nC=\"\"\nD", {"A": "", "B": "", "C": "", "D": ""}),
+        ('A=x#y\nB=\'x#y \\n\'\nC="x#y \\n\\""', {"A": "x", "B": "x#y \\n", "C": 'x#y \n"'}),
+        ('A="one\r\n# two\r\nthree"\r\nB=${A}', {"A": "one\n# two\nthree", "B": "${A}"}),
+        ("A=base64:a=b==\nB=it's", {"A": "base64:a=b==", "B": "it's"}),
+    ],
+)
+def test_files_that_laravel_reads(text, values):
+    assert envfile.parse(text) == values
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"A=1\r\nB=hunter two\r\n", "line 2: the value of B has a space"),
+        (b'A="one\ntwo"\nB="hunter', "line 3: a quote is never closed"),
+        (b"A='hunter", "line 1: the value of A has a stray or missing quote"),
+        (b'A="hun"ter"', "line 1: the value of A has a stray or missing quote"),
+        (b'\nA="C:\\hunter"', "line 2: the value of A has a backslash"),
+        (b"A=1\nB: hunter", "line 2: this is not NAME=value"),
+        ("A=1\nB=\u201chunter\u201d".encode(), "line 2: the value of B is in curly quotes"),
+        ("A=1\nB=hunteré".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("A=hunter".encode("utf-16"), "line 1: this is not UTF-8"),
+        (b"# hunter", "has no settings"),
+        (b"A=hunter\n" * 40000, "larger than 256 kB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_names_its_line_and_never_its_value(tmp_path, content, message):
+    (tmp_path / ".env").write_bytes(content)
+    with pytest.raises(Failure, match=message) as caught:
+        dotenv.read(tmp_path / ".env")
+    assert "hunter" not in caught.value.message + caught.value.fix
+
+
+def test_any_values_survive_being_written_and_read_and_are_then_hidden():
+    chance = random.Random(6)
+    for _ in range(500):
+        values = {f"KEY_{n}": "".join(chance.choices("ab é#'\"\\$=\n", k=chance.randint(0, 12))) for n in range(4)}
+        escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "$": "\\$"})
+        lines = [f'{name}="{value.translate(escapes)}z"' for name, value in values.items()]
+        text = chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\r\n", "\n\n # note\n"]).join(lines)
+        assert envfile.parse(text) == {name: f"{value}z" for name, value in values.items()}
+        for line in (line.strip() for value in envfile.parse(text).values() for line in value.splitlines()):
+            assert len(line) < 6 or line not in envfile.redact(f"<{line}>", envfile.secrets(text))
+
+
+@pytest.mark.parametrize(
+    ("file", "said", "shown"),
+    [
+        ("DB_PASSWORD=hunter22\nAPP_NAME=Shopping", "hunter22 Shopping", "[hidden] Shopping"),
+        ("DB_URL=mysql://me:hunter22@db/app", "mysql://me:hunter22@db", "mysql://me:[hidden]@db"),
+        ("API_TOKEN=0123456789abcdefghij", "connect('0123456789abcde...')", "connect('[hidden]')"),
+        ("REDIS_PASSWORD=null", "null", "null"),
+        ("DB_PASSWORD=hunter two", "hunter two", "[hidden]"),
+        ('A="open\nDB_PASSWORD=hunter22', "hunter22", "[hidden]"),
+        (
+            "",
+            "Failed to parse dotenv file. Whitespace at [a b].",
+            "Failed to parse dotenv file. Whitespace at [hidden]",
+        ),
+    ],
+)
+def test_what_is_hidden(file, said, shown):
+    assert envfile.redact(said, envfile.secrets(file)) == shown
+
+
+def test_a_difference_is_in_values_not_in_spelling():
+    assert dotenv.compare('A="1"\nB=2\nC=3', "A=1\r\nB=x\r\nD=4\r\na stray secret") == (["C"], ["B"], ["D"])
+
+
+def test_a_key_may_be_rotated_but_not_lost():
+    require_harmless({"APP_KEY": "old"}, {"APP_KEY": "new", "APP_PREVIOUS_KEYS": "older,old"})
+    for old, new in [({"APP_KEY": "old"}, {}), ({}, {"APP_KEY": ""})]:
+        with pytest.raises(Failure, match="APP_KEY"):
+            require_harmless(old, new)
+
+
+def test_a_broken_auth_file_names_its_line(tmp_path):
+    (tmp_path / "auth.json").write_text('{\n"bearer": {"a": hunter}}', "utf-8-sig")
+    with pytest.raises(Failure, match=r"auth\.json, line 2") as caught:
+        credentials.composer_auth(tmp_path)
+    assert "hunter" not in caught.value.message

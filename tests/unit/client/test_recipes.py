@@ -1,0 +1,59 @@
+import os
+
+import pytest
+
+from deployer.agent.failure import Failure
+from deployer.config.models import Build
+from deployer.local import build, vite
+from deployer.release.source import from_directory
+
+VITE = {"vite.config.js": "", "package.json": "{}"}
+
+
+@pytest.fixture
+def source_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def source_of(files):
+        for name, text in {"artisan": "", **files}.items():
+            (tmp_path / "app" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "app" / name).write_text(text)
+        return from_directory(tmp_path / "app")
+
+    return source_of
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "commands", "output"),
+    [
+        ({}, {}, [], None),
+        ({}, {"local": ["make"]}, ["make"], None),
+        (VITE, {}, ["npm run build"], "public/build"),
+        (VITE, {"vite": False}, [], None),
+        (VITE, {"local": ["make"]}, ["make"], "public/build"),
+        (VITE, {"include": ["public/build"]}, [], None),
+        (VITE | {"public/build/manifest.json": "{}"}, {}, [], None),
+        (VITE | {"public/manifest.json": "{}", "pnpm-lock.yaml": ""}, {}, ["pnpm run build"], "public/build"),
+        (VITE | {"package.json": '{"scripts": {"build:ssr": ""}}'}, {}, ["npm run build:ssr"], "public/build"),
+        ({"vite.config.ts": "// buildDirectory: 'a'\n buildDirectory: 'dist',"}, {}, ["npm run build"], "public/dist"),
+    ],
+)
+def test_what_is_built(source_of, files, settings, commands, output):
+    recipe = build.recipe(Build(**settings), source_of(files))
+    assert (recipe.commands, recipe.vite_output) == (commands, output)
+
+
+def test_a_missing_npm_is_named(source_of, monkeypatch, tmp_path):
+    recipe = build.recipe(Build(), source_of(VITE))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Failure, match="there is no npm on this machine"):
+        build.require_tools(Build(), recipe)
+
+
+def test_packages_are_installed_when_missing_or_older_than_the_lock(tmp_path):
+    (tmp_path / "package-lock.json").touch()
+    assert vite.install_command(tmp_path).startswith("npm ci")
+    (tmp_path / "node_modules").mkdir()
+    assert vite.install_command(tmp_path) is None
+    os.utime(tmp_path / "node_modules", (1e9, 1e9))
+    assert vite.install_command(tmp_path).startswith("npm ci")

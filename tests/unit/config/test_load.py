@@ -1,0 +1,86 @@
+import pytest
+
+from deployer.agent.failure import Failure
+from deployer.config.load import load
+
+BASE = 'path = "/var/www/café"\nhosts = ["deploy@web1", { ssh = "jobs1", roles = ["worker"] }]\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        (tmp_path / "deploy.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(tmp_path / "deploy.toml", **options).config
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("]\n", "]  \n\n\t").rstrip(),
+        lambda text: text.replace('"', "'"),
+    ],
+    ids=["crlf", "bom", "spaces", "single quotes"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
+    text = BASE + '[[hooks]]\nafter = "build"\nrun = """\necho é\necho two\n"""\n'
+    assert read(saved(text)) == read(text)
+    assert (read(text).path, read(text).hooks[0].run) == ("/var/www/café", "echo é\necho two\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (BASE.encode("cp1252"), "line 1: this is not UTF-8"),
+        (BASE.encode("utf-16"), "line 1: this is not UTF-8"),
+        (BASE + "php = \u201cphp\u201d\n", "line 3"),
+        (BASE + 'php = "unclosed', "line 3"),
+        (BASE + 'shared = [\n"a",\n\n', "line 3"),
+        (BASE + "keep = 3\nkeep = 4\n", "line 4"),
+        ("#" * 2**21, "larger than 1 MB"),
+        ('hosts = ["a"]', "`path` is required"),
+        (BASE + "kept = 3", "unknown key `kept`. Did you mean `keep`?"),
+        (BASE + "start_timeout = 3", "Did you mean `workers.start_timeout`?"),
+        (BASE + '[helth]\nurl = "/up"', "Did you mean `health`?"),
+        (BASE + "[workers]\nstart-timeout = 3", "Did you mean `workers.start_timeout`?"),
+        (
+            BASE + '[workers]\nstart_timeout = "30s"',
+            "`workers.start_timeout` should be a number. Write it without quotes",
+        ),
+        (BASE + '[migrate]\nwhen = "later"', "`migrate.when` should be 'auto', 'after_switch'"),
+        (BASE + '[build]\nlocal = "npm run build"', 'Write local = ["npm run build"].'),
+        (BASE + '[hooks]\nrun = "x"', "Write [[hooks]]"),
+        (BASE + '[[hooks]]\nrun = "x"', "`hooks[0]` needs exactly one of `before`, `after` and `on`"),
+        (BASE + '[[hooks]]\nrun = "x"\nafter = "deploy"', "`hooks[0].after` should be 'check'"),
+        (BASE + "[[notify]]", "`notify[0]` needs exactly one of `url` and `url_env`"),
+        (BASE + "[stages.staging]\nkeep = 1", "`stages.staging.keep` should be greater than or equal to 2"),
+        (BASE + 'shared = ["../x"]', "`shared[0]` must be a path inside the app"),
+        ('path = "/srv/app/current"\nhosts = ["a"]', 'holds `current`: "/srv/app"'),
+        ('path = "/srv/app"\nhosts = ["a", "a"]', "`hosts` lists a twice"),
+        ('path = "/srv/app"\n[stages.one]\nhosts = ["a"]', "Add --stage with one of: one."),
+    ],
+    ids=lambda value: value[-40:] if isinstance(value, str) else "",
+)
+def test_a_mistake_names_its_line_or_key_and_the_likely_fix(read, content, words):
+    with pytest.raises(Failure) as caught:
+        read(content)
+    assert words in f"{caught.value.message} {caught.value.fix}"
+
+
+def test_a_stage_merges_tables_and_replaces_lists(read):
+    text = BASE + '[health]\nurl = "/up"\n[stages.staging]\nhosts = ["s1"]\nhealth.status = 204\n'
+    staging = read(text, stage="staging")
+    assert ([host.ssh for host in staging.hosts], staging.health.url, staging.health.status) == (["s1"], "/up", 204)
+    assert read(text).health.status is None
+    with pytest.raises(Failure, match="no stage named stagng"):
+        read(text, stage="stagng")
+
+
+def test_only_takes_names_and_roles(read):
+    for only, hosts in [("web1", ["deploy@web1"]), ("web", ["deploy@web1"]), ("jobs1, web1", ["deploy@web1", "jobs1"])]:
+        assert [host.ssh for host in read(BASE, only=[only]).hosts] == hosts
+    with pytest.raises(Failure, match="--only web2 matches no host"):
+        read(BASE, only=["web2"])

@@ -1,0 +1,53 @@
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from deployer.config import reference
+from deployer.config.load import load, validate
+
+ROOT = Path(__file__).parents[3]
+SCHEMA = jsonschema.Draft7Validator(reference.schema())
+BASE = {"path": "/srv/app", "hosts": ["web1"]}
+
+
+def test_the_page_and_the_schema_are_up_to_date():
+    for file, text in reference.generated(ROOT).items():
+        assert file.read_text() == text, "Run `python -m deployer.config.reference`."
+    jsonschema.Draft7Validator.check_schema(json.loads((ROOT / reference.SCHEMA_FILE).read_text()))
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*/deploy.toml")), ids=lambda file: file.parent.name)
+def test_each_example_loads_fits_the_schema_and_prints_back_the_same(file):
+    written = tomllib.loads(file.read_text())
+    SCHEMA.validate(written)
+    for stage in written.get("stages", [None]):
+        config = load(file, stage).config
+        assert validate("printed", tomllib.loads(reference.as_toml(reference.resolved(config)))) == config
+
+
+@pytest.mark.parametrize("page", ["getting-started", "configuration", "commands", "hooks", "github-actions"])
+def test_the_settings_in_the_docs_are_valid(page):
+    for block in re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
+        SCHEMA.validate(BASE | tomllib.loads(block))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"path": "/srv/app"},
+        BASE | {"kept": 3},
+        BASE | {"keep": 1},
+        BASE | {"stages": {"a": {"migrate": {"when": "x"}}}},
+    ],
+)
+def test_the_schema_refuses_mistakes(settings):
+    assert not SCHEMA.is_valid(settings)
+
+
+def test_a_webhook_is_neither_printed_nor_sent_to_the_servers():
+    config = validate("test", BASE | {"notify": [{"url": "https://example.com/hunter2"}]})
+    assert "hunter2" not in reference.as_toml(reference.resolved(config)) + config.model_dump_json() + repr(config)
