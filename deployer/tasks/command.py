@@ -139,15 +139,14 @@ def command(
     """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
 
     A task that `changes` the servers is subject to the stage's confirmation, and does not run under `--dry` unless it
-    has a `dry_run` flag of its own. An `install` flag needs the confirmation too.
+    has a `dry_run` flag of its own.
     """
 
     def decorate(body: Callable[..., int | None]) -> Task[Any]:
         task_name = name or body.__name__.replace("_", "-")
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         own = list(inspect.signature(body).parameters.values())[1:]
-        may_change = changes or any(parameter.name == "install" for parameter in own)
-        flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if may_change else {})}
+        flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if changes else {})}
         shared = [inspect.Parameter(flag, kind, default=default) for flag, (default, _) in flags.items()]
         signature = inspect.Signature([inspect.Parameter("context", kind), *own, *shared])
 
@@ -163,7 +162,7 @@ def command(
                 if changes and call.dry and "dry_run" not in bound.arguments:
                     call.skip()
                     return
-                if (changes or bound.arguments.get("install")) and not call.dry:
+                if changes and not call.dry:
                     call.require_confirmation()
                 code = body(call, **bound.arguments)
             except (Failure, OSError) as error:

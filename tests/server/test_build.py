@@ -13,7 +13,8 @@ echo "$* in $PWD" >> %s
 test -d node_modules
 mkdir -p public/build/assets
 echo '{}' > public/build/manifest.json
-echo "$(cat resources/js/app.js) ${VITE_HOST-unset} ${VITE_LOCAL-unset} ${DEPLOYER_SSH_KEY-no key}" > public/build/assets/app.js
+exec > public/build/assets/app.js
+echo "$(cat resources/js/app.js) ${VITE_HOST-unset} ${VITE_LOCAL-unset} ${DEPLOYER_SSH_KEY-no key}"
 """
 
 

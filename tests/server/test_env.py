@@ -119,7 +119,8 @@ def test_we_read_and_refuse_the_same_files_as_laravel(server):
     texts = ["A=" + "".join(chance.choices(pieces, k=chance.randint(0, 7))) for _ in range(4000)]
     php = r"""<?php require '/usr/share/php/Dotenv/autoload.php';
         echo json_encode(array_map(function ($text) {
-            try { return (object) array_map('strval', Dotenv\Dotenv::parse($text)); } catch (Throwable $e) { return null; }
+            try { return (object) array_map('strval', Dotenv\Dotenv::parse($text)); }
+            catch (Throwable $e) { return null; }
         }, json_decode(file_get_contents('/root/texts.json'))));"""
     server.write("/root/texts.json", json.dumps(texts))
     answers = json.loads(server.run("php", stdin=php).stdout)
