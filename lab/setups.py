@@ -88,7 +88,7 @@ SETUPS = {
     "array-cache": Setup(lambda server: server.systemd(), env={"CACHE_STORE": "array"}),
     "block-for-0": Setup(lambda server: server.systemd(), env={"REDIS_BLOCK_FOR": "0"}),
     "max-jobs": Setup(lambda server: server.systemd(command=f"{WORKER} --max-jobs=2", StartLimitIntervalSec=0)),
-    "max-jobs-under-supervisor": Setup(lambda server: server.supervisor(command=f"{WORKER} --max-jobs=2", startsecs=0)),
+    "max-jobs-under-supervisor": Setup(lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0)),
     "horizon": Setup(lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}),
     "horizon-beside-workers": Setup(_horizon_beside_workers, workers=3, horizon={}),
     "horizon-as-another-user": Setup(_as_www_data(sudo=True, command=HORIZON, count=1), horizon={}),

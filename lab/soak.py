@@ -46,7 +46,7 @@ def soak(name: str, deploys: int) -> Counter[str]:
         project.run("deploy").expect(0)
         setup.start(server)
         server.wait_for_workers(setup.workers)
-        with Traffic(server, requests=4, jobs=2 * setup.workers, job_seconds=0.3) as traffic:
+        with Traffic(server, requests=4, jobs=1.5 * setup.workers, job_seconds=0.3) as traffic:
             for _ in range(deploys):
                 version = project.change()
                 result = project.run("deploy")
@@ -57,7 +57,6 @@ def soak(name: str, deploys: int) -> Counter[str]:
                 counts.update(["deploys", fault])
                 if fault:
                     print(f"{name}: {fault}: {result}")
-                server.wait_for_workers(setup.workers, server.current())
         counts.update({problem: len(found) for problem, found in traffic.problems.items()})
         counts.update(requests=traffic.requests, jobs=len(traffic.dispatched))
     print(f"{name}: {_line(counts)}", flush=True)

@@ -61,7 +61,8 @@ def explain(rows: Sequence[Row], app_errors: str = "") -> Failure:
     return Failure(
         f"{', '.join(named[:8])}{more}: {first.evidence}.",
         start_commands(rows) or fixes.get(first.state, ""),
-        "\n".join(filter(None, [log, app_errors])),
+        # A crash loop logs the same lines over and over.
+        "\n".join(dict.fromkeys(line.rstrip() for line in f"{log}\n{app_errors}".splitlines() if line.strip())),
     )
 
 
@@ -74,5 +75,7 @@ class AppLog:
 
     def errors(self) -> str:
         text = "".join(read_text(path, 1 << 18, self._sizes.get(path, 0)) for path in glob.glob(self._pattern))
-        errors = re.findall(r"^\[[^]]+\] (\S+\.(?:ERROR|CRITICAL|ALERT|EMERGENCY): .{0,500})", text, re.MULTILINE)
+        entries = re.findall(r"^\[[^]]+\] (\S+\.(?:ERROR|CRITICAL|ALERT|EMERGENCY): .*)", text, re.MULTILINE)
+        # The context repeats the message, and adds only where it was thrown.
+        errors = [re.sub(r' \{.*"exception":"\[object\].*( at \S+:\d+)\)?$', r"\1", entry[:4000]) for entry in entries]
         return "\n".join(list(dict.fromkeys(errors))[-3:])
