@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import accumulate, pairwise
 from statistics import median
 
@@ -14,6 +15,8 @@ LEAST_GROWTH = 256 << 10  # In each of the last three quarters of its work.
 _LEAST_RUNS = 12
 _SLOWER, _LEAST_SLOWING = 1.5, 0.05
 _ROUNDS = 60
+# What the last jobs took may yet be given back, so only this share of the work is judged.
+_SETTLED = 0.95
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Life:
 class Growth:
     verdict: str  # "grows", "levels off", "steady", or "too little seen".
     grown: int = 0
-    since: int = 0  # The tick at which the later half of its work began.
+    later: range = range(0)  # The ticks of the later half of its work.
 
 
 def retained(ticks: Sequence[Tick]) -> list[int]:
@@ -56,11 +59,12 @@ def growth_of(life: Life) -> Growth:
         work = [tick.at - life.ticks[0].at for tick in life.ticks]
     if len(seen or life.ticks) < _LEAST_RUNS:
         return Growth("too little seen", kept[-1] - kept[0] if kept else 0)
-    marks = [0, *(bisect_left(work, work[-1] * quarter / 4) for quarter in (1, 2, 3)), len(kept) - 1]
+    marks = [bisect_left(work, work[-1] * _SETTLED * quarter / 4) for quarter in range(5)]
     _, second, third, last = (kept[end] - kept[start] for start, end in pairwise(marks))
+    grown = kept[marks[4]] - kept[0]
     if min(second, third, last) >= LEAST_GROWTH and last >= 0.6 * min(second, third):
-        return Growth("grows", kept[-1] - kept[0], marks[2])
-    return Growth("levels off" if kept[-1] - kept[0] >= 4 * LEAST_GROWTH else "steady", kept[-1] - kept[0])
+        return Growth("grows", grown, range(marks[2], marks[4]))
+    return Growth("levels off" if grown >= 4 * LEAST_GROWTH else "steady", grown)
 
 
 def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
@@ -70,15 +74,21 @@ def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
     by expectation-maximisation, so a job that merely runs beside the leaking one gets none.
     """
     exposure: dict[str, float] = defaultdict(float)
+    seconds = 0.0
     steps: Counter[frozenset[tuple[str, int]]] = Counter()
     for life, growth in growing:
-        ticks = life.ticks[growth.since :]
-        for (before, after), (low, high) in zip(pairwise(ticks), pairwise(retained(ticks)), strict=True):
+        kept = retained(life.ticks)
+        rises = {index: kept[index + 1] - kept[index] for index in growth.later}
+        # A leak comes in many steps. A few large ones are something else, such as a cache that fills late.
+        largest = min(nlargest(4, filter(None, rises.values())))
+        for index, rise in rises.items():
+            before, after = life.ticks[index : index + 2]
+            seconds += after.at - before.at if before.jobs else 0
             for name in before.jobs.values():
                 exposure[name] += after.at - before.at
             present = Counter({**before.jobs, **after.jobs}.values())
-            if present and high > low:
-                steps[frozenset(present.items())] += high - low
+            if present and rise:
+                steps[frozenset(present.items())] += min(rise, largest)
     rates = {name: 1.0 for present in steps for name, _ in present}
     shares: dict[str, float] = {}
     for _ in range(_ROUNDS):
@@ -89,9 +99,9 @@ def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
                 shares[name] += grown * rates[name] * count / expected
         rates = {name: max(share / max(exposure[name], 0.01), 1e-9) for name, share in shares.items()}
     total = steps.total()
-    # One that was there for nearly all of the growth is never ruled out, unless another was there for clearly more.
+    # One that is often absent, yet was there for nearly all of the growth, is not ruled out.
     there = {name: sum(grown for mix, grown in steps.items() if name in dict(mix)) / total for name in shares}
-    likely = [name for name in shares if there[name] >= max(0.9, max(there.values()) - 0.02)]
+    likely = [name for name in shares if there[name] >= 0.95 and exposure[name] < 0.75 * seconds]
     ranked = sorted(shares, key=lambda name: -shares[name])
     return [name for name in ranked if shares[name] >= 0.3 * total or name in likely] or ranked[:3]
 

@@ -142,7 +142,8 @@ def read_queues(line: Line, store: Store, names: Sequence[str], now: float, samp
 def lasting_locks(line: Line, store: Store, among: Iterable[str] | None = None) -> dict[str, str]:
     """The owners of the locks that never expire, by key."""
     client, prefix = _client(line, store), store.prefix + store.key_prefix
-    keys = sorted(_keys(client, prefix, "laravel[_-][uq][nu][ie][qu][ue]*") if among is None else among)[:5000]
+    # One pattern for laravel_unique and laravel-queue, since each would take a pass over the database.
+    keys = sorted(_keys(client, prefix, "laravel?[uq][nu][ie][qu][ue]*") if among is None else among)[:5000]
     pipeline = client.pipeline(transaction=False)
     for key in keys:
         pipeline.ttl(prefix + key)

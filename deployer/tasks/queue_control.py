@@ -66,12 +66,18 @@ def release_lock(call: Call, key: str) -> None:
     call.print_json({"released": released, "hosts": hosts})
 
 
-@command(install="Write the files and start the workers. Needs root or sudo.")
-def units(call: Call, install: bool = False) -> None:
+@command(
+    install="Write the files and start the workers. Needs root or sudo.",
+    confirm="With --install, the stage's name, in place of the question that `confirm = true` asks.",
+)
+def units(call: Call, install: bool = False, confirm: str | None = None) -> None:
     """Print Supervisor programs or systemd units for the workers, and the sudoers lines that deploys need."""
+    from deployer import confirmation
     from deployer.queues.units import prepare
 
     installs = install and not call.dry
+    if installs:
+        confirmation.require(call.project, call.name, confirm, may_ask=True)
     hosts = prepare(call.project, call.progress, installs)
     for host in hosts:
         for file in host.plan.files:

@@ -34,6 +34,7 @@ class Sampler:
 
     def _run(self) -> None:
         app, booted, last = None, "", None
+        costs = deque([0.0], maxlen=5)  # One slow answer, as at the boot, is not the queue's doing.
         while True:
             if booted != self.release:  # Its own boot, since an App answers one caller at a time.
                 if app:
@@ -50,7 +51,8 @@ class Sampler:
             if tick != last:
                 self.ticks.append({"at": time.time(), "workers": tick})
             last = tick
-            time.sleep(min(30, max(_PAUSE_SECONDS, (time.monotonic() - started) / _DUTY)))
+            costs.append(time.monotonic() - started)
+            time.sleep(min(30, max(_PAUSE_SECONDS, min(costs) / _DUTY)))
 
 
 @lru_cache(maxsize=None)

@@ -89,14 +89,23 @@ def ping(run: Run) -> None:
     with run.context.step("ping") as step:
         answered = []
         for (connection, queue), feed in feeds.items():
-            for _ in range(_TRIES):
-                echo = send(app, feed, seconds, run.fleet.check)
-                if not echo.answer or echo.answer["release"] == release:
-                    break
+            echo = _insist(run, app, feed, seconds, release)
             doubt = judge(echo, f"{connection}:{queue}", release, is_settled and not _has_old_peers(run))
             run.doubts += [doubt] if doubt else []
             answered += [] if doubt else [f"{connection}:{queue} in {echo.waited:.1f} s"]
         step.summary = ", ".join(answered) or "unproven"
+
+
+def _insist(run: Run, app: App, feed: Feed, seconds: float, release: str) -> Echo:
+    for _ in range(_TRIES):
+        try:
+            echo = send(app, feed, seconds, run.fleet.check)
+        except Failure as failure:  # Our own trouble in sending says nothing against the release.
+            run.fleet.check()
+            return Echo(excuse=f"it could not be sent or followed ({failure.detail or failure.message})")
+        if not echo.answer or echo.answer["release"] == release:
+            break
+    return echo
 
 
 def _has_old_peers(run: Run) -> bool:

@@ -15,10 +15,12 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
     """What could not be seen is never a pass."""
     fix = "Check that it is running, and its settings in .env."
     for host in snapshot.hosts:
-        for id, problem in (("host-unreachable", host.problem), ("app-broken", host.app_problem)):
-            if problem:
-                message = f"{problem.message}\n{problem.detail}".strip()
-                yield Finding(id, "error", host.name, message, problem.fix or "Fix that, or run `invoke rollback`.")
+        if problem := host.problem:
+            message = f"{problem.message}\n{problem.detail}".strip()
+            yield Finding("host-unreachable", "error", host.name, message, problem.fix or "Try again with --verbose.")
+        if problem := host.app_problem:
+            message = f"{problem.message}\n{problem.detail}".strip()
+            yield Finding("app-broken", "error", host.name, message, problem.fix or "Fix that, or `invoke rollback`.")
         stores = {f"the queue connection {name}": store for name, store in host.connections_in_use().items()}
         for what, store in (stores | ({"the failed jobs": host.app.failed} if host.app else {})).items():
             if store.error:

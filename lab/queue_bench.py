@@ -1,0 +1,109 @@
+"""Time status and doctor on an empty queue, and with 1,000,000 queued and 100,000 failed jobs."""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from lab.network import Lab
+from lab.project import Project
+from lab.proxy import DelayProxy
+from lab.server import Server
+from lab.system import LabError
+from lab.workers import SITE, WORKER
+
+STORES = ("redis", "sqlite", "mariadb")
+TASKS = ("status", "doctor")
+MOST_SLOWER = 2
+# Redis's own default for what counts as a slow command.
+SLOW_MICROSECONDS = 10_000
+PAYLOAD = json.dumps(
+    {"uuid": "0" * 36, "displayName": "Bulk", "timeout": None, "data": {"commandName": "Bulk", "command": "x" * 300}},
+    separators=(",", ":"),
+)
+EXCEPTION = "RuntimeException: " + "x" * 2000
+
+
+def fill(server: Server, store: str, queued: int, failed: int) -> None:
+    """The jobs go to a queue that the workers do not read, so that they stay."""
+
+    def numbers(count: int) -> str:
+        if store == "mariadb":
+            return f"(select seq as i from seq_1_to_{count}) n"
+        return f"(with recursive n(i) as (select 1 union all select i + 1 from n where i < {count}) select i from n)"
+
+    query = f"""insert into failed_jobs (uuid, connection, queue, payload, exception)
+        select i, '{_connection(store)}', 'bulk', '{PAYLOAD}', '{EXCEPTION}' from {numbers(failed)};"""
+    if store == "redis":
+        push = f"*3\r\n$5\r\nRPUSH\r\n$24\r\nlab_database_queues:bulk\r\n${len(PAYLOAD)}\r\n{PAYLOAD}\r\n"
+        write = f"import sys; push = sys.stdin.buffer.read(); [sys.stdout.buffer.write(push) for _ in range({queued})]"
+        server.run(f"python3 -c '{write}' | redis-cli --pipe", stdin=push, timeout=1800)
+    else:
+        query += f"""insert into jobs (queue, payload, attempts, available_at, created_at)
+            select 'bulk', '{PAYLOAD}', 0, {int(time.time())}, 0 from {numbers(queued)};"""
+    client = "mariadb app" if store == "mariadb" else f"sqlite3 -cmd '.timeout 60000' {SITE}/shared/database.sqlite"
+    server.run(client, stdin=query, timeout=1800)
+
+
+def _connection(store: str) -> str:
+    return "redis" if store == "redis" else "database"
+
+
+def timed(project: Project, task: str, runs: int) -> float:
+    seconds = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        result = project.run(task, "--json")
+        seconds.append(time.perf_counter() - started)
+        if result.json.get("problems") or "store-unreadable" in result.stdout:
+            raise LabError(f"The queue was not read: {result}")
+    return median(seconds)
+
+
+def measure(store: str, options: argparse.Namespace) -> bool:
+    with Lab(in_memory=False) as lab, tempfile.TemporaryDirectory() as directory:
+        server, project = lab.boot(), Project(Path(directory), lab)
+        server.set_env(QUEUE_CONNECTION=_connection(store))
+        if store == "mariadb":
+            server.start_mariadb()
+            # The lab shrinks the pool to boot many servers. This is MariaDB's own default.
+            server.run("echo innodb_buffer_pool_size=128M >>/etc/mysql/mariadb.conf.d/90-lab.cnf")
+            server.run("systemctl restart mariadb")
+        project.run("deploy").expect(0)
+        with DelayProxy(server.address, options.round_trip) as proxy:
+            project.connect_through(server.name, proxy.address, proxy.port)
+            server.supervisor(count=4, command=f"{WORKER} --sleep=3")
+            server.wait_for_workers(4)
+            empty = {task: timed(project, task, options.runs) for task in TASKS}
+            server.run("supervisorctl stop all")
+            fill(server, store, options.queued, options.failed)
+            server.run("sync; supervisorctl start all")
+            server.wait_for_workers(4)
+            server.run("redis-cli config set slowlog-log-slower-than 0; redis-cli config set slowlog-max-len 100000")
+            full = {task: timed(project, task, options.runs) for task in TASKS}
+            seen = project.run("status", "--json").json
+        if (sum(queue["waiting"] for queue in seen["queues"]), seen["failed"]) != (options.queued, options.failed):
+            raise LabError(f"status miscounted: {seen}")
+        slowest = max(entry[2] for entry in json.loads(server.run("redis-cli --json slowlog get -1").stdout))
+    for task in TASKS:
+        print(f"{store:8} {task:7} {empty[task]:6.2f} s {full[task]:6.2f} s {full[task] / empty[task]:5.2f}x")
+    print(f"{store:8} slowest Redis command: {slowest / 1000:.1f} ms", flush=True)
+    return slowest < SLOW_MICROSECONDS and all(full[task] < MOST_SLOWER * empty[task] for task in TASKS)
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="./dev queue_bench", description=__doc__)
+    parser.add_argument("--store", action="append", choices=STORES, help="where the queue is; default: each in turn")
+    parser.add_argument("--queued", type=int, default=1_000_000)
+    parser.add_argument("--failed", type=int, default=100_000)
+    parser.add_argument("--runs", type=int, default=5, help="the median of so many")
+    parser.add_argument("--round-trip", type=float, default=0, help="milliseconds added to the SSH connection")
+    options = parser.parse_args(argv)
+    print(f"{'store':8} {'task':7} {'empty':>8} {'full':>8}", flush=True)
+    met = [measure(store, options) for store in options.store or STORES]
+    print(
+        "Met." if all(met) else f"Missed: over {MOST_SLOWER}x, or a Redis command over {SLOW_MICROSECONDS // 1000} ms."
+    )
+    return int(not all(met))

@@ -1,0 +1,61 @@
+import pytest
+
+from lab import SITE, WORKER, faults
+from tests.server.checks import assert_all_on
+from tests.server.queue_tools import redis, sql
+
+
+@pytest.mark.parametrize("connection", ["redis", "database"])
+def test_a_ping_names_its_worker_and_leaves_nothing(live, project, connection):
+    live.supervisor(count=1, command=f"{WORKER} {connection} --queue=high,default")
+    (worker,) = live.wait_for_workers(1)
+    (ping,) = project.run("ping", "--connection", connection, "--queue", "high", "--json").expect(0).json["pings"]
+    assert (ping["host"], ping["release"], ping["pid"]) == ("web1", live.current(), worker.pid)
+    assert ping["waited"] > 0
+
+    unserved = project.run("ping", "--connection", connection, "--queue", "nobody", "--timeout", "0.5").expect(1)
+    assert "no worker took it" in unserved.stdout
+    assert (redis(live, "keys *"), sql(live, "select id from jobs; select id from failed_jobs")) == ("", [])
+    assert live.run("ls /tmp | grep deployer-ping", check=False).stdout == ""
+
+
+def test_a_ping_shows_old_code_and_refuses_sync(live, project):
+    old = live.current()
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    live.run(f"cd {SITE}; cp -a releases/{old} releases/next; ln -sfn releases/next current", user="deploy")
+    assert f"ran it on {old}" in project.run("ping").expect(1).stdout
+    assert "has the driver sync" in project.run("ping", "--connection", "sync").expect(1).stderr
+
+
+def test_a_deploy_rolls_back_when_the_release_runs_no_job(live, project):
+    old = live.current()
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    project.configure({"workers": {"ping": True, "start_timeout": 8}})
+    faults.on_boot(project, r"$this->app['queue']->before(fn () => throw new \RuntimeException('No job runs'));")
+    assert "No job runs" in project.run("deploy").expect(2).output
+    assert_all_on(live, old, 1)
+
+    project.revert()
+    faults.on_boot(project, "$this->app['queue']->looping(fn () => false);")
+    assert "no worker took it" in project.run("deploy").expect(2).output
+    assert_all_on(live, old, 1)
+
+
+def test_a_backlog_or_maintenance_leaves_a_deploy_unproven(live, project):
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    project.configure({"workers": {"ping": True, "start_timeout": 8}})
+    live.artisan("down")
+    project.change()
+    result = project.run("deploy", "--json").expect(3)
+    assert "maintenance mode" in result.stderr and live.current() == result.json["release"]
+
+    live.artisan("up")
+    hold = "curl -sf -H 'Host: app.test' 'localhost/dispatch?mode=hold&queue=later'"
+    move = "redis-cli rename lab_database_queues:later lab_database_queues:default"
+    project.configure({"hooks": [{"after": "verify", "run": f"{hold}; {move}"}]})
+    project.change()
+    result = project.run("deploy", "--json").expect(3)
+    assert "other jobs" in result.stderr and live.current() == result.json["release"]
