@@ -90,6 +90,7 @@ class App:
     can_pause: bool = False
     horizon_paused: bool = False
     cache_driver: str = "redis"
+    cache_is_private: bool = False
     cache_in_release: bool = False
 
 

@@ -9,8 +9,9 @@ from deployer.output.terminal import Terminal, inert
 from deployer.queues import words
 from deployer.queues.findings import Finding
 from deployer.queues.growth import Life
+from deployer.queues.record import Record
 from deployer.queues.show import show_findings
-from deployer.queues.watch import Record, WatchReport
+from deployer.queues.watch import WatchReport, report_of
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -85,7 +86,7 @@ class _Judged:
 
     def report(self, record: Record) -> WatchReport:
         if not self._last or record.seconds < 60 or record.seconds - self._last.seconds >= _JUDGE_SECONDS:
-            self._last = record.report()
+            self._last = report_of(record)
         return self._last
 
 

@@ -73,7 +73,7 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
         record = watch.watch(call.project, call.progress, seconds, max(0.1, number("interval", interval)), on_look)
     if not record.last:
         raise Failure("Interrupted before anything was seen.")
-    report = record.report()
+    report = watch.report_of(record)
     watch_view.show_report(call.terminal, record, report)
     call.print_json(report.as_dict())
     return report.exit_code

@@ -13,10 +13,12 @@ $redisKey = fn (RedisQueue $queue, string $name) => (fn () => method_exists($thi
     ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
 
 return [
-    'halted' => fn ($app, $given) => match (true) {
-        $app->isDownForMaintenance() => 'the site is in maintenance mode',
-        method_exists($app['queue'], 'isPaused') && $app['queue']->isPaused($given['connection'], $given['queue']) => 'the queue is paused',
-        default => '',
+    'halted' => function ($app, $given) {
+        if (method_exists($app['queue'], 'isPaused') && $app['queue']->isPaused($given['connection'], $given['queue'])) {
+            return 'the queue is paused';
+        }
+
+        return $app->isDownForMaintenance() ? 'the site is in maintenance mode' : '';
     },
 
     // `ahead` says whether other jobs wait before it, and is null where the driver cannot tell.
@@ -24,12 +26,13 @@ return [
         ['connection' => $connection, 'queue' => $name, 'reply' => $reply] = $given;
         $until = time() + $given['seconds'] + 60;
         $queue = $app['queue']->connection($connection);
-        $ahead = match (true) {
-            $queue instanceof RedisQueue => $queue->getConnection()->llen($key = $redisKey($queue, $name)) > 0
-                || $queue->getConnection()->zcount("$key:delayed", '-inf', time()) > 0,
-            $queue instanceof DatabaseQueue => $table($app, $given)->where('queue', $name)->where('available_at', '<=', time())->exists(),
-            default => null,
-        };
+        $ahead = null;
+        if ($queue instanceof RedisQueue) {
+            $key = $redisKey($queue, $name);
+            $ahead = $queue->getConnection()->zcount("$key:delayed", '-inf', time()) + $queue->getConnection()->llen($key) > 0;
+        } elseif ($queue instanceof DatabaseQueue) {
+            $ahead = $table($app, $given)->where('queue', $name)->where('available_at', '<=', time())->exists();
+        }
         // A closure is serialised by reading its file, whose name becomes the job's.
         $file = tempnam(sys_get_temp_dir(), $reply);
         try {
@@ -44,11 +47,8 @@ return [
 
     'answer' => function ($app, $given) use ($table) {
         $queue = $app['queue']->connection($given['connection']);
-        $answer = match (true) {
-            $queue instanceof RedisQueue => $queue->getConnection()->get($given['reply']),
-            $queue instanceof DatabaseQueue => $table($app, $given)->where('queue', $given['reply'])->value('payload'),
-            default => $app['cache']->get($given['reply']),
-        };
+        $answer = $queue instanceof DatabaseQueue ? $table($app, $given)->where('queue', $given['reply'])->value('payload')
+            : ($queue instanceof RedisQueue ? $queue->getConnection() : $app['cache'])->get($given['reply']);
 
         return $answer ? json_decode($answer) : null;
     },

@@ -13,7 +13,7 @@ from ..commands import read_text
 from ..context import Context
 from ..failure import Failure
 from ..wire import Message
-from ..workers import horizon, jobs, kinds, procfs, report
+from ..workers import horizon, jobs, kinds, procfs, report, restart
 from ..workers.census import Sight, Worker
 from ..workers.judge import FAIL, Row
 from ..workers.proof import Watch
@@ -53,8 +53,6 @@ def clock(_: Context) -> float:
 
 def _rows(context: Context, live: str, patience: float) -> list[Row]:
     """The proof's first verdicts, without its wait for stability."""
-    if context.config.workers.mode == "none":
-        return []
     watch, deadline = Watch(context, live), time.monotonic() + patience
 
     def stop() -> None:
@@ -122,6 +120,7 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
         **found,
         **{name: app.facts[name] for name in ("laravel", "pcntl", "cache_driver")},
         "default": app.facts["queue"],
+        "cache_is_private": app.facts["cache_driver"] in restart.PRIVATE_CACHES,
         "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
         "horizon_paused": any((horizon.record_of(master, known) or {}).get("paused") for master in masters),
     }

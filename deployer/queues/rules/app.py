@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-from deployer.agent.workers.restart import PRIVATE_CACHES
 from deployer.queues import words
 from deployer.queues.findings import Finding
 from deployer.queues.snapshot import Host, Snapshot
@@ -55,7 +54,7 @@ def stale_config(host: Host) -> Iterator[Finding]:
 def cache_unshared(host: Host) -> Iterator[Finding]:
     if not host.app or not (host.takers or host.needs_workers):
         return
-    if host.app.cache_driver in PRIVATE_CACHES:
+    if host.app.cache_is_private:
         why = f"The cache driver {host.app.cache_driver} is private to each process"
         fix = "Set CACHE_STORE (CACHE_DRIVER before Laravel 11) to redis, database or file in .env, and deploy."
     elif host.app.cache_in_release:

@@ -12,8 +12,8 @@ from deployer.agent.failure import Failure
 from deployer.config.queues import Doctor, Units
 from deployer.output.terminal import Terminal
 from deployer.queues import payloads, unit_files, watch_view
+from deployer.queues.record import Record
 from deployer.queues.snapshot import Host, Job, Queue, Snapshot
-from deployer.queues.watch import Record
 
 FACTS = {
     "root": "/var/www/example.com",

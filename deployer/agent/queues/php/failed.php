@@ -16,6 +16,8 @@ $brief = function ($job) use ($key): array {
     preg_match('/"timeout":(\d+)/', $job->payload, $timeout);
     // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line".
     $exception = preg_replace('~ in /\S+:\d+$~', '', explode("\n", $job->exception)[0]);
+    // Half of a secret would not be recognised as one.
+    $exception = strlen($exception) < 2000 ? $exception : substr($exception, 0, (int) strrpos($exception, ' ')).' ...';
 
     return [
         'id' => (string) ($job->$key ?? $job->id),

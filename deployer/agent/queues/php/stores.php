@@ -93,13 +93,16 @@ $locks = function ($app) use ($redis, $table): array {
 
 $logs = function (?string $name) use (&$logs): array {
     $channel = config("logging.channels.$name", []);
-
-    return match ($channel['driver'] ?? '') {
-        'stack' => array_merge(...array_map($logs, is_string($channel['channels']) ? explode(',', $channel['channels']) : array_values($channel['channels']))),
-        'single' => [$channel['path']],
-        'daily' => [preg_replace('~(\.[^./]+)?$~', '-'.date('Y-m-d').'$1', $channel['path'], 1)],
-        default => [],
-    };
+    switch ($channel['driver'] ?? '') {
+        case 'stack':
+            return array_merge(...array_map($logs, is_string($channel['channels']) ? explode(',', $channel['channels']) : array_values($channel['channels'])));
+        case 'single':
+            return [$channel['path']];
+        case 'daily':
+            return [preg_replace('~(\.[^./]+)?$~', '-'.date('Y-m-d').'$1', $channel['path'], 1)];
+        default:
+            return [];
+    }
 };
 
 return [
