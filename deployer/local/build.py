@@ -78,8 +78,10 @@ def built(project: Project, progress: Progress, ref: str) -> Iterator[Source]:
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
-            if not _is_checked_out(project.root, source, steps):
-                progress.event("", {"event": "status", "text": f"Building in a clean checkout of {ref}"})
+            only_here = sorted(_local_vite_names(project.root) - env.keys()) if steps.vite_output else []
+            if only_here or not _is_checked_out(project.root, source, steps):
+                why = f", since only your own .env sets {', '.join(only_here)}" if only_here else ""
+                progress.event("", {"event": "status", "text": f"Building in a clean checkout of {ref}{why}"})
                 directory = _check_out(whole, Path(scratch), steps)
             shell = Shell(project, progress, directory, env)
             for command in _with_install(steps.commands, directory):
@@ -103,12 +105,14 @@ def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
     [(host, result)] = ask_hosts(first, progress, "extras.env:for_vite").items()
     if problem := result.get("problem"):
         raise Failure(("" if host in problem["message"] else f"{host}: ") + problem["message"], problem["fix"])
+    return dict(result["variables"])
 
+
+def _local_vite_names(root: Path) -> set[str]:
     def names(*files: str) -> set[str]:
-        return {entry.name for file in files for entry in envfile.entries(read_text(str(project.root / file)))}
+        return {entry.name for file in files for entry in envfile.entries(read_text(str(root / file)))}
 
-    only_here = names(".env", ".env.local") - names(".env.production")
-    return {name: "" for name in only_here if name.startswith("VITE_")} | dict(result["variables"])
+    return {name for name in names(".env", ".env.local") - names(".env.production") if name.startswith("VITE_")}
 
 
 def _is_checked_out(root: Path, source: Source, steps: Recipe) -> bool:
@@ -130,7 +134,9 @@ def _check_out(source: Source, scratch: Path, steps: Recipe) -> Path:
         (directory / path).write_bytes(b"".join(chunks))
         (directory / path).chmod(source.entries[path].mode & 0o755)
     # Git-ignored, yet read by builds: Tailwind and Ziggy look in vendor/.
-    for name in [".npmrc", "auth.json"] + ([] if "composer" in " ".join(steps.commands) else ["vendor"]):
+    for name in [".npmrc", "auth.json", ".env.production"] + (
+        [] if "composer" in " ".join(steps.commands) else ["vendor"]
+    ):
         if Path(source.directory, name).exists() and not os.path.lexists(directory / name):
             (directory / name).symlink_to(Path(source.directory, name))
     return directory

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Cell = str | tuple[str, str]  # Text, or text and its style.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LEAST_PROSE = 16
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -54,8 +55,11 @@ class Terminal:
             from rich.text import Text
 
             table = Table(box=None, header_style="dim", pad_edge=False)
-            for heading in headings:
-                table.add_column(heading, overflow="fold")
+            # The last column is prose. Where it can be left some room, it alone is wrapped.
+            needed = sum(max(len(text) for text, _ in column) + 2 for column in list(zip(*cells, strict=True))[:-1])
+            for index, heading in enumerate(headings, 1):
+                is_whole = index < len(headings) and needed + _LEAST_PROSE <= self.console.width
+                table.add_column(heading, overflow="fold", no_wrap=is_whole)
             for row in cells:
                 table.add_row(*(Text(text, style) for text, style in row))
             self.console.print(table)

@@ -8,6 +8,7 @@ from lab import CURRENT, wait_until
 
 NPM = """#!/bin/bash
 set -eu
+[[ ! -f .env ]] || while IFS== read -r name value; do [[ -v $name ]] || declare "$name=$value"; done < .env
 echo "$* in $PWD" >> %s
 [[ $1 == run ]] || { mkdir node_modules; exit; }
 test -d node_modules
@@ -41,12 +42,12 @@ def asset(server):
 
 def test_a_vite_app_is_built_from_the_deployed_commit_with_the_servers_settings(live, project, npm_calls):
     live.set_env(VITE_HOST='"${APP_NAME}.example.com"')
-    project.write(".env", "VITE_HOST=localhost\nVITE_LOCAL=laptop\n")
+    project.write(".env", "VITE_HOST=localhost\n")
     assert project.run("plan", "--json").expect(0).json["build"] == ["npm run build"]
     assert not (project.path / "public/build").exists()
 
     project.run("deploy", env={"DEPLOYER_SSH_KEY": project.read("id_ed25519")}).expect(0)
-    assert asset(live) == "first Lab.example.com  no key"
+    assert asset(live) == "first Lab.example.com unset no key"
     assert live.exists(f"{CURRENT}/public/build/manifest.json")
     assert [(call.split()[0], call.split()[-1]) for call in npm_calls()] == [
         ("ci", str(project.path)),
@@ -63,6 +64,9 @@ def test_a_vite_app_is_built_from_the_deployed_commit_with_the_servers_settings(
     project.commit()
     project.run("deploy", "--ref", "HEAD~2").expect(0)
     assert asset(live).startswith("first ")
+    project.write(".env", "VITE_LOCAL=laptop\n")
+    assert "only your own .env sets VITE_LOCAL" in project.run("deploy").expect(0).output
+    assert asset(live) == "uncommitted Lab.example.com unset no key"
     assert project.read("public/build/assets/app.js") == built_here
     assert project.git("status", "--porcelain") == ""
 

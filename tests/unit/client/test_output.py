@@ -60,6 +60,14 @@ def test_hostile_text_makes_no_command_markup_or_output_on_github(tmp_path, monk
     assert [line.count("|") for line in summary.splitlines() if "|" in line] == [7, 7, 7]
 
 
+def test_a_table_wraps_its_prose_and_not_its_paths(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "70")
+    monkeypatch.setenv("TERM", "xterm")
+    terminal, path = Terminal(Screen()), "/var/www/example.com/releases/20250101000000"
+    terminal.table(["cwd", "evidence"], [[path, "cwd and open script; in its loop for 2.1 s"]])
+    assert path in terminal.stream.getvalue()
+
+
 def test_a_terminal_that_knows_only_ascii_still_gets_the_line():
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
     Terminal(stream).line("Zoë")
