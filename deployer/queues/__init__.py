@@ -1,4 +1,4 @@
-"""The queue tasks on the client. Importing this loads nothing heavy."""
+"""The queue tasks on the client. Modules are loaded late, so that the logins start first."""
 
 from typing import TYPE_CHECKING
 
@@ -11,13 +11,19 @@ if TYPE_CHECKING:
 
 def status(project: "Project", progress: "Progress") -> "Status":
     """The release, the workers and the queues. A host or store that cannot be read is listed in `problems`."""
-    from deployer.queues import overview, survey
+    from deployer.queues.survey import take
 
-    return overview.status_of(survey.take(project, progress, deep=False))
+    snapshot = take(project, progress, deep=False)
+    from deployer.queues.overview import status_of
+
+    return status_of(snapshot)
 
 
 def doctor(project: "Project", progress: "Progress", *, all_hosts: bool = True) -> "Diagnosis":
     """What is wrong with the queues. Without `all_hosts`, the project was narrowed, and others may have workers."""
-    from deployer.queues import rules, survey
+    from deployer.queues.survey import take
 
-    return rules.diagnose(survey.take(project, progress, deep=True, all_hosts=all_hosts), project.config.doctor)
+    snapshot = take(project, progress, deep=True, all_hosts=all_hosts)
+    from deployer.queues.rules import diagnose
+
+    return diagnose(snapshot, project.config.doctor)

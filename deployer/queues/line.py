@@ -25,11 +25,16 @@ class HostFailure(Failure):
 
 
 class Line:
-    """`call("survey:clock")` runs the function `clock` of deployer/agent/queues/survey.py. One call at a time."""
+    """`call("survey:clock")` runs the function `clock` of deployer/agent/queues/survey.py.
+
+    Calls from several threads share one round trip: the agent answers them in order.
+    """
 
     def __init__(self, conductor: Conductor, host: Host) -> None:
         self.host, self.roles = host.ssh, host.roles
         self._conductor, self._link = conductor, conductor.sessions[host.ssh].link
+        self._sending = threading.Lock()
+        self._latest: threading.Event | None = None  # Set once the latest call has its answer.
 
     @property
     def is_started(self) -> bool:
@@ -40,11 +45,19 @@ class Line:
         return self.host in self._conductor.results
 
     def call(self, name: str, /, **arguments: object) -> Any:
+        with self._sending:
+            try:
+                self._link.send({"name": name, "arguments": arguments})
+            except CutOff:
+                raise self._loss() from None
+            earlier, answered = self._latest, threading.Event()
+            self._latest = answered
         try:
-            self._link.send({"name": name, "arguments": arguments})
-        except CutOff:
-            raise self._loss() from None
-        return self.answer()
+            if earlier:
+                earlier.wait()
+            return self.answer()
+        finally:
+            answered.set()
 
     def ask_app(self, question: str, /, **arguments: object) -> Any:
         return self.call("desk:ask_app", question=question, **arguments)

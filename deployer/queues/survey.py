@@ -4,6 +4,7 @@ import importlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -53,28 +54,34 @@ class Survey:
 
     def read(self, look: Callable[[Line], Message]) -> Snapshot:
         self._unread = []
-        threading.Thread(target=self._preload, daemon=True).start()
+        preloading = threading.Thread(target=self._preload, daemon=True)
+        preloading.start()
         seen = side_by_side(partial(self._see, look), self._lines)
-        before = {by.host.name: self._locks(by) for by in _first_with(seen, "locks")} if self._deep else {}
-        sample = _SAMPLE_FOR_LOCKS if any(before.values()) else _SAMPLE
-        shares = side_by_side(partial(self._read_share, _sources(seen), _first_with(seen, "failed"), sample), seen)
-        locks = [
-            Lock(by.host.name, key)
-            for by in seen
-            if before.get(by.host.name)
-            for key, _ in sorted(before[by.host.name].items() & self._locks(by, before[by.host.name]).items())
-        ]
-        queues = [queue for found, _ in shares for queue in found]
-        failures = [failed for _, found in shares for failed in found]
-        return Snapshot([by.host for by in seen], queues, failures, locks, self._unread)
+        preloading.join()  # Two threads that import one package can deadlock.
+        sources, lockers = _sources(seen), _first_with(seen, "locks") if self._deep else []
+        # Each stage takes one round trip. The locks are read before and after the jobs that could hold them.
+        with ThreadPoolExecutor(100) as pool:
+            failures = pool.map(self._failures, _first_with(seen, "failed"))
+            names = pool.map(self._names, sources)
+            before = list(pool.map(self._locks, lockers))
+            sample = _SAMPLE_FOR_LOCKS if any(before) else _SAMPLE
+            queues = [queue for found in pool.map(partial(self._queues, sample), sources, names) for queue in found]
+            locks = [
+                Lock(by.host.name, key)
+                for by, owners in zip(lockers, before, strict=True)
+                if owners
+                for key, _ in sorted(owners.items() & self._locks(by, owners).items())
+            ]
+        return Snapshot([by.host for by in seen], queues, list(filter(None, failures)), locks, sorted(self._unread))
 
     def _preload(self) -> None:
-        """Import redis-py while the hosts work. Any earlier, it would slow the logins."""
+        """Import redis-py and the rules while the hosts work. Any earlier, it would slow the logins."""
         while not any(line.is_started for line in self._lines):
             if all(line.has_ended for line in self._lines):
                 return
             time.sleep(0.01)
-        importlib.import_module("deployer.queues.redis_store")
+        for module in ("redis_store", "overview"):
+            importlib.import_module(f"deployer.queues.{module}")
 
     def _see(self, look: Callable[[Line], Message], line: Line) -> _Seen:
         needs_workers = "worker" in line.roles and self._settings.expect != 0 and self._settings.mode != "none"
@@ -97,36 +104,40 @@ class Survey:
             if matters:
                 self._unread.append((by.host.name, f"Could not read {what}: {why}"))
 
-    def _read_share(
-        self, sources: Sequence[_Source], keepers: Sequence[_Seen], sample: int, by: _Seen
-    ) -> tuple[list[Queue], list[Failures]]:
-        queues, failures, app = [], [], by.host.app
-        for source in (source for source in sources if source.by is by):
-            with self._reading(by, f"the queue connection {source.connection}", source.in_use):
-                queues += self._queues(source, sample)
-        if app and app.can_pause and queues:
+    def _failures(self, by: _Seen) -> Failures | None:
+        assert by.host.app
+        with self._reading(by, "the failed jobs"):
+            found = by.line.ask_app("failed:summary", recent=RECENT_FAILURES if self._deep else 0)
+            recent = [build(FailedJob, job) for job in found["recent"]]
+            return build(Failures, found, host=by.host.name, store=by.host.app.failed.id, recent=recent)
+        return None
+
+    def _names(self, source: _Source) -> list[str]:
+        """The app lists the queues of a table by itself."""
+        found: set[str] = set()
+        if source.store.redis:
+            from deployer.queues import redis_store
+
+            with self._reading(source.by, f"the names of the queues of {source.connection}", source.in_use):
+                found = redis_store.queue_names(source.by.line, source.store)
+        return [*source.known, *sorted(found - source.known.keys())]
+
+    def _queues(self, sample: int, source: _Source, names: list[str]) -> list[Queue]:
+        by, queues = source.by, []
+        with self._reading(by, f"the queue connection {source.connection}", source.in_use):
+            if source.store.redis:
+                from deployer.queues import redis_store
+
+                rows = redis_store.read_queues(by.line, source.store, names, time.time() + by.offset, sample)
+            else:
+                rows = by.line.ask_app("counts:queues", connection=source.connection, known=names, sample=sample)
+            now = time.time() + by.offset
+            queues = [_queue(source, row, now) for row in rows if not row["name"].startswith(_PING_REPLIES)]
+        if queues and by.host.app and by.host.app.can_pause:
             with self._reading(by, "the pauses in the cache"):
                 paused = by.line.ask_app("counts:paused", queues=[(queue.connection, queue.name) for queue in queues])
                 queues = [replace(queue, paused=state) for queue, state in zip(queues, paused, strict=True)]
-        if app and any(keeper is by for keeper in keepers):
-            with self._reading(by, "the failed jobs"):
-                found = by.line.ask_app("failed:summary", recent=RECENT_FAILURES if self._deep else 0)
-                recent = [build(FailedJob, job) for job in found["recent"]]
-                failures.append(build(Failures, found, host=by.host.name, store=app.failed.id, recent=recent))
-        return queues, failures
-
-    def _queues(self, source: _Source, sample: int) -> list[Queue]:
-        by, store, known = source.by, source.store, list(source.known)
-        if store.redis:
-            from deployer.queues import redis_store
-
-            with self._reading(by, f"the names of all queues of {source.connection}", source.in_use):
-                known += sorted(redis_store.queue_names(by.line, store) - set(known))
-            rows = redis_store.read_queues(by.line, store, known, time.time() + by.offset, sample)
-        else:
-            rows = by.line.ask_app("counts:queues", connection=source.connection, known=known, sample=sample)
-        now = time.time() + by.offset
-        return [_queue(source, row, now) for row in rows if not row["name"].startswith(_PING_REPLIES)]
+        return queues
 
     def _locks(self, by: _Seen, among: dict[str, str] | None = None) -> dict[str, str]:
         assert by.host.app

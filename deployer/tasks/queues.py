@@ -32,14 +32,15 @@ def status(call: Call, prometheus: bool = False) -> int:
     """Show the release, the workers and the queues. Changes nothing."""
     from deployer import queues
     from deployer.output.progress import Progress
+
+    if prometheus and call.json:
+        raise Failure("--prometheus and --json both print to stdout.", "Give one of them.")
+    found = queues.status(call.project, Progress() if prometheus else call.progress)
     from deployer.output.reports import show_problem
     from deployer.output.terminal import Terminal
     from deployer.queues import metrics, show
     from deployer.reports import Problem
 
-    if prometheus and call.json:
-        raise Failure("--prometheus and --json both print to stdout.", "Give one of them.")
-    found = queues.status(call.project, Progress() if prometheus else call.progress)
     if prometheus:
         sys.stdout.buffer.write(metrics.render(found).encode())
     else:
@@ -55,9 +56,10 @@ def status(call: Call, prometheus: bool = False) -> int:
 def doctor(call: Call) -> int:
     """Say why the queues are stuck, or soon will be, and how to fix it. Changes nothing."""
     from deployer import queues
-    from deployer.queues import show
 
     diagnosis = queues.doctor(call.project, call.progress, all_hosts=not call.flags["only"])
+    from deployer.queues import show
+
     show.show_findings(call.terminal, diagnosis.findings)
     call.print_json(diagnosis.as_dict())
     return diagnosis.exit_code

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 from lab import WORKER
@@ -13,6 +14,13 @@ from tests.server.queue_tools import (
 )
 
 PASSWORD = "a-redis-password"
+# A stand-in for a wrong clock, since containers share the machine's: this Python is a minute ahead.
+FAST_CLOCK = """#!/usr/bin/python3 -IS
+import sys, time
+true = time.time
+time.time = lambda: true() + 60
+exec(sys.argv[sys.argv.index("-c") + 1])
+"""
 COUNTS = ("workers", "waiting", "delayed", "overdue", "reserved", "failed")
 
 
@@ -130,6 +138,9 @@ def test_hosts_that_share_a_queue(servers, project):
     assert "redis:default in" in project.run("deploy").expect(0).stdout
     lines = project.run("logs", "--json").expect(0).json["lines"]
     assert any(line["host"] == "web2" and "RecordedJob" in line["text"] for line in lines)
+
+    jobs.write("/usr/local/bin/python3", FAST_CLOCK, mode=0o755)
+    assert re.search(r"web2 is \d\d s ahead of web1", doctor(project)["clock-drift"])
 
     jobs.run("systemctl stop ssh")
     assert "error on web2" in doctor(project)["host-unreachable"]
