@@ -45,46 +45,46 @@ def restart_and_prove(run: Run, release: str) -> None:
     proposed = restart.propose_stamp(proof.apps()) if proof else 0
     second = max(run.meet("healthy", proposed).values())
     if not proof:
-        _come_up(run)
+        maintenance.end(run)
         return
     try:
-        with run.step("restart") as step:
-            is_rolling = len(run.wave) < len(run.fleet.hosts) and not run.is_going_back
-            # In a rolling deploy, a stamp in a shared cache would restart every host's workers in every wave.
-            needs_no_stamp = (is_rolling and proof.can_signal_all()) or (run.is_going_back and not proof.has_old())
-            proof.restart(None if needs_no_stamp else second)
-            step.summary = proof.describe_restart(not needs_no_stamp)
-        _come_up(run)
-        with run.step("verify") as step:
-            try:
-                outcome = proof.until_settled(
-                    run.fleet.check, fail_fast=not run.is_going_back and run.action != "rollback"
-                )
-            finally:
-                run.rows = proof.rows
-            if outcome == FAIL:
-                raise report.explain(run.rows, run.app_log.errors())
-            if outcome == DOUBT:
-                run.doubts.append(report.explain(run.rows))
-            elif run.context.needs_workers and not has_queue_workers(run.rows):
-                _note_no_workers(run)
-            if run.web and run.is_octane:
-                run.health = run.web.check(is_octane=True)
-            if not run.is_going_back:
-                _count_failed_jobs(run, release)
-            step.summary = report.summary(run.rows)
-        if run.config.workers.ping and not run.is_going_back:
-            from .ping import ping
-
-            ping(run)
+        _restart(run, proof, second)
+        maintenance.end(run)
+        _prove(run, proof)
     finally:
         proof.horizon.release()
+    if run.config.workers.ping and not run.is_going_back:
+        from .ping import ping
+
+        ping(run)
 
 
-def _come_up(run: Run) -> None:
-    """Old code stays down when its schema is gone."""
-    if not (run.is_going_back and any(run.record.migrations.values())):
-        maintenance.end(run)
+def _restart(run: Run, proof: Proof, second: int) -> None:
+    with run.step("restart") as step:
+        # In a rolling deploy, a stamp in a shared cache would restart every host's workers in every wave.
+        by_signals = len(run.wave) < len(run.fleet.hosts) and proof.can_signal_all()
+        needs_stamp = not by_signals and (proof.has_old() if run.is_going_back else True)
+        proof.restart(second if needs_stamp else None)
+        step.summary = proof.describe_restart(needs_stamp)
+
+
+def _prove(run: Run, proof: Proof) -> None:
+    with run.step("verify") as step:
+        try:
+            outcome = proof.until_settled(run.fleet.check, fail_fast=not run.is_returning)
+        finally:
+            run.rows = proof.rows
+            step.summary = report.summary(run.rows)
+        if outcome == FAIL:
+            raise report.explain(run.rows, run.app_log.errors())
+        if outcome == DOUBT:
+            run.doubts.append(report.explain(run.rows))
+        elif run.context.needs_workers and not has_queue_workers(run.rows):
+            _note_no_workers(run)
+        if run.web and run.is_octane:
+            run.health = run.web.check(is_octane=True)
+        if not run.is_going_back:
+            _count_failed_jobs(run, proof.target)
 
 
 def _note_no_workers(run: Run) -> None:
@@ -109,7 +109,7 @@ def _count_failed_jobs(run: Run, release: str) -> None:
     commonest = Counter(map(tuple, failed)).most_common(5)
     detail = "\n".join(f"{count} x {name}: {str(error)[:300]}" for (name, error), count in commonest)
     message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
-    if limit is not None and len(failed) > limit and run.action != "rollback":
+    if limit is not None and len(failed) > limit and not run.is_rollback:
         raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)
     if failed:
         run.context.note(f"{message}:\n{detail}")
