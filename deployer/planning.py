@@ -4,6 +4,8 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from deployer import operations
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from deployer.release.source import Source
 
 _MOST_COMMITS = 200
+_MIGRATIONS_SENT_UNASKED = 5  # The pending ones are mostly among them, which spares a round trip.
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,11 @@ def make(
         for note in source.notes:
             progress.event("", {"event": "note", "text": note})
         composer = project.config.build.composer
+        migrations = [path for path in source.paths() if path.endswith(".php") and "migration" in path.lower()]
+        dated = [path for path in migrations if PurePosixPath(path).name[0].isdigit()]
+        newest = sorted(dated, key=lambda path: PurePosixPath(path).name)[-_MIGRATIONS_SENT_UNASKED:]
         facts = {
-            "migrations": [path for path in source.paths() if path.endswith(".php") and "migration" in path.lower()],
+            "migrations": dict.fromkeys(migrations) | _texts(source, newest),
             "needs_composer": not source.has("vendor/autoload.php"),
             "has_composer": source.has(composer or "composer.phar"),
         }
@@ -86,7 +92,7 @@ def make(
         conductor.post("source", operations.describe(source) | facts)
         for host in conductor.sessions:
             threading.Thread(target=_offer, args=(conductor, source, host), daemon=True).start()
-        results = conductor.finish(lambda paths: [source.read(path).decode(errors="replace") for path in paths])
+        results = conductor.finish(partial(_texts, source))
     hosts = [_host_plan(host, result, source, unbuilt, progress) for host, result in results.items()]
     hooks = [
         f"{moment} {step}{', local' * hook.local}: {hook.run}"
@@ -116,6 +122,11 @@ def _pack(
                 return source, steps.commands, outputs, [Problem(**vars(failure))]
             return source, steps.commands, outputs, []
     return operations.pack(project, ref, directory), [], [], []
+
+
+def _texts(source: "Source", paths: Sequence[str]) -> dict[str, str]:
+    contents = zip(paths, source.contents(paths), strict=True)
+    return {path: b"".join(chunks).decode(errors="replace") for path, chunks in contents}
 
 
 def _offer(conductor: Conductor, source: "Source", host: str) -> None:

@@ -12,17 +12,20 @@ def test_a_plan_foretells_the_deploy_and_changes_nothing(live, project):
     faults.add_column(project)
     (project.path / "public/robots.txt").unlink()
     faults.drop_column(project)
+    for number in range(5):  # So many that the host has to ask for the first ones.
+        project.migration(f"later_{number}", "")
     before = everything(live)
 
     planned = project.run("plan", "--json").expect(0)
     [host] = planned.json["hosts"]
-    assert host["commits"] == project.git("log", "--format=%h %s", "-2").splitlines()
-    changed = project.git("diff", "--name-only", "--diff-filter=AM", "HEAD~2").split()
+    assert host["commits"] == project.git("log", "--format=%h %s", "-7").splitlines()
+    changed = project.git("diff", "--name-only", "--diff-filter=AM", "HEAD~7").split()
     assert (host["changed"], host["removed"]) == (changed, ["public/robots.txt"])
     assert host["bytes"] == sum((project.path / path).stat().st_size for path in changed)
     assert [(each["side"], each["breaks"]) for each in host["migrations"]] == [
         ("before_switch", None),
         ("after_switch", "drops"),
+        *[("after_switch", None)] * 5,
     ]
     assert {worker["pid"] for worker in host["workers"]} == pids
     for form in (["deploy", "--dry-run"], ["--dry", "deploy"], ["deploy", "--dry"]):

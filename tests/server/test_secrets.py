@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,9 +10,13 @@ from lab import SITE, faults
 from lab.server import ENV
 
 
+def until_seen(name):
+    return f"until [ -e {SITE}/seen-{name} ]; do sleep 0.1; done"
+
+
 @contextmanager
-def command_lines():
-    """Those of every process below this one: the client's, and the lab servers'."""
+def command_lines(site):
+    """Those of every process below this one: the client's, and the lab server's."""
     seen, done = set(), threading.Event()
 
     def watch():
@@ -22,6 +27,8 @@ def command_lines():
                     seen.add(Path(f"/proc/{pid}/cmdline").read_bytes())
                     for thread in os.listdir(f"/proc/{pid}/task"):
                         pids += Path(f"/proc/{pid}/task/{thread}/children").read_text().split()
+            for name in re.findall(rb"/seen-(\w+)", b" ".join(seen)):
+                (site / f"seen-{name.decode()}").touch()
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -53,11 +60,11 @@ def test_planted_secrets_reach_no_output_log_or_process_list(live, project, tmp_
     planted["ssh_key"] = env["DEPLOYER_SSH_KEY"].splitlines()[3]
     # Everything that runs does its best to print what it knows.
     composer = json.loads(project.read("composer.json"))
-    composer["scripts"]["post-install-cmd"] = ["printenv COMPOSER_AUTH | tee /var/lib/lab/auth; sleep 0.5"]
+    composer["scripts"]["post-install-cmd"] = [f"printenv COMPOSER_AUTH | tee /var/lib/lab/auth; {until_seen('php')}"]
     project.write("composer.json", json.dumps(composer))
     project.commit()
     hooks = [
-        {"after": "build", "run": "cat .env; env; sleep 0.5"},
+        {"after": "build", "run": f"cat .env; env; {until_seen('hook')}"},
         {"after": "build", "run": "cat .env* auth.json; env", "local": True},
     ]
     settings = {"hooks": hooks, "build": {"local": ["env"]}, "notify": [{"url_env": "CHAT"}]}
@@ -66,7 +73,7 @@ def test_planted_secrets_reach_no_output_log_or_process_list(live, project, tmp_
     def run(code, *arguments):
         return project.run(*arguments, "--verbose", env=env).expect(code).output
 
-    with command_lines() as seen:
+    with command_lines(live.container.www / "app") as seen:
         outputs = [run(0, "deploy"), run(1, "env-diff"), run(0, "env-push", "--json"), run(0, "config")]
         outputs += [run(0, "run", "cat .env; cat .env >&2"), run(0, "plan"), run(0, "verify")]
         faults.on_boot(project, r"throw new \RuntimeException(file_get_contents(base_path('.env')));")

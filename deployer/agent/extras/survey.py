@@ -141,7 +141,7 @@ def _require_composer(context: Context, is_in_source: bool) -> None:
         raise Failure("Composer was not found.", fix)
 
 
-def _migrations(context: Context, live: str | None, offered: list[str], maintenance: bool) -> list[Message] | None:
+def _migrations(context: Context, live: str | None, offered: Message, maintenance: bool) -> list[Message] | None:
     """The live release knows what has run, and the client has the files. None when the database cannot be asked."""
     when = context.config.migrate.when
     if when == "never":
@@ -160,8 +160,10 @@ def _migrations(context: Context, live: str | None, offered: list[str], maintena
     paths = [path for path, name in names.items() if "_" in name and name not in ran]
     breaks = [None] * len(paths)
     if live and paths:
-        sources = context.fleet.ask_client(f"migrations for {context.fleet.me}", paths)
-        breaks = context.app(live).ask("php/migrations:classify", sources=sources)
+        unread = [path for path in paths if offered[path] is None]
+        if unread:
+            offered.update(context.fleet.ask_client(f"migrations for {context.fleet.me}", unread) or {})
+        breaks = context.app(live).ask("php/migrations:classify", sources=[offered[path] for path in paths])
     pending.update({names[path]: Migration(names[path], path, how) for path, how in zip(paths, breaks)})
     ordered = sorted(pending.values(), key=lambda migration: migration.name)
     early = [] if maintenance and live else migrate.early_ones(ordered, when, bool(live))
