@@ -1,3 +1,4 @@
+import re
 import signal
 
 import pytest
@@ -21,7 +22,7 @@ def watch_through(site, project, code, done):
     wait_until(done, 180)
     # The third look from now is asked for only after a whole one has been recorded.
     redis(site, "config resetstat")
-    wait_until(lambda: any(f"cmdstat_scan:calls={n}," in redis(site, "info commandstats") for n in range(3, 9)))
+    wait_until(lambda: re.search(r"cmdstat_scan:calls=([3-9]|\d\d+),", redis(site, "info commandstats")))
     running.signal(signal.SIGINT)
     return running.wait()
 

@@ -15,12 +15,12 @@ from ..failure import Failure
 from ..wire import Message
 from ..workers import horizon, jobs, kinds, procfs, report, restart
 from ..workers.census import Sight, Worker
-from ..workers.judge import FAIL, Row
+from ..workers.judge import FAIL, WAIT, Row
 from ..workers.proof import Watch
 from ..workers.slots import Slot
 from . import relay
 
-# With no worker in sight, one may be between two lives.
+# A worker that is between two lives must not make its queue look unserved.
 _RESPAWN_SECONDS = 2
 _MOST_EXPLAINED = 8
 
@@ -56,7 +56,9 @@ def _rows(context: Context, live: str, patience: float) -> list[Row]:
     watch, deadline = Watch(context, live), time.monotonic() + patience
 
     def stop() -> None:
-        if time.monotonic() >= deadline or any(row.worker and row.worker.kind.takes_jobs for row in watch.rows):
+        has_workers = any(row.worker and row.worker.kind.takes_jobs for row in watch.rows)
+        is_respawning = any(row.verdict == WAIT and not row.worker for row in watch.rows)
+        if time.monotonic() >= deadline or (has_workers and not is_respawning):
             raise _Enough
 
     with suppress(_Enough):

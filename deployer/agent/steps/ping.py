@@ -80,7 +80,8 @@ def ping(run: Run) -> None:
     release = run.context.live()
     app = run.context.app(release)
     workers = [row.worker for row in run.rows if row.worker and row.worker.kind.takes_jobs]
-    feeds = {(feed.connection, feed.queues[0]): feed for feed in (jobs.feed_of(app, one) for one in workers)}
+    served = [jobs.feed_of(app, worker) for worker in workers]
+    feeds = {(feed.connection, feed.queues[0]): feed for feed in served if feed.queues}
     if not feeds:
         return
     seconds = run.config.workers.start_timeout + max(worker.invocation.sleep for worker in workers)
