@@ -72,8 +72,9 @@ def following(terminal: Terminal) -> Iterator[Callable[[Record], None]]:
     def say(record: Record) -> None:
         if record.last and record.seconds - said[0] >= _LINE_SECONDS:
             said[0] = int(record.seconds)
-            waiting = sum(queue.waiting for queue in record.last.queues)
-            counts = f"{waiting:,} waiting, {record.failures.total()} failed, {record.restarts.total()} restarts"
+            queues = record.last.queues
+            waiting = f"{sum(queue.waiting for queue in queues):,}" if queues else "unknown"
+            counts = f"{waiting} waiting, {record.failures.total()} failed, {record.restarts.total()} restarts"
             terminal.line(f"{time.strftime('%H:%M:%S')} watching: {counts}")
 
     yield say

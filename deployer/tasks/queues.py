@@ -88,8 +88,10 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
 )
 def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
     """Show the app's and the workers' logs on every host. Changes nothing."""
+    from deployer.output.reports import show_problem
     from deployer.output.terminal import Terminal
     from deployer.queues.logs import read
+    from deployer.reports import Problem
 
     if source not in (None, "app", "workers"):
         raise Failure(f"--source takes `app` or `workers`, not {source!r}.")
@@ -99,7 +101,7 @@ def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None
         for entry in read(call.project, call.progress, sources, last, follow):
             if "problem" in entry:
                 problems.append(entry)
-                Terminal(sys.stderr).line(("error ", "bold red"), f"{entry['host']}: {entry['problem']}")
+                show_problem(Terminal(sys.stderr), Problem(entry["problem"]), entry["host"])
             elif not call.json:
                 call.terminal.line((f"{entry['host']} {entry['source']} | ", "cyan"), entry["text"])
             elif follow:
