@@ -35,6 +35,7 @@ class App:
         self.directory = directory
         self._loaded: set[str] = set()
         self._unread = b""
+        self._unanswered = 0
         self._death: Failure | None = None
         log.debug("$ %s (boots the app in %s)", " ".join([*prefix, php]), directory)
         try:
@@ -65,14 +66,22 @@ class App:
         except Failure:
             return False
 
+    def tell(self, question: str, **arguments: object) -> None:
+        """Have it work on something while we do something else. The answer is dropped."""
+        if not self._death:
+            script, name = question.split(":")
+            code = None if script in self._loaded else php_source(script)
+            self._loaded.add(script)
+            self._send({"script": script, "code": code, "name": name, "arguments": arguments})
+            self._unanswered += 1
+
     def ask(self, question: str, timeout: float = ANSWER_SECONDS, **arguments: object) -> Any:
         if self._death:
             raise self._death
-        script, name = question.split(":")
-        code = None if script in self._loaded else php_source(script)
-        self._loaded.add(script)
-        self._send({"script": script, "code": code, "name": name, "arguments": arguments})
-        answer = self._receive(timeout)
+        self.tell(question, **arguments)
+        answer: Message = {}
+        while self._unanswered and not answer.get("fatal"):
+            answer, self._unanswered = self._receive(timeout), self._unanswered - 1
         if "error" in answer:
             failure = Failure(answer["error"], answer["fix"], answer["detail"])
             self._death = failure if answer["fatal"] else None

@@ -3,12 +3,14 @@
 import json
 import re
 import zlib
-from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
 # Parts that only their own operations need.
 _OPTIONAL = ("queues", "extras/credentials", "extras/env", "extras/execute", "extras/survey")
+
+# They load while the payload is still on its way.
+_EARLY_IMPORTS = "zlib,json,logging,subprocess,dataclasses,typing,socket,hashlib,configparser,pkgutil"
 
 _COMMENT = re.compile(r"""\n *#.*|  # [^"'\n]*(?=\n)""")
 _INDENT = re.compile(r"\n +")
@@ -33,7 +35,6 @@ def _read(path: Path) -> str:
     return lean(path.read_text("utf-8")) if path.suffix == ".py" else path.read_text("utf-8")
 
 
-@cache
 def payload(operation: str) -> bytes:
     paths = sorted(path for path in (_PACKAGE / "agent").rglob("*") if path.suffix in (".py", ".php"))
     unneeded = tuple(part for part in _OPTIONAL if not operation.replace(".", "/").startswith(part))
@@ -48,7 +49,6 @@ def payload(operation: str) -> bytes:
 
 def command(python: str, size: int) -> str:
     """Every login shell reads this alike: it has no quote within the quotes, no backslash and no `!`."""
-    code = (
-        f"import sys,zlib;sys.version_info>=(3,8) or sys.exit(38);exec(zlib.decompress(sys.stdin.buffer.read({size})))"
-    )
+    check = "import sys;sys.version_info>=(3,8) or sys.exit(38)"
+    code = f"{check};import {_EARLY_IMPORTS};exec(zlib.decompress(sys.stdin.buffer.read({size})))"
     return f"exec {python} -I -S -X utf8 -c '{code}' artisan-deployer"

@@ -4,6 +4,7 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from deployer.agent.fleet import CANCEL, CLIENT, GO, LEFT
 from deployer.agent.wire import Message
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.remote import identity
+from deployer.remote import bundle, identity
 from deployer.remote.session import Session
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -43,8 +44,10 @@ class Conductor:
             "config": project.config.model_dump_json(),
             "by": identity.describe(),
         }
+        agent: Future[bytes] = Future()
         for session in self.sessions.values():
-            session.start(request)
+            session.start(request, agent)
+        agent.set_result(bundle.payload(operation))  # While the hosts connect.
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -34,19 +35,19 @@ class Session:
         self._unread = bytearray()
         self.link = Link(self._read, self._write, project.config.ssh.timeout, lambda event: on_event(host, event))
 
-    def start(self, request: Message) -> None:
-        threading.Thread(target=self._start, args=(request,), daemon=True).start()
+    def start(self, request: Message, agent: Future[bytes]) -> None:
+        threading.Thread(target=self._start, args=(request, agent), daemon=True).start()
 
     def close(self) -> None:
         self.link.close_pipe()
         if self.connection:
             self.connection.close()
 
-    def _start(self, request: Message) -> None:
+    def _start(self, request: Message, agent: Future[bytes]) -> None:
         settings = self._project.config.ssh
         try:
             self.connection = connect(self.host, config=self._project.ssh_config, timeout=settings.timeout)
-            payload = bundle.payload(request["operation"])
+            payload = agent.result()
             self._channel = self.connection.open(bundle.command(settings.python, len(payload)))
             self._channel.settimeout(settings.timeout)
             with suppress(OSError, EOFError):  # If the agent did not start, its output says why.

@@ -2,6 +2,7 @@
 
 // Restarting workers, and seeing what they hold, through the app's own cache and queue connections.
 
+use Illuminate\Console\OutputStyle;
 use Illuminate\Queue\Console\RestartCommand;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\RedisQueue;
@@ -20,6 +21,14 @@ $failedJobs = fn ($app) => str_starts_with((string) config('queue.failed.driver'
     ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table')) : null;
 
 return [
+    // Compiles what the restart will need, while nobody waits for it.
+    'warm' => function ($app) use ($stamp) {
+        Carbon::createFromTimestamp(0);
+        $app->make(RestartCommand::class);
+        array_map('class_exists', [ArrayInput::class, NullOutput::class, OutputStyle::class]);
+        $stamp($app);
+    },
+
     'stamp' => fn ($app) => is_numeric($value = $stamp($app)) ? (int) $value : null,
 
     // Workers leave when the stamp differs from the one they booted with. Every host writes the same second, so a

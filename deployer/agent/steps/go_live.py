@@ -48,6 +48,8 @@ def _await_turn(run: Run, release: str) -> None:
     run.app_log = report.AppLog(f"{run.site.release(release)}/storage")
     with suppress(Failure):
         run.last_failed_job = run.context.app(release).ask("php/workers:last_failed")
+    for name in filter(None, [release, run.previous]):
+        run.context.app(name).tell("php/workers:warm")
 
 
 def _move_link(run: Run, release: str) -> None:
