@@ -120,3 +120,13 @@ def test_workers_without_pcntl_are_proven_by_lasting(live, project):
         release = project.run("deploy", "--json").expect(0).json["release"]
     assert traffic.problems == {}
     assert [(worker.release, worker.catches_sigcont) for worker in live.workers()] == [(release, False)] * 2
+
+
+def test_a_program_that_supervisor_has_not_loaded_is_no_reason_to_roll_back(live, project):
+    live.allow_supervisorctl()
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    live.write("/etc/supervisor/conf.d/new.conf", f"[program:new]\ncommand={WORKER}\nuser=deploy\nautorestart=true\n")
+    result = project.run("deploy", "--json").expect(3)
+    assert "supervisorctl update" in result.stderr
+    assert_all_on(live, result.json["release"], 1)

@@ -49,7 +49,7 @@ def _refusals(context: Context, sight: Sight, history: History) -> list[refusals
     """A deploy forgives a slot that it can start itself. Between deploys nobody does, so that is no excuse here."""
     if context.config.workers.mode == "none":
         return []
-    unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: True)
+    unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: False, lambda _: True)
     of_slots = refusals.find(sight, context.site.root, unattended, True, [moment for moment, _ in history.switches])
     of_workers = worker_refusals(context, sight._replace(slots=[]), [context.live()], history)
     return list(dict.fromkeys([*of_slots, *of_workers]))
@@ -78,7 +78,7 @@ def _slot(slot: Slot, sight: Sight) -> Message:
 def _recent_exits(slot: Slot, sight: Sight) -> tuple[list[str], float]:
     """How each process ended, and over how many seconds."""
     if isinstance(slot.manager, Supervisor):
-        log = read_text(slot.manager._log, 1 << 18)
+        log = read_text(slot.manager.log_file, 1 << 18)
         return exits_in_log(log, slot.name.partition(":")[2], sight.at - RESTART_WINDOW), RESTART_WINDOW
     restarts, code = int(slot.settings.get("NRestarts", 0)), next(reversed(list(slot.exits.values())), None)
     how = "no known status" if code is None else f"exit status {code}" if code >= 0 else f"signal {-code}"

@@ -18,13 +18,17 @@ from ..workers.refusals import Powers, Refusal
 from . import maintenance
 
 
-def worker_refusals(context: Context, sight: Sight, releases: Sequence[str], known: History) -> list[Refusal]:
+def worker_refusals(
+    context: Context, sight: Sight, releases: Sequence[str], known: History, act: bool = False
+) -> list[Refusal]:
+    """With `act`, a start limit that is in the way is reset, where we may."""
     if context.config.workers.mode == "none":
         return []
     app = next((app for app in map(context.app, releases) if app.boots), None)
     powers = Powers(
         privileges.user_name(os.geteuid()),
         lambda slot: slot.manager.can_start(slot),
+        lambda slot: slot.manager.forget_starts(slot) if act else slot.manager.can_start(slot),
         lambda worker: privileges.kill_prefix(worker.process) is not None,
     )
     stamp_works = not app or app.facts["cache_driver"] not in restart.PRIVATE_CACHES
@@ -33,7 +37,7 @@ def worker_refusals(context: Context, sight: Sight, releases: Sequence[str], kno
 
 def require_restartable_workers(run: Run) -> None:
     run.sights.append(run.context.census.look())
-    found = worker_refusals(run.context, run.sights[-1], [run.previous] if run.previous else [], run.history)
+    found = worker_refusals(run.context, run.sights[-1], [run.previous] if run.previous else [], run.history, act=True)
     if found:
         messages, fixes = (dict.fromkeys(texts) for texts in list(zip(*found))[1:])
         raise Failure("\n".join(messages), "\n".join(fixes))

@@ -20,6 +20,7 @@ class Powers(NamedTuple):
 
     account: str
     can_start: Callable[[Slot], bool]
+    can_reset: Callable[[Slot], bool]
     can_signal: Callable[[Worker], bool]
 
 
@@ -56,7 +57,7 @@ def _of_slot(slot: Slot, sight: Sight, root: str, powers: Powers, switches: Sequ
         recent = sum(sight.at - moment < interval for moment in switches)
         # Its own first start may lie in the interval too.
         starts = min(recent, int(slot.settings.get("NRestarts", recent))) + 1
-        if recent and starts >= burst and not powers.can_start(slot):
+        if recent and starts >= burst and not powers.can_reset(slot):
             yield Refusal(
                 "start-limit",
                 f"{name} may start {burst} times in {interval:g} s, and this deploy would be one too many.",

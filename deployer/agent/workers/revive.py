@@ -32,29 +32,20 @@ class Revival:
             for slot in sight.slots
             if expected.get(slot.name) and slot.name not in occupied and slot.pid not in sight.table
         }
-        stuck, due = {}, []
-        for slot in sight.slots:
-            if not self._is_down(slot, sight.at):
-                continue
+        stuck = {}
+        for slot in (slot for slot in sight.slots if self._is_down(slot, sight.at)):
             if slot.name in self._refusals:
                 if slot.state not in (RUNNING, RESPAWNING):
                     stuck[slot.name] = DOUBT if slot.name in self._were_down else FAIL, self._refusals[slot.name]
             elif _crashed(slot) and self._starts_after_crash[slot.name]:
                 stuck[slot.name] = FAIL, f"{slot.manager.name} gave up on it again"
+            elif why_not := slot.manager.start(slot):
+                self._refusals[slot.name] = f"{slot.state}, and we cannot start it: {why_not}"
             else:
-                due.append(slot)
-        for manager in {id(slot.manager): slot.manager for slot in due}.values():
-            slots = [slot for slot in due if slot.manager is manager]
-            why_not = manager.start(slots)
-            for slot in slots:
-                if why_not:
-                    self._refusals[slot.name] = f"{slot.state}, and we cannot start it: {why_not}"
-                else:
-                    self._started[slot.name] = sight.at
-                    self._starts_after_crash[slot.name] += _crashed(slot)
-            dead = [slot.name for slot in slots if slot.name in self._were_down]
-            if dead and not why_not:
-                self._note(f"Started {', '.join(dead)}, which {manager.name} was not running.")
+                self._started[slot.name] = sight.at
+                self._starts_after_crash[slot.name] += _crashed(slot)
+        for name in sorted(occupied & self._were_down & self._started.keys()):
+            self._note(f"Started {name}, which was not running.")
         return stuck
 
     def _is_down(self, slot: Slot, now: float) -> bool:

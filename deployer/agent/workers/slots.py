@@ -81,10 +81,14 @@ class Manager(Protocol):
     def slot_of(self, lineage: Sequence[Process]) -> tuple[Slot | None, Process] | None:
         """For a process and its ancestors: its slot if we know it, and the process that the manager started."""
 
-    def can_start(self, slot: Slot) -> bool: ...
+    def can_start(self, slot: Slot) -> bool:
+        """For a slot that is running. It changes nothing."""
 
-    def start(self, slots: Sequence[Slot]) -> str:
-        """Start them, without waiting for them. Returns why not, or nothing."""
+    def forget_starts(self, slot: Slot) -> bool:
+        """Clear the count behind its `start_limit`."""
+
+    def start(self, slot: Slot) -> str:
+        """Start it, without waiting for it. Returns why not, as far as that is known yet."""
 
     def start_command(self, slots: Sequence[Slot]) -> str: ...
 

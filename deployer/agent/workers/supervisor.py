@@ -107,9 +107,10 @@ class Supervisor:
         self._option = [] if self._config_file in _USUAL_FILES else ["-c", self._config_file]
         sections = read_config(self._config_file)
         self.pid = pid or int(read_text(sections.get("supervisord", {}).get("pidfile", "")).strip() or 0)
-        self._log = sections.get("supervisord", {}).get("logfile", "")
+        self.log_file = sections.get("supervisord", {}).get("logfile", "")
         self._socket = sections.get("unix_http_server", {}).get("file", "")
         self._seen: object = None
+        self._refused: dict[str, str] = {}
         self._pids: dict[int, Slot] = {}
         launches: dict[tuple[str, str], Launch] = {}
         self.slots = []
@@ -134,11 +135,11 @@ class Supervisor:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as knock:
             knock.setblocking(False)
             knock.connect(self._socket)
-        if os.path.isfile(self._log) and os.access(self._log, os.R_OK):
-            info = os.stat(self._log)
+        if os.path.isfile(self.log_file) and os.access(self.log_file, os.R_OK):
+            info = os.stat(self.log_file)
             if self._seen != (info.st_ino, info.st_size):
                 self._seen = info.st_ino, info.st_size
-                self.replay(read_text(self._log, _LOG_BYTES))
+                self.replay(read_text(self.log_file, _LOG_BYTES))
         elif any(slot.launch.is_ours for slot in self.slots) and self._control:
             self.refresh_seconds = 1.0
             self.replay(commands.run([*self._control, "maintail", f"-{_LOG_BYTES}"]).output)
@@ -193,13 +194,22 @@ class Supervisor:
     def can_start(self, slot: Slot) -> bool:
         return self._control is not None
 
-    def start(self, slots: Sequence[Slot]) -> str:
+    def forget_starts(self, slot: Slot) -> bool:
+        return True  # It counts only the starts that fail.
+
+    def start(self, slot: Slot) -> str:
         if not self._control:
             return "the deploy account may not control Supervisor" if self.pid else "Supervisor is not running"
-        # `start group:*` would also start what is meant to be off. Each start blocks for `startsecs`.
-        for slot in slots:
-            threading.Thread(target=commands.run, args=([*self._control, "start", slot.name],), daemon=True).start()
-        return ""
+        if slot.name not in self._refused:  # It blocks for `startsecs`.
+            threading.Thread(target=self._start, args=([*self._control, "start", slot.name], slot), daemon=True).start()
+        return self._refused.get(slot.name, "")
+
+    def _start(self, argv: Sequence[str], slot: Slot) -> None:
+        said = tail(commands.run(argv).output, 1)
+        if "no such" in said:
+            self._refused[slot.name] = "Supervisor has not loaded it (`supervisorctl update` does that)"
+        elif said.startswith(("sudo:", "Sorry")):
+            self._refused[slot.name] = said
 
     def start_command(self, slots: Sequence[Slot]) -> str:
         return shlex.join(["sudo", "supervisorctl", *self._option, "start", *(slot.name for slot in slots)])

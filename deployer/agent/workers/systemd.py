@@ -134,17 +134,15 @@ class Systemd:
         return next((slot for slot in self.slots if slot.name == name), None), root
 
     def can_start(self, slot: Slot) -> bool:
-        """Also clears the unit's count of recent starts."""
+        return self._control("start", slot.name).ok
+
+    def forget_starts(self, slot: Slot) -> bool:
         return self._control("reset-failed", slot.name).ok
 
-    def start(self, slots: Sequence[Slot]) -> str:
-        # One unit a call, as a narrow sudoers line lists them.
-        for slot in slots:
-            self.can_start(slot)
-            started = self._control("start", slot.name)
-            if not started.ok:
-                return tail(started.output, 1)
-        return ""
+    def start(self, slot: Slot) -> str:
+        self.forget_starts(slot)
+        started = self._control("start", slot.name)
+        return "" if started.ok else tail(started.output, 1)
 
     def start_command(self, slots: Sequence[Slot]) -> str:
         prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
