@@ -113,11 +113,13 @@ def _pack(
 
         settings = project.config.build
         source = from_git(project.root, ref or "HEAD", exclude=settings.exclude)
-        steps = build.recipe(settings, from_git(project.root, ref or "HEAD") if settings.exclude else source)
+        whole = from_git(project.root, ref or "HEAD") if settings.exclude else source
+        steps = build.recipe(settings, whole)
         if steps.commands:
             outputs = [*steps.outputs, *([steps.vite_output, vite.SSR_OUTPUT] if steps.vite_output else [])]
             try:
                 build.require_tools(settings, steps)
+                build.require_vendor(whole, steps)
             except Failure as failure:
                 return source, steps.commands, outputs, [Problem(**vars(failure))]
             return source, steps.commands, outputs, []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Sequence
 
 from . import commands
 from .failure import Failure
+from .site.paths import own_views
 
 if TYPE_CHECKING:
     from deployer.config.models import Hook
@@ -23,7 +24,10 @@ def run(deploy: Run, moment: str, step: str) -> None:
             # Nothing may stop the way back, or undo a release that is proven.
             is_optional = deploy.is_going_back or deploy.action == "rollback" or step in ("failure", "prune")
             with deploy.tolerating("run a hook", is_optional):
-                (_run_local if hook.local else _run_here)(deploy, hook, number, moment, step)
+                if hook.local:
+                    _run_local(deploy, number, moment, step)
+                else:
+                    _run_here(deploy, hook, number, moment, step)
 
 
 def require(result: commands.Result, what: str, timeout: float) -> None:
@@ -71,6 +75,8 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> N
         release = variables["DEPLOY_RELEASE"] if step != "failure" else ""
         places = [deploy.site.release(release)] if release else []
         directory = next(filter(os.path.isdir, [*places, deploy.site.link, deploy.site.root]))
+        if directory in places and not (deploy.has_switched or deploy.is_rollback):
+            variables.update(own_views(directory))
         with deploy.context.step("hook") as shown:
             shown.summary = f"{moment} {step}"
             code, output = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
@@ -80,7 +86,7 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> N
         _meet(deploy, _occasion(deploy, number, step), _taking(deploy, step), step)
 
 
-def _run_local(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> None:
+def _run_local(deploy: Run, number: int, moment: str, step: str) -> None:
     """The client runs it once, and gives each host that asks the same answer."""
     name, hosts = _occasion(deploy, number, step), _taking(deploy, step)
     if moment == "after":

@@ -87,7 +87,8 @@ class Units(Section):
     )
     name: Name | None = Field(default=None, description="The start of each name. Default: from the site's directory.")
     user: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")] | None = Field(
-        default=None, description="The account that workers run as. Default: `web_user`, or the owner of the site."
+        default=None,
+        description="The account that workers run as. Default: PHP-FPM's (`web_user`), or else the site's owner.",
     )
     pools: Annotated[list[Pool], AfterValidator(_distinct)] = Field(
         default=[], description="The pools of `queue:work`. Default: Horizon if the app has it, or else one pool."

@@ -61,6 +61,20 @@ def require_tools(settings: Build, steps: Recipe) -> None:
         )
 
 
+def require_vendor(source: Source, steps: Recipe) -> None:
+    """Without it, an @import fails, and Tailwind silently leaves out the classes that the packages' views use."""
+    has_vendor = source.has("vendor") or Path(source.directory, "vendor").is_dir() or _runs_composer(steps)
+    if steps.vite_output and not has_vendor and (reader := vite.reader_of_vendor(source)):
+        raise Failure(
+            f"{reader} reads from vendor/, and there is none on this machine to build the assets with.",
+            "Run `composer install --no-dev` before the deploy.",
+        )
+
+
+def _runs_composer(steps: Recipe) -> bool:
+    return "composer" in " ".join(steps.commands)
+
+
 @contextmanager
 def built(project: Project, progress: Progress, ref: str) -> Iterator[Source]:
     """The commit with the build's output, which can be read until the block ends."""
@@ -72,6 +86,7 @@ def built(project: Project, progress: Progress, ref: str) -> Iterator[Source]:
         yield from_git(project.root, ref, include=settings.include, exclude=settings.exclude)
         return
     require_tools(settings, steps)
+    require_vendor(whole, steps)
     env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
     if steps.vite_output:
         env = _vite_variables(project, progress) | env
@@ -134,9 +149,7 @@ def _check_out(source: Source, scratch: Path, steps: Recipe) -> Path:
         (directory / path).write_bytes(b"".join(chunks))
         (directory / path).chmod(source.entries[path].mode & 0o755)
     # Git-ignored, yet read by builds: Tailwind and Ziggy look in vendor/.
-    for name in [".npmrc", "auth.json", ".env.production"] + (
-        [] if "composer" in " ".join(steps.commands) else ["vendor"]
-    ):
+    for name in [".npmrc", "auth.json", ".env.production"] + ([] if _runs_composer(steps) else ["vendor"]):
         if Path(source.directory, name).exists() and not os.path.lexists(directory / name):
             (directory / name).symlink_to(Path(source.directory, name))
     return directory

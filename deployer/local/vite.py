@@ -1,5 +1,6 @@
 """Recognising a Vite app, and how its assets are built."""
 
+import posixpath
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 SSR_OUTPUT = "bootstrap/ssr"
 _CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]
+_PACKAGE_PATH = re.compile(r"""["'`(]((?:\.\.?/)*vendor/[\w.-]+/[\w.-]+)""")
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*(?://|/?\*).*")
 # Each lock file's package manager, and the install that keeps to it. Vite is a dev dependency.
 _MANAGERS = {
     "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile --prod=false"),
@@ -34,6 +37,19 @@ def output_of(source: "Source") -> str | None:
         return None
     named = re.search(r"""(?m)^[^/\n]*buildDirectory:\s*["'`]([^"'`]+)""", source.read(config).decode(errors="replace"))
     return f"public/{named[1].strip('/') if named else 'build'}"
+
+
+def reader_of_vendor(source: "Source") -> str | None:
+    """A stylesheet or build setting that names a file of a Composer package."""
+    styles = [path for path in source.paths() if path.startswith(("resources/css/", "resources/sass/"))]
+    settings = [*_CONFIGS, *(name.replace("vite", "tailwind") for name in _CONFIGS)]
+    paths = [*filter(source.has, settings), *styles]
+    texts = [b"".join(chunks).decode(errors="replace") for chunks in source.contents(paths)]
+    for path, text in zip(paths, texts, strict=True):
+        for named in _PACKAGE_PATH.findall(_COMMENT_LINE.sub("", text)):
+            if posixpath.normpath(posixpath.join(posixpath.dirname(path), named)).startswith("vendor/"):
+                return path
+    return None
 
 
 def has_manifest(source: "Source", output: str) -> bool:

@@ -15,10 +15,11 @@ _LOCAL = r"""
   | (?!vendor/)(?:.*/)?\.env(?:[-._~][^/]*)?(?<!\.example)(?<!\.sample)(?<!\.dist)(?<!\.template)(?<!\.encrypted)
   | bootstrap/cache/.+
   | public/hot
+  | auth\.json
+  | deploy\.toml
 """
 _WORKING = r"""
   | (?!vendor/|public/)(?:.*/)?node_modules
-  | auth\.json
   | storage/.+
   | public/storage
 """

@@ -16,6 +16,7 @@ from .contents import Source, some
 from .rules import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
 
 __all__ = ["Source", "from_directory", "from_git"]
+_UNREMARKABLE = (".git", ".gitignore", "deploy.toml")
 
 
 def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Source:
@@ -112,7 +113,7 @@ def _finish(source: Source, rules: Rules, where: str) -> Source:
             rules.withheld.append(path)
     if not source.has("artisan"):
         raise _not_an_app(where)
-    withheld = {path for path in rules.withheld if os.path.basename(path) not in (".git", ".gitignore")}
+    withheld = {path for path in rules.withheld if os.path.basename(path) not in _UNREMARKABLE}
     if withheld:
         source.notes.append(f"Local files were left out: {some(list(withheld))}.")
     source.index()

@@ -9,6 +9,13 @@ from deployer.config.reference import toml_value
 from deployer.starting.app import App
 
 TASKS = "from deployer.tasks import *  # noqa: F403\n\n# Your own Invoke tasks can follow.\n"
+_PHP = """\
+      # The assets are built from files in vendor/ too. Name the PHP version of your servers.
+      - uses: shivammathur/setup-php@v2
+        with:
+          php-version: "8.4"
+      - run: composer install --no-dev --no-scripts --no-interaction
+"""
 
 
 def settings(app: App, path: str, hosts: Sequence[str], ssh_config: str | None, seen: Mapping[str, Message]) -> str:
@@ -40,5 +47,7 @@ def workflow(app: App, settings_file: Path) -> str:
     text = Path(__file__).with_name("workflow.yml.tmpl").read_text("utf-8")
     relative = settings_file.resolve().relative_to((app.repository or app.root).resolve()).as_posix()
     node = "      - uses: actions/setup-node@v4\n        with:\n          node-version: lts/*\n"
+    directory = Path(relative).parent.as_posix()
+    php = _PHP + (f"        working-directory: {json.dumps(directory)}\n" if directory != "." else "")
     config = f"          config: {json.dumps(relative)}\n" if relative != "deploy.toml" else ""
-    return text % {"branch": json.dumps(app.branch), "node": node if app.uses_vite else "", "config": config}
+    return text % {"branch": json.dumps(app.branch), "tools": php + node if app.uses_vite else "", "config": config}

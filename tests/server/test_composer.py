@@ -115,13 +115,18 @@ def test_a_local_package_is_discovered_after_its_provider_is_renamed(server, pro
 def test_a_script_publishes_into_every_release_until_it_is_removed(server, project):
     def publish(settings):
         settings["scripts"]["post-autoload-dump"].append("basename $(pwd -P) > public/published.txt")
+        settings["scripts"]["post-autoload-dump"].append("@php artisan view:clear")
 
+    shared_view = f"{server.path}/shared/storage/framework/views/of-the-live-release.php"
+    server.run(f"mkdir -p $(dirname {shared_view}); touch {shared_view}", user="deploy")
+    project.configure({"hooks": [{"after": "upload", "run": "test ! -d vendor || php artisan view:clear"}]})
     original = project.read("composer.json")
     edit_json(project, "composer.json", publish)
     for _ in range(2):
         project.change()
         project.run("deploy").expect(0)
         assert server.get("/published.txt").text.strip() == server.current()
+        assert server.exists(shared_view)
 
     project.write("composer.json", original)
     project.commit()

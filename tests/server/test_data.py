@@ -32,6 +32,8 @@ def test_a_first_deploy_needs_a_real_env_and_shares_the_default_database(server,
     assert "invoke env-push" in project.run("deploy").expect(1).stdout
     server.write(f"{SITE}/shared/.env", "# Nothing yet\n", owner="deploy")
     assert ".env is empty" in project.run("deploy").expect(1).stdout
+    server.write(f"{SITE}/shared/.env", env.replace("APP_KEY=", "APP_KEY=\nOTHER="), owner="deploy")
+    assert "APP_KEY is missing" in project.run("deploy").expect(1).stdout
     assert server.releases() == []
 
     server.write(f"{SITE}/shared/.env", env, owner="deploy")
@@ -99,13 +101,22 @@ def test_php_fpm_under_another_account_can_write_and_strangers_cannot_read(serve
     server.set_env(CACHE_STORE="file", DB_DATABASE=None)
     server.run(f"chgrp www-data {SITE}/shared/.env")
     writes = "cache()->put(uniqid(), 1); logger()->error('hello'); file_put_contents(storage_path('app/a'), 'a');"
+    for directory in "app/private", "exports/daily":
+        project.write(f"storage/{directory}/.gitignore", "")
+        writes += f"file_put_contents(storage_path('{directory}/a'), 'a');"
+    # A view that is no older than its compiled file, as when both are written in one second.
+    project.configure({"hooks": [{"after": "upload", "run": "touch -d '1 hour' resources/views/home.blade.php"}]})
     project.replace(faults.CONTROLLER, "$note = [", f"{writes} $note = [")
     project.commit()
     for count in 1, 2:
         assert "cannot write" not in project.run("deploy").expect(0).stdout
         assert f'"count":{count}' in server.get("/notes").text
         assert server.get("/").status == 200
-    assert server.infra.file(f"{SITE}/shared/storage/app/a").user == "www-data"
+    for directory in "app", "app/private", "exports/daily":
+        assert server.infra.file(f"{SITE}/shared/storage/{directory}/a").user == "www-data"
+    compiled = server.run(f"grep -l home.blade.php {CURRENT}/bootstrap/cache/views/*").stdout.strip()
+    assert server.infra.file(compiled).mtime > server.infra.file(f"{CURRENT}/resources/views/home.blade.php").mtime
+    assert "User=www-data" in project.run("units").expect(0).stdout
     assert server.run(f"cat {CURRENT}/bootstrap/cache/config.php", user="daemon", check=False).stderr.endswith(
         "Permission denied\n"
     )

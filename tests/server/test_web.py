@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab import CURRENT, SITE, Traffic
+from lab import CURRENT, SITE, Traffic, faults
 
 NGINX = "/etc/nginx/sites-available/default"
 
@@ -115,6 +115,27 @@ def test_the_health_check_gets_past_a_password_and_tls_that_ends_at_the_load_bal
     said = project.run("verify", "--verbose").expect(0).output
     assert "https://app.test/up answered 200; the release named itself" in said
     assert "ss-word" not in said
+
+    site.run("openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout /etc/nginx/key -out /etc/nginx/cert")
+    for refusal in "ssl_reject_handshake on;", "ssl_certificate cert; ssl_certificate_key key; return 444;":
+        site.write("/etc/nginx/conf.d/catch-all.conf", f"server {{ listen 443 ssl default_server; {refusal} }}")
+        site.run("systemctl restart nginx")
+        assert "the release named itself" in project.run("verify").expect(0).output
+
+
+def test_a_health_url_that_cannot_pass_is_refused_before_the_migrations_and_a_broken_site_is_not(site, project):
+    before, migrations = site.current(), site.artisan("migrate:status")
+    faults.add_column(project)
+    site.run(f"cp {NGINX} /root/site")
+    for rule, words in ("return 444;", "hangs up"), ("deny all;", "answered 403 by the web server"):
+        edit_nginx(site, f"s#index index.php;#& {rule}#")
+        assert words in project.run("deploy").expect(1).stdout
+        assert (site.releases(), site.artisan("migrate:status")) == ([before], migrations)
+        site.run(f"cp /root/site {NGINX}")
+
+    site.run(f"echo '<?php broken(' >{CURRENT}/public/index.php; systemctl restart nginx php-fpm")
+    assert site.get("/up").status == 500
+    project.run("deploy").expect(0)
 
 
 def test_a_release_that_does_not_show_itself_is_never_called_proven(site, project):

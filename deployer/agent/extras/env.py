@@ -132,8 +132,8 @@ def require_harmless(old: dict[str, str], new: dict[str, str]) -> None:
     kept = [new.get("APP_KEY"), *new.get("APP_PREVIOUS_KEYS", "").split(",")]
     if old.get("APP_KEY") and old["APP_KEY"] not in kept:
         raise Failure("This would replace APP_KEY, and nothing that was encrypted with it could be read again.", fix)
-    if "APP_KEY" in new and not new["APP_KEY"]:
-        raise Failure("APP_KEY is empty.", "Set it to what `php artisan key:generate --show` prints.")
+    if not new.get("APP_KEY") and ("APP_KEY" in new or not old):
+        raise Failure("APP_KEY is empty or missing.", "Set it to what `php artisan key:generate --show` prints.")
     is_debugging = [values.get("APP_DEBUG", "").lower() in ("true", "(true)", "1") for values in (old, new)]
     if is_debugging == [False, True]:
         raise Failure("This would turn on APP_DEBUG, which shows your secrets on error pages.", fix)

@@ -19,7 +19,7 @@ from ..steps.migrate import Migration
 from ..tree.store import Trees
 from ..web.health import Web
 from ..wire import Message
-from ..workers import privileges
+from ..workers import kinds, privileges
 from ..workers.census import Sight
 
 
@@ -81,7 +81,7 @@ def plan(context: Context, allow_older: bool, maintenance: bool) -> Message:
             obstacles.found.append(Failure(refusal.message, refusal.fix))
     if live and context.serves_web:
         with obstacles.noted():
-            Web(context, live).require_listener()
+            Web(context, live).require_passable(any(worker.kind is kinds.OCTANE for worker in sight.workers))
     migrations = None
     with obstacles.noted():
         migrations = _migrations(context, live, source["migrations"], maintenance)

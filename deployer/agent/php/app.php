@@ -81,6 +81,15 @@ return [
                 throw new DeployerFailure("$entry has a syntax error on line {$error->getLine()}: {$error->getMessage()}");
             }
         }
+        // /up has no web middleware, so it answers 200 while every page fails for want of a key.
+        if ($given['services'] && $app->bound('encrypter')) {
+            try {
+                $app->make('encrypter');
+            } catch (Throwable $error) {
+                $fix = 'Set APP_KEY in .env to what `php artisan key:generate --show` prints.';
+                throw new DeployerFailure('The release cannot encrypt: APP_KEY is missing or not valid.', $fix, $error);
+            }
+        }
         if ($given['database']) {
             $reach('database', fn () => $app['db']->connection()->getPdo());
         }

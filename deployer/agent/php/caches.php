@@ -3,6 +3,7 @@
 // Builds a release's caches in one process. It never touches the app's own cache.
 
 use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Filesystem\Filesystem;
 
 return [
     'build' => function ($app, $given) {
@@ -27,6 +28,14 @@ return [
             }
             if ($code !== 0) {
                 throw new DeployerFailure("artisan $command failed with exit code $code: ".trim($kernel->output()));
+            }
+        }
+
+        // A view as new as its compiled file counts as changed, and Laravel then calls touch(), which only the owner may.
+        foreach (in_array('view:cache', $commands) ? (new Filesystem)->files(config('view.compiled')) : [] as $compiled) {
+            $source = preg_match('~/\*\*PATH (.+) ENDPATH\*\*/ \?>$~', $compiled->getContents(), $found) ? $found[1] : '';
+            if (is_file($source) && filemtime($source) >= $compiled->getMTime()) {
+                touch($compiled->getPathname(), filemtime($source) + 1);
             }
         }
 

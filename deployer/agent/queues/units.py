@@ -12,6 +12,7 @@ from .. import commands
 from ..commands import read_text
 from ..context import Context
 from ..failure import Failure
+from ..site import accounts
 from ..wire import Message
 from ..workers import privileges, supervisor
 
@@ -24,8 +25,11 @@ _APPLY_SECONDS = 3600
 
 def facts(context: Context) -> Message:
     app, sight = context.app(context.live()), context.census.look()
-    owner, me = (privileges.user_name(uid) for uid in (os.stat(context.site.root).st_uid, os.geteuid()))
-    user = context.config.units.user or context.config.web_user or owner
+    owner_uid = os.stat(context.site.root).st_uid
+    owner, me = (privileges.user_name(uid) for uid in (owner_uid, os.geteuid()))
+    # Jobs read what requests stored, and Laravel keeps private files to their owner.
+    web = accounts.detect_web(context, sight, os.geteuid() or owner_uid) if "web" in context.host.roles else None
+    user = context.config.units.user or context.config.web_user or privileges.user_name(web or owner_uid)
     try:
         pwd.getpwnam(user)
     except KeyError:

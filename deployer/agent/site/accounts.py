@@ -26,12 +26,13 @@ def of_site(context: Context, sight: Sight) -> set[int]:
     if named and "web" in context.host.roles and _uid(named) is None:
         raise Failure(f"There is no account named {named} on this server.", "Check `web_user` in deploy.toml.")
     if "web" in context.host.roles:
-        written = [
-            f"{context.site.link}/storage/{name}" for name in ("framework/sessions", "framework/cache/data", "logs")
-        ]
-        writers = {uid for directory in written for uid in _owners(directory)}
-        uids.add(_uid(named) if named else web_account(_serving(sight), writers, os.geteuid()))
+        uids.add(_uid(named) if named else detect_web(context, sight, os.geteuid()))
     return {uid for uid in uids if uid and uid != os.geteuid()}
+
+
+def detect_web(context: Context, sight: Sight, deployer: int) -> int | None:
+    written = [f"{context.site.link}/storage/{name}" for name in ("framework/sessions", "framework/cache/data", "logs")]
+    return web_account(_serving(sight), {uid for directory in written for uid in _owners(directory)}, deployer)
 
 
 def web_account(serving: set[int], wrote_storage: set[int], me: int) -> int | None:

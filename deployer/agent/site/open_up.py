@@ -13,13 +13,20 @@ from .paths import CONFIG_CACHE, VIEW_CACHE, Site
 from .shared import STORAGE_DIRECTORIES
 
 
-def for_writing(uid: int, release: str, shared: Sequence[str]) -> Failure | None:
+def shipped_storage(release: str) -> list[str]:
+    """The directories that the source has under storage/. Asked before that becomes a link to the uploads."""
+    storage = f"{release}/storage"
+    return [] if os.path.islink(storage) else [os.path.relpath(path, storage) for path, _, _ in os.walk(storage)][1:]
+
+
+def for_writing(uid: int, release: str, shared: Sequence[str], shipped: Sequence[str]) -> Failure | None:
     """Open the directories that the app writes to. Returns what to do about the first that stays closed."""
     storage = os.path.realpath(f"{release}/storage")
     directories = [storage, *(f"{storage}/{name}" for name in ("app", "framework", "framework/cache"))]
     directories += [f"{storage}/{name}" for name in STORAGE_DIRECTORIES]
+    directories += filter(os.path.isdir, (f"{storage}/{name}" for name in ("app/private", *shipped)))
     directories += [f"{release}/bootstrap/cache", f"{release}/{VIEW_CACHE}", *filter(os.path.isdir, shared)]
-    closed = [path for path in directories if not access.grant(uid, path, READ | WRITE | ENTER)]
+    closed = [path for path in dict.fromkeys(directories) if not access.grant(uid, path, READ | WRITE | ENTER)]
     for log in os.scandir(f"{storage}/logs"):
         if log.name.endswith(".log") and log.stat(follow_symlinks=False).st_uid == os.geteuid():
             access.grant(uid, log.path, READ | WRITE)

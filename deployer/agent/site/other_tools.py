@@ -30,7 +30,8 @@ def require_release_layout(site: Site) -> None:
             f"1. Set `path` to a new directory, such as {site.root}-releases, and create shared/ in it.\n"
             f"2. Link the data: ln -s {checkout}/.env {checkout}/storage <path>/shared/\n"
             "   (give a SQLite database its absolute path as DB_DATABASE in .env).\n"
-            '3. Deploy once with `health.enabled = false` and `workers.mode = "none"`.\n'
+            '3. Deploy the commit that is live (--ref), with `health.enabled = false` and `workers.mode = "none"`.\n'
+            "   A newer one would run all its migrations, drops too, under the old code.\n"
             "4. Point the web server at <path>/current/public and the workers at <path>/current/artisan.\n"
             "5. Remove those two settings and deploy again.",
         )

@@ -65,3 +65,8 @@ class Site:
             os.unlink(staged)
         os.symlink(os.path.relpath(self.release(name), self.root), staged)
         os.rename(staged, self.link)
+
+
+def own_views(release: str) -> dict[str, str]:
+    """For commands in a release whose config is not cached yet: view:clear would empty the shared compiled views."""
+    return {"VIEW_COMPILED_PATH": f"{release}/{VIEW_CACHE}"}

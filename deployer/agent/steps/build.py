@@ -8,7 +8,7 @@ from contextlib import closing
 from ..app import App
 from ..run import Run
 from ..site import accounts, databases, history, open_up, shared
-from ..site.paths import CONFIG_CACHE, VIEW_CACHE
+from ..site.paths import CONFIG_CACHE, VIEW_CACHE, own_views
 from ..web import assets, beacon
 from . import go_live, migrate, prove
 
@@ -24,6 +24,7 @@ def upload(run: Run) -> None:
 
 def link_shared(run: Run) -> None:
     directory = run.site.release(run.record.id)
+    shipped = open_up.shipped_storage(directory)
     targets = shared.link_paths(run.site, run.record.id, run.config.shared, run.history.inherited_links)
     os.makedirs(f"{directory}/{VIEW_CACHE}", exist_ok=True)
     # A service provider may query the database while the caches are built.
@@ -31,7 +32,7 @@ def link_shared(run: Run) -> None:
         _link_databases(run, run.context.app(run.previous), create=False)
     # Before anything is logged, so that the new files are open to both accounts.
     for uid in accounts.of_site(run.context, run.sights[-1]):
-        refusal = open_up.for_writing(uid, directory, [targets[path] for path in run.config.shared])
+        refusal = open_up.for_writing(uid, directory, [targets[path] for path in run.config.shared], shipped)
         if refusal and not run.previous:
             raise refusal
         if refusal:  # The live release gets by without it.
@@ -41,18 +42,18 @@ def link_shared(run: Run) -> None:
 def build(run: Run) -> None:
     context, settings = run.context, run.config.build
     with run.step("build") as step:
-        env = {"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {}
-        done = run.trees.install_dependencies(
-            run.record.id, run.previous, context.php, settings.composer, env, settings.timeout
-        )
+        env = own_views(run.site.release(run.record.id))
+        env.update({"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {})
+        done = run.trees.install_dependencies(run.record.id, context.php, settings.composer, env, settings.timeout)
         _build_caches(run)
         step.summary = f"{done}; caches built"
     with context.step("trial") as step:
         app = context.app(run.record.id)  # It boots while the release is finished.
         _finish(run, app)
-        migrate.plan(run)
-        app.ask("php/app:trial", database=run.config.migrate.when != "never", tables=not run.pending, services=True)
-        go_live.prepare(run, run.record.id)
+        with go_live.trying_health_url(run):
+            migrate.plan(run)
+            has_database = run.config.migrate.when != "never"
+            app.ask("php/app:trial", database=has_database, tables=not run.pending, services=True)
         step.summary = f"Laravel {app.facts['laravel']} boots, and reaches its database, cache and queue"
     migrate.agree(run)
 
@@ -60,8 +61,7 @@ def build(run: Run) -> None:
 def _build_caches(run: Run) -> None:
     directory, wanted = run.site.release(run.record.id), run.config.build.caches
     commands = [f"{cache}:cache" for cache in ("view", "event", "config", "route") if cache in wanted]
-    # Compiled views are the release's own: view:cache would empty the directory that the live release is using.
-    env = {"VIEW_COMPILED_PATH": f"{directory}/{VIEW_CACHE}"} if "config" in wanted else {}
+    env = own_views(directory) if "config" in wanted else {}
     with closing(App(run.context.php, directory, env)) as builder:
         builder.ask("php/caches:build", timeout=run.config.build.timeout, commands=["package:discover", *commands])
     if os.path.isfile(f"{directory}/{CONFIG_CACHE}"):

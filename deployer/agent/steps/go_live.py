@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import Iterator
 
 from ..failure import Failure
 from ..run import Run
@@ -15,8 +17,27 @@ from ..workers import report
 
 def prepare(run: Run, release: str) -> None:
     run.web = Web(run.context, release) if run.context.serves_web else None
-    if run.web and not (run.is_rollback or run.is_going_back):
-        run.web.require_listener()
+
+
+@contextmanager
+def trying_health_url(run: Run) -> Iterator[None]:
+    """Ask the live site while the block runs, so that a URL that cannot pass stops a deploy before it migrates."""
+    prepare(run, run.record.id)
+    refusals: list[Exception] = []
+
+    def ask() -> None:
+        try:
+            if run.web:
+                run.web.require_passable(run.is_octane)
+        except Exception as error:
+            refusals.append(error)
+
+    asking = threading.Thread(target=ask, daemon=True)
+    asking.start()
+    yield
+    asking.join()
+    if refusals:
+        raise refusals[0]
 
 
 def switch(run: Run, release: str) -> None:

@@ -51,9 +51,9 @@ class Trees:
             tree.restore_vendor()
 
     def install_dependencies(
-        self, release: str, base: str | None, php: str, composer: str | None, env: Mapping[str, str], timeout: float
+        self, release: str, php: str, composer: str | None, env: Mapping[str, str], timeout: float
     ) -> str:
-        """Leave vendor/ as a fresh `composer install` would. What `base` had to offer came along with the tree."""
+        """Leave vendor/ as a fresh `composer install` would. What the live release had came along with the tree."""
         manifest = self._building.get(release) or self._manifest(release) or Manifest()
         with _explained(f"Installing the dependencies of release {release}"):
             build, vendor = manifest.build, manifest.vendor

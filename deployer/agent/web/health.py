@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Sequence
+from urllib.parse import urlsplit
 
 from ..failure import Failure
 from ..site.state import State
@@ -73,8 +75,29 @@ class Web:
         self._expected = Expectation(self.settings.status, self.settings.text, not given and path == "/", "/" in routed)
         self._headers: dict[str, str] = {}
 
-    def require_listener(self) -> None:
-        http.require_listener(self.url, self._is_explicit, self.settings.timeout)
+    def require_passable(self, is_octane: bool) -> None:
+        """Before the switch: refuse a URL that no release can pass. A site that is merely broken may get its fix."""
+        try:
+            answer = self.get(self.url)
+        except http.Unreachable:
+            raise
+        except Failure:
+            return
+        if answer.status not in (401, 403, 404) or beacon.read(answer.headers) or is_octane:
+            return
+        site, live = self.context.site, self.context.site.link
+        would_name_itself = (
+            self.token
+            and beacon.is_in(live)
+            and os.path.isfile(f"{live}/public/index.php")
+            and not os.path.exists(f"{live}/storage/framework/down")
+        )
+        script = f"public{urlsplit(answer.url).path}"
+        is_new = os.path.exists(f"{site.release(self.release)}/{script}") and not os.path.exists(f"{live}/{script}")
+        if would_name_itself and not is_new and self._expected.complaint(answer, from_app=False):
+            raise Failure(
+                f"{answer.url} is answered {answer.status} by the web server, and never reaches the app.", http.URL_FIX
+            )
 
     def get(self, url: str, forget: Sequence[str] | None = None) -> Answer:
         headers = {**self._headers, **beacon.request(self.token, forget)}

@@ -6,6 +6,7 @@ import http.client
 import ipaddress
 import os
 import socket
+import ssl
 from contextlib import closing
 from typing import Mapping, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
@@ -17,6 +18,14 @@ _MOST_REDIRECTS = 5
 _MOST_BYTES = 1 << 20
 _PORTS = {"http": 80, "https": 443}
 _FIX = "Start the web server, or set `health.url` to where it listens. `health.enabled = false` skips the check."
+URL_FIX = (
+    "Set `health.url` to a URL that the web server passes to this site's PHP when this host asks; put user:password@ "
+    "in it for basic authentication. `health.enabled = false` skips the check."
+)
+
+
+class Unreachable(Failure):
+    """Nothing listens, or whatever does hangs up without an answer."""
 
 
 class Answer(NamedTuple):
@@ -49,21 +58,6 @@ def doors(url: str, is_explicit: bool, own_address: str) -> list[Door]:
     return found + ([Door(name, port, tls, is_local=False)] if is_explicit and not is_loopback else [])
 
 
-def _connect(url: str, is_explicit: bool, timeout: float) -> tuple[socket.socket, Door]:
-    own_address = [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2]
-    errors = []
-    for door in doors(url, is_explicit, own_address):
-        try:
-            return socket.create_connection((door.address, door.port), timeout), door
-        except OSError as error:
-            errors.append(f"{door.address}:{door.port}: {error.strerror or error}")
-    raise Failure(f"Nothing on this host answers for {_shown(url)}.", _FIX, "\n".join(errors))
-
-
-def require_listener(url: str, is_explicit: bool, timeout: float) -> None:
-    _connect(url, is_explicit, timeout)[0].close()
-
-
 def _shown(url: str) -> str:
     """Without a password or a token in its query."""
     parts = urlsplit(url)
@@ -91,27 +85,44 @@ def get(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float)
 
 
 def _get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
-    parts = urlsplit(url)
-    stream, door = _connect(url, is_explicit, timeout)
-    sent = {**headers, "Host": parts.netloc.rpartition("@")[2].encode("idna").decode()}
-    with closing(http.client.HTTPConnection(door.address, door.port, timeout)) as connection:
+    own_address = [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2]
+    errors, has_listener = [], False
+    for door in doors(url, is_explicit, own_address):
+        if has_listener and not door.is_local:
+            break  # Another host's answer would pass for this one's.
         try:
-            connection.sock = _secure(stream, parts.hostname, door) if door.tls else stream
-            if parts.scheme == "https" and not door.tls:
-                sent["X-Forwarded-Proto"] = "https"
-            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-            connection.request("GET", quote(target, safe="%/?&=+,:;@!$'()*~"), headers=sent)
-            response = connection.getresponse()
-            body = response.read(_MOST_BYTES).decode(errors="replace")
+            stream = socket.create_connection((door.address, door.port), timeout)
+        except OSError as error:
+            errors.append(f"{door.address}:{door.port}: {error.strerror or error}")
+            continue
+        has_listener = True
+        try:
+            return _exchange(stream, door, url, headers)
+        except (ConnectionError, ssl.SSLError) as error:  # A catch-all server turns away names that it does not know.
+            errors.append(f"{door.address}:{door.port}: {error}")
         except (OSError, http.client.HTTPException) as error:
             raise Failure(f"{_shown(url)} gave no answer: {error}.", "Check the web server's error log.") from None
+    if has_listener:
+        raise Unreachable(f"The web server hangs up on {_shown(url)} without an answer.", URL_FIX, "\n".join(errors))
+    raise Unreachable(f"Nothing on this host answers for {_shown(url)}.", _FIX, "\n".join(errors))
+
+
+def _exchange(stream: socket.socket, door: Door, url: str, headers: Mapping[str, str]) -> Answer:
+    parts = urlsplit(url)
+    sent = {**headers, "Host": parts.netloc.rpartition("@")[2].encode("idna").decode()}
+    if parts.scheme == "https" and not door.tls:
+        sent["X-Forwarded-Proto"] = "https"
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    with closing(http.client.HTTPConnection(door.address, door.port)) as connection:
+        connection.sock = _secure(stream, parts.hostname, door) if door.tls else stream
+        connection.request("GET", quote(target, safe="%/?&=+,:;@!$'()*~"), headers=sent)
+        response = connection.getresponse()
+        body = response.read(_MOST_BYTES).decode(errors="replace")
     log.debug("GET %s at %s:%d: %d", _shown(url), door.address, door.port, response.status)
     return Answer(_shown(url), response.status, {name.lower(): value for name, value in response.getheaders()}, body)
 
 
 def _secure(stream: socket.socket, name: str | None, door: Door) -> socket.socket:
-    import ssl
-
     if not door.is_local:
         return ssl.create_default_context().wrap_socket(stream, server_hostname=name)
     # We are talking to ourselves, and an origin's certificate is often one that only a CDN trusts.

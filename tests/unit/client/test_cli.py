@@ -76,6 +76,8 @@ def test_init_reads_the_app_and_overwrites_nothing(app, run):
     workflow = app.parent / ".github/workflows/deploy.yml"
     run("actionlint", str(workflow))
     written = yaml.safe_load(workflow.read_text())
+    [install] = [step for step in written["jobs"]["deploy"]["steps"][:-1] if "run" in step]
+    assert install["run"].startswith("composer install --no-dev") and install["working-directory"] == app.name
     assert written[True]["push"]["branches"] == ["trunk"]
     assert written["jobs"]["deploy"]["steps"][-1]["with"]["config"] == "app/deploy.toml"
     assert tomllib.loads(run("invoke", "config"))["path"] == "/var/www/example.com"

@@ -86,7 +86,7 @@ def test_a_difference_is_in_values_not_in_spelling():
 
 def test_a_key_may_be_rotated_but_not_lost():
     require_harmless({"APP_KEY": "old"}, {"APP_KEY": "new", "APP_PREVIOUS_KEYS": "older,old"})
-    for old, new in [({"APP_KEY": "old"}, {}), ({}, {"APP_KEY": ""})]:
+    for old, new in [({"APP_KEY": "old"}, {}), ({}, {"APP_KEY": ""}), ({}, {"APP_NAME": "Shop"})]:
         with pytest.raises(Failure, match="APP_KEY"):
             require_harmless(old, new)
 

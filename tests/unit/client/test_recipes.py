@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -57,3 +58,24 @@ def test_packages_are_installed_when_missing_or_older_than_the_lock(tmp_path):
     assert vite.install_command(tmp_path) is None
     os.utime(tmp_path / "node_modules", (1e9, 1e9))
     assert vite.install_command(tmp_path).startswith("npm ci")
+
+
+STOCK_CSS = {"resources/css/app.css": "@source '../../vendor/laravel/framework/src/**/*.blade.php';"}
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "is_refused"),
+    [
+        (STOCK_CSS, {}, True),
+        ({"vite.config.js": "alias: {ziggy: resolve('vendor/tightenco/ziggy')}"}, {}, True),
+        ({"tailwind.config.js": "content: ['./vendor/laravel/jetstream/**/*.php']"}, {}, True),
+        (STOCK_CSS | {"vendor/autoload.php": ""}, {}, False),
+        (STOCK_CSS, {"local": ["composer install", "npm run build"]}, False),
+        ({"resources/css/app.css": "@import './vendor/slick/theme.css';\n/* '../../vendor/a/b' */"}, {}, False),
+        ({"vite.config.js": "chunkFileNames: 'vendor/[name].js'"}, {}, False),
+    ],
+)
+def test_assets_that_read_vendor_are_not_built_without_it(source_of, files, settings, is_refused):
+    source = source_of(VITE | files)
+    with pytest.raises(Failure, match="reads from vendor/") if is_refused else nullcontext():
+        build.require_vendor(source, build.recipe(Build(**settings), source))

@@ -33,11 +33,10 @@ def install(app, site, write, tmp_path):
 
     def install(hook=None):
         calls = write(tmp_path, {"calls": ""}) / "calls"
-        base = site.live
         site.deploy(from_directory(app))
         write(site.root(), hook or {})
         programs = str(tmp_path / "php"), str(tmp_path / "composer")
-        site.trees.install_dependencies(site.live, base, *programs, {"CALLS": str(calls)}, 60)
+        site.trees.install_dependencies(site.live, *programs, {"CALLS": str(calls)}, 60)
         return calls.read_text().splitlines()
 
     return install

@@ -115,8 +115,8 @@ def test_build_output_is_laid_over_the_commit(app, write, commit, site):
 
 
 LOCAL = [".env", ".env.production", ".env.bak", "sub/.env", "database/database.sqlite", "database/database.sqlite-wal"]
-LOCAL += ["bootstrap/cache/config.php", "public/hot"]
-WORKING = ["node_modules/a/b.js", "Modules/A/node_modules/b.js", "auth.json", "storage/logs/a.log", "public/storage/a"]
+LOCAL += ["bootstrap/cache/config.php", "public/hot", "auth.json", "deploy.toml"]
+WORKING = ["node_modules/a/b.js", "Modules/A/node_modules/b.js", "storage/logs/a.log", "public/storage/a"]
 SHIPPED = [".env.example", ".env.production.encrypted", ".envrc", "vendor/a/b/data.sqlite", "public/node_modules/a.js"]
 
 
