@@ -66,6 +66,11 @@ class App:
         except Failure:
             return False
 
+    @property
+    def has_died(self) -> bool:
+        """After a good boot, so that another may do better."""
+        return bool(self._death) and "facts" in vars(self)
+
     def tell(self, question: str, **arguments: object) -> None:
         """Have it work on something while we do something else. The answer is dropped."""
         if not self._death:

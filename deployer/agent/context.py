@@ -66,7 +66,7 @@ class Context:
 
     def app(self, release: str) -> App:
         """That release, booted once and kept for further questions. It boots in the background."""
-        if release not in self._apps:
+        if release not in self._apps or self._apps[release].has_died:
             self._apps[release] = App(self.php, self.site.release(release))
         return self._apps[release]
 

@@ -145,3 +145,20 @@ def test_a_killed_agent_does_not_leave_horizon_suspended(horizon, project):
     site.run(f"pkill -{signal.SIGKILL:d} -f 'artisan-deployer$'")
     deploy.wait().expect(4)
     wait_until(lambda: len(site.workers()) == 2 and "T (stopped)" not in site.read(f"/proc/{supervisor}/status"))
+
+
+def test_under_systemd_the_master_outlives_a_job_that_prints_much(server, project, go_live):
+    """systemd would kill the job with its master, even with fast_termination."""
+    chatter = "while (! file_exists('/tmp/go')) usleep(9000); echo str_repeat('x', 1 << 20); $start = hrtime(true);"
+    project.replace("app/Jobs/RecordedJob.php", "$start = hrtime(true);", chatter)
+    project.use_horizon({"fast_termination": True})
+    before = go_live().current()
+    server.systemd("horizon", count=1, command=HORIZON, kind="plain", KillMode="mixed")
+    job = server.dispatch(3, mode="busy")
+    server.wait_for_job(job, finished=False)
+    deploy = project.start("deploy")
+    deploy.wait_for("finishing App")
+    server.run("touch /tmp/go")
+    deploy.wait().expect(0)
+    assert [(run.release, run.complete) for run in server.jobs(job)] == [(before, True)]
+    assert releases(server) == {server.current()}

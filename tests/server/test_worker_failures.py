@@ -56,7 +56,8 @@ def test_workers_that_come_back_on_old_code_roll_the_release_back(live, project)
 
 
 def test_a_rollback_that_cannot_revive_the_workers_prints_the_command(live, project):
-    live.supervisor(count=1, startretries=0)
+    live.supervisor(count=1, startretries=0, startsecs=5)
+    wait_until(lambda: "RUNNING" in live.run("supervisorctl status", check=False).stdout)
     live.wait_for_workers(1)
     before = live.current()
     faults.workers_crash(project)

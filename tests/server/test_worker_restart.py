@@ -137,3 +137,12 @@ def test_what_is_bound_to_end_badly_is_refused_before_the_switch(live, project, 
     assert (live.current(), live.releases(), live.workers()) == (before, [before], workers)
     # Such a worker still runs the live release, and `verify` says so wherever it can see that.
     assert states(project.run("verify", "--json").expect(3 if fix == "NOPASSWD" else 0)) in (["ready"], ["unknown"])
+
+
+def test_a_file_cache_that_we_cannot_write_is_refused_when_we_cannot_signal_either(server, project, go_live):
+    server.set_env(CACHE_STORE="file")
+    before = go_live().current()
+    without_signals(server)
+    server.run(f"cd {SITE}/shared/storage/framework/cache/data; setfacl -Rb .; chown -R www-data .; chmod -R go-w .")
+    assert "may not write to it" in project.run("deploy").expect(1).stdout
+    assert_all_on(server, before, 2)

@@ -96,3 +96,17 @@ def test_a_hook_may_change_the_managers_configuration(live, project):
     project.configure({"hooks": [{"after": "switch", "run": resize}]})
     assert states(project.run("deploy", "--json").expect(0)) == ["ready"] * 2
     assert_all_on(live, live.current(), 2)
+
+
+def test_supervisors_log_may_be_closed_to_us_or_rotated_away(live, project):
+    live.supervisor(count=1)
+    open_to(live, "www-data")
+    live.write("/etc/sudoers.d/deploy", "deploy ALL=(www-data) NOPASSWD: ALL\n", mode=0o440)
+    live.write("/usr/local/bin/wrapper", f"#!/bin/sh\nexec {WORKER} --queue=mail\n", mode=0o755)
+    live.supervisor("mail", count=1, command="/usr/local/bin/wrapper", user="www-data")
+    live.wait_for_workers(2)
+    live.run("truncate -s 0 /var/log/supervisor/supervisord.log")
+    assert states(project.run("deploy", "--json").expect(0)) == ["ready"] * 2
+    live.run("chmod 700 /var/log/supervisor")
+    assert states(project.run("deploy", "--json").expect(0)) == ["ready"] * 2
+    assert [worker.release for worker in live.workers()] == [live.current()] * 2

@@ -21,6 +21,16 @@ $failedJobs = fn ($app) => str_starts_with((string) config('queue.failed.driver'
     ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table')) : null;
 
 return [
+    // Another account may have made the file cache's directories.
+    'may_stamp' => function ($app) {
+        $path = (fn () => $this->path('illuminate:queue:restart'))->call($app['cache']->getStore());
+        while (! file_exists($path)) {
+            $path = dirname($path);
+        }
+
+        return is_writable($path);
+    },
+
     // Compiles what the restart will need, while nobody waits for it.
     'warm' => function ($app) use ($stamp) {
         Carbon::createFromTimestamp(0);

@@ -31,7 +31,7 @@ def worker_refusals(
         lambda slot: slot.manager.forget_starts(slot) if act else slot.manager.can_start(slot),
         lambda worker: privileges.kill_prefix(worker.process) is not None,
     )
-    stamp_works = not app or app.facts["cache_driver"] not in restart.PRIVATE_CACHES
+    stamp_works = not app or restart.stamp_works(app)
     return refusals.find(sight, context.site.root, powers, stamp_works, [moment for moment, _ in known.switches])
 
 

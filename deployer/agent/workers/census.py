@@ -11,7 +11,7 @@ from ..site.paths import Site
 from . import kinds, privileges, procfs, supervisor, systemd
 from .kinds import Invocation, Kind
 from .procfs import Process, Table
-from .slots import Launch, Manager, Slot, wrapper_lines
+from .slots import RUNNING, UNSEEN, Launch, Manager, Slot, wrapper_lines
 
 # How a worker's release is known.
 SCRIPT, CWD, INFERRED, UNKNOWN = "open script", "cwd", "inferred", "unknown"
@@ -43,7 +43,7 @@ class Worker(NamedTuple):
     @property
     def is_transient(self) -> bool:
         """Nothing is meant to replace it at once."""
-        return not (self.slot and self.slot.respawns) and (self.invocation.is_brief or self.started_by == SCHEDULER)
+        return not (self.slot and self.slot.respawns) and self.invocation.is_brief
 
     @property
     def pool(self) -> str:
@@ -65,8 +65,10 @@ class Sight(NamedTuple):
 
     def hidden(self) -> list[Slot]:
         """Slots whose process we may not even see, because /proc is mounted with hidepid."""
-        running = [slot for slot in self.slots if slot.pid and slot.pid not in self.table]
-        return running if 1 not in self.table else []
+        if 1 in self.table:
+            return []
+        me = privileges.user_name(os.geteuid())
+        return [slot for slot in self.slots if slot.user != me and slot.state in (RUNNING, UNSEEN) and slot.wanted]
 
     def php(self) -> str | None:
         """The PHP binary that the workers run, or are set to run."""
@@ -151,6 +153,8 @@ class Census:
         if script:
             release = self._site.release_of(script)
             known = worker._replace(release=release, basis=SCRIPT, cwd=cwd) if release else None
+            if known and not known.slot and known.started_by == supervisor.Supervisor.name:
+                known = known._replace(slot=self._claim_slot(known))
             if not known and worker.slot and worker.slot.launch.is_wrapped:
                 self._foreign.add(worker.slot.name)
             # Its manager's log may not name it yet.
@@ -162,6 +166,15 @@ class Census:
         if release and invocation.script == "artisan":
             return worker._replace(release=release, basis=CWD, cwd=cwd)
         return self._infer(worker._replace(cwd=cwd), launch, parent) if process.in_loop and not is_elsewhere else None
+
+    def _claim_slot(self, worker: Worker) -> Slot | None:
+        """For a worker of ours that neither its environment nor the log would place: a vacant slot like it."""
+        for slot in (slot for manager in self._managers for slot in manager.slots if self._is_ours(slot)):
+            is_vacant = slot.state in (UNSEEN, RUNNING) and not os.path.exists(f"/proc/{slot.pid}")
+            if is_vacant and str(slot.launch.invocation) == str(worker.invocation):
+                slot.state, slot.pid = RUNNING, worker.root_pid
+                return slot
+        return None
 
     def _with_manager(self, worker: Worker, lineage: Sequence[Process]) -> Worker:
         scheduler = next((index for index, process in enumerate(lineage) if index and _is_scheduler(process)), None)

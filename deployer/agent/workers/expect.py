@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Sequence
 
 from . import kinds
-from .census import Sight
+from .census import SCHEDULER, Sight
 from .judge import FAIL, WAIT, Row
 
 
@@ -17,6 +17,9 @@ def by_pool(sights: Sequence[Sight], total: int | None) -> dict[str, int]:
     for sight in sights:
         lasting = [worker for worker in sight.workers if not worker.kind.is_child and not worker.is_transient]
         expected |= Counter(worker.pool for worker in lasting if not worker.slot or worker.slot.name in configured)
+        # Two runs of cron may have overlapped.
+        for pool in {worker.pool for worker in lasting if worker.started_by == SCHEDULER}:
+            expected[pool] = 1
     idle = [slot for slot in sights[-1].slots if slot.wanted and slot.name not in expected]
     running = max(sum(worker.kind.takes_jobs for worker in sight.workers) for sight in sights)
     spare = len(idle) if total is None else total - running

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _RECORD_SECONDS = 0.5
 # A master loads its plan on its first turn, a second after it starts.
 _PLAN_SECONDS = 5
+NOT_TERMINATED = "not restarted, since systemd would kill its running job"
 
 
 def records(app: App) -> list[Message]:
@@ -74,6 +75,7 @@ class Horizon:
         self._context = context
         self._suspended: list[privileges.Suspension] = []
         self._ended: set[tuple[int, int]] = set()
+        self._is_winding_down = False
         self._pause_next = False
         self._paused: set[tuple[int, int]] = set()
         self._known: list[Message] = []
@@ -98,24 +100,33 @@ class Horizon:
         parents = [worker for worker in old if worker.kind in (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)]
         workers = [worker for worker in old if worker.kind is kinds.HORIZON_WORKER]
         pending = [parent for parent in parents if parent.process.key not in self._ended]
-        if pending and (is_overdue or not self._suspended or not self._must_wait(workers, pending[0], busy)):
-            self._ended.update(parent.process.key for parent in pending)
+        # systemd kills what the master leaves behind, and starts no new one until then.
+        would_kill = bool(workers) and any(parent.slot and parent.slot.kills_leftovers for parent in parents)
+        if is_overdue and would_kill and self._suspended:
+            return dict.fromkeys((parent.process.pid for parent in parents), NOT_TERMINATED)
+        if pending and (is_overdue or not self._suspended or self._may_resume(workers, pending[0], busy, would_kill)):
             # Supervisors first: resumed without it, they would respawn their workers on the old release.
             for parent in sorted(pending, key=lambda parent: parent.kind is kinds.HORIZON):
-                if parent.kind is kinds.HORIZON:
-                    self._terminate(parent)
+                if parent.kind is kinds.HORIZON_SUPERVISOR:
+                    self._is_winding_down |= privileges.send(parent.process, signal.SIGTERM)
+                elif would_kill and self._is_winding_down and not is_overdue:
+                    continue
                 else:
-                    privileges.send(parent.process, signal.SIGTERM)
+                    self._terminate(parent)
+                self._ended.add(parent.process.key)
             self.release()
         return {parent.process.pid: "waiting for its workers" for parent in parents if workers}
 
-    def _must_wait(self, workers: Sequence[Worker], parent: Worker, busy: dict[int, str]) -> bool:
-        app = jobs.app_of(self._context, parent)
-        if not (app.boots and app.facts["fast_termination"]):
-            return bool(workers)
-        # The new master may start beside a running job, but SIGTERM must not meet one in its sleep.
+    def _may_resume(self, workers: Sequence[Worker], parent: Worker, busy: dict[int, str], would_kill: bool) -> bool:
         pids = [worker.process.pid for worker in workers]
-        return any(pid in busy and procfs.pulse(pid).sleeping is not False for pid in pids)
+        # Only its supervisor reads a worker's output, so a job that prints much would wait for ever.
+        if not pids or any("pipe_write" in procfs.read(pid, "wchan") for pid in pids):
+            return True
+        app = jobs.app_of(self._context, parent)
+        if would_kill or not (app.boots and app.facts["fast_termination"]):
+            return False
+        # The new master may start beside a running job, but SIGTERM must not meet one in its sleep.
+        return not any(pid in busy and procfs.pulse(pid).sleeping is not False for pid in pids)
 
     def _terminate(self, master: Worker) -> None:
         app = jobs.app_of(self._context, master)
@@ -129,14 +140,14 @@ class Horizon:
                 with closing(App(self._context.php, app.directory, prefix=prefix)) as as_owner:
                     as_owner.ask("php/horizon:terminate")
         # It exits 0 when it finds no master or may not signal it. This is the signal that it sends.
-        restart.terminate(master)
+        restart.send(master)
 
     def watch(self, new: Sequence[Worker], app: App) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
         masters = [worker for worker in new if worker.kind is kinds.HORIZON]
         for master in masters:
             if self._pause_next and master.process.in_loop and master.process.key not in self._paused:
                 self._paused.add(master.process.key)
-                privileges.send(master.process, signal.SIGUSR2)
+                restart.send(master, signal.SIGUSR2)
         if masters and time.time() - self._read_at > _RECORD_SECONDS:
             self._known, self._read_at = records(app), time.time()
         return expectations(new, self._known, time.time())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING, Dict, NamedTuple, Optional
 
 from ..app import App
@@ -46,6 +47,22 @@ def reserved(app: App, feed: Feed) -> Jobs:
     except Failure:
         return None
     return jobs
+
+
+class Reservations:
+    """Spares the queue during a long drain. Only "some job is reserved" is ever reused: it makes us wait, not act."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._known: dict[tuple[App, Feed], tuple[float, Jobs]] = {}
+
+    def of(self, app: App, feed: Feed) -> Jobs:
+        now = time.monotonic()
+        asked, held = self._known.get((app, feed), (0, None))
+        if not held or now - asked > min(1, (now - self._began) / 20):
+            held = reserved(app, feed) if feed.queues else None
+            self._known[app, feed] = now, held
+        return held
 
 
 def describe(jobs: dict[str, str]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator, Mapping, NamedTuple
 
 from . import privileges, procfs
-from .census import CWD, INFERRED, UNKNOWN, Sight, Worker
+from .census import CWD, INFERRED, SCHEDULER, UNKNOWN, Sight, Worker
 from .slots import GAVE_UP, STOPPED, Slot
 
 # What a row means for the proof. DOUBT: nothing failed, but waiting longer will not prove it.
@@ -34,6 +34,7 @@ class Limits(NamedTuple):
     # Whether we caused a restart. If not, a worker's age counts toward its first poll.
     restarted: bool = True
     has_pcntl: bool = True
+    is_down: bool = False  # The site is in maintenance mode.
 
 
 class Word(NamedTuple):
@@ -53,6 +54,7 @@ class _Life:
     seen: float
     ready: float | None = None
     excused: float = 0
+    has_lasted: bool = False
 
 
 @dataclass
@@ -67,6 +69,7 @@ class _Pool:
     full: float = 0  # When it last had all its workers, stable.
     most: int = 0  # New workers seen at once.
     has_looped: bool = False
+    is_scheduled: bool = False  # Cron starts its workers, so the next is up to a minute away.
 
     def has_recycled(self, since: float) -> bool:
         """Its workers have been leaving cleanly, and only so, for that long."""
@@ -117,11 +120,14 @@ class Judge:
             life.worker, life.seen, life.is_new = worker, self._now, worker.release == self._target
             self._lives[process.key] = life
             self._accounted.add(worker.root_pid)
+            pool.is_scheduled = worker.started_by == SCHEDULER
             if process.pid in word.busy:
                 life.excused = self._now
             if self.is_old(worker):
                 pool.vacant = self._now
-            elif life.ready is None and (process.in_loop or not (worker.kind.shows_loop and self._limits.has_pcntl)):
+            elif life.ready is None and (
+                process.in_loop or not (worker.invocation.shows_loop and self._limits.has_pcntl)
+            ):
                 life.ready = self._now if self._limits.restarted else min(self._now, process.started + BOOT_SECONDS)
                 pool.running_since, pool.has_looped = pool.running_since or self._now, True
         self._leaving += [life for life in before.values() if life.is_new]
@@ -144,15 +150,18 @@ class Judge:
     def _account_for(self, life: _Life, code: int | None) -> None:
         worker, invocation = life.worker, life.worker.invocation
         pool = self._pools[worker.pool]
-        aged_out = 0 < invocation.number("max-time") <= life.seen - worker.process.started + 0.5
-        is_clean = (code == MEMORY_EXIT and worker.kind.takes_jobs) or (code == 0 and invocation.recycles)
-        if is_clean or (code is None and aged_out):
-            pool.recycled = worker if life.ready or "once" in invocation.options else pool.recycled
+        # In maintenance mode, Laravel before 13.18 takes --max-time to be up after every sleep.
+        age = float("inf") if self._limits.is_down else life.seen - worker.process.started + 0.5
+        aged_out = 0 < invocation.number("max-time") <= age
+        # Laravel also exits 0 when it has lost a connection, so 0 alone is not enough.
+        is_clean = (code == MEMORY_EXIT and worker.kind.takes_jobs) or (code == 0 and invocation.may_leave_soon)
+        if is_clean or (code in (0, None) and aged_out):
+            pool.recycled = worker if life.ready else pool.recycled
             pool.running_since = pool.running_since or life.seen
-        elif code is None and invocation.recycles and life.ready:
+        elif code is None and invocation.may_leave_soon and life.ready:
             pool.unexplained = worker
         # When Horizon scales down it also ends workers that are still booting.
-        elif not (worker.kind.is_child and code in (0, None, -signal.SIGTERM)):
+        elif not life.has_lasted and not (worker.kind.is_child and code in (0, None, -signal.SIGTERM)):
             when = "while it booted" if life.ready is None else f"after {life.seen - worker.process.started:.1f} s"
             self._crash(worker.pool, f"{describe_exit(code)} {when}", worker)
 
@@ -168,7 +177,9 @@ class Judge:
 
         sample = new[0].worker if new else pool.recycled or pool.crashed
         poll = max([_poll(sample), *(word.polls.get(life.worker.process.pid, 0) for life in new)])
-        stable = sum(life.ready is not None and self._now - life.ready >= poll for life in new)
+        for life in new:
+            life.has_lasted = life.ready is not None and self._now - life.ready >= poll
+        stable = sum(life.has_lasted for life in new)
         pool.most = max(pool.most, len(new))
         is_down = slot is not None and slot.state in (STOPPED, GAVE_UP) and not lives
         is_accounted = all(life.worker.pool != name for life in self._leaving)
@@ -176,11 +187,11 @@ class Judge:
         is_proven = recycling or stable >= max(expected, 1)
         pool.full = self._now if is_proven else pool.full
         waited = self._now - max(pool.vacant, pool.full)
-        late_by = waited - self._limits.start - (slot.respawn_delay if slot else 0)
+        late_by = waited - self._limits.start - (slot.respawn_delay if slot else 60 * pool.is_scheduled)
 
         if pool.crashes and stable < max(expected, len(new), 1):
             is_hopeless = late_by > poll or word.unstartable.get(name, ("",))[0] == FAIL
-            if is_hopeless or len(pool.crashes) >= _crashes_allowed(pool, sample, slot) * max(expected, 1):
+            if is_hopeless or len(pool.crashes) >= _crashes_allowed(pool, sample, slot) * max(expected, pool.most, 1):
                 times = f"{len(pool.crashes)} times" if len(pool.crashes) > 1 else "once"
                 yield Row("crashed", FAIL, f"died {times}; last it {pool.crashes[-1]}", name, pool.crashed, slot)
                 return
@@ -196,7 +207,7 @@ class Judge:
                 state = "crashed" if slot and slot.state == GAVE_UP else "missing"
                 yield Row(state, *word.unstartable[name], name, None, slot)
             else:
-                outcome = WAIT if late_by < 0 else DOUBT if pool.unexplained else FAIL
+                outcome = WAIT if late_by < 0 else DOUBT if pool.unexplained or pool.is_scheduled else FAIL
                 yield Row("missing", outcome, _absence(slot, waited), name, None, slot)
 
     def _age(self, life: _Life) -> float:
@@ -228,7 +239,7 @@ class Judge:
         elif worker.process.pid in word.unready:
             outcome, why = word.unready[worker.process.pid]
             state, outcome = "starting", FAIL if outcome == WAIT and age > self._limits.start else outcome
-        elif self._now - life.ready >= poll:
+        elif life.has_lasted:
             loop = "in its loop" if worker.process.in_loop else "running"
             state, outcome, why = "ready", PASS, f"{loop} for {self._now - life.ready:.1f} s"
         elif is_proven or worker.is_transient:

@@ -75,9 +75,16 @@ class Invocation(NamedTuple):
         return "once" in self.options or "stop-when-empty" in self.options
 
     @property
+    def may_leave_soon(self) -> bool:
+        return self.is_brief or bool(self.number("max-jobs") or self.number("stop-when-empty-for"))
+
+    @property
     def recycles(self) -> bool:
-        limits = ("max-jobs", "max-time", "stop-when-empty-for")
-        return self.is_brief or any(self.number(limit) for limit in limits)
+        return self.may_leave_soon or bool(self.number("max-time"))
+
+    @property
+    def shows_loop(self) -> bool:
+        return self.kind.shows_loop and "once" not in self.options
 
     def __str__(self) -> str:
         queues = [f"--queue={self.options['queue']}"] if self.options.get("queue") else []

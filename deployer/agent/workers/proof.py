@@ -31,6 +31,7 @@ class Watch:
         self.first = context.census.look()
         self.expected = expect.by_pool([*earlier, self.first], context.config.workers.expect)
         self.horizon = Horizon(context)
+        self._reservations = jobs.Reservations()
 
     def old(self, sight: Sight) -> list[Worker]:
         return [worker for worker in sight.workers if worker.release != self.target and worker.basis != UNKNOWN]
@@ -42,9 +43,11 @@ class Watch:
         """Without `fail_fast`, one failure does not stop us from seeing every other worker through."""
         app, settings = self.context.app(self.target), self.context.config.workers
         has_pcntl = not self.first.workers or not app.boots or app.facts["pcntl"]
-        limits = self.limits()._replace(has_pcntl=has_pcntl)
+        is_down = self._has_max_time() and app.boots and bool(app.ask("php/app:down"))
+        limits = self.limits()._replace(has_pcntl=has_pcntl, is_down=is_down)
         judge, sight, said, waiting_since = Judge(self.target, limits, self.first), self.first, "", time.time()
         while True:
+            app = self.context.app(self.target)
             new = [worker for worker in sight.workers if worker.release == self.target]
             of_horizon, unready = self.horizon.watch(new, app)
             polls = {worker.process.pid: _poll(app, worker) for worker in new}
@@ -63,16 +66,31 @@ class Watch:
             if draining and draining.evidence != said and sight.at - self.first.at > 1:
                 said = draining.evidence
                 self.context.status(f"{draining.pool} is on old code, {said}")
-            is_calm = all(row.worker and row.worker.process.in_loop and row.worker in new for row in self.rows)
-            time.sleep(_CALM_SECONDS if is_calm and not _recycles(new) else _EAGER_SECONDS)
+            time.sleep(_CALM_SECONDS if self.is_calm(sight) else _EAGER_SECONDS)
             sight = self.context.census.look()
+
+    def _has_max_time(self) -> bool:
+        launched = [slot.launch.invocation for slot in self.first.slots]
+        invocations = [*filter(None, launched), *(worker.invocation for worker in self.first.workers)]
+        return any(invocation.number("max-time") for invocation in invocations)
+
+    def is_calm(self, sight: Sight) -> bool:
+        """Whether nothing is about to come and go. A worker that takes only a few jobs always is."""
+        has_waited = sight.at - self.first.at > 2
+        return all(
+            row.worker
+            and (row.worker.process.in_loop or not row.worker.invocation.shows_loop)
+            and (row.worker.release == self.target or has_waited)
+            and not 0 < row.worker.invocation.number("max-jobs") < 20
+            for row in self.rows
+        )
 
     def busy(self, sight: Sight) -> dict[int, str]:
         """An old worker is draining only if a restart was asked for after it started, and a job is running."""
         excuses = {}
         for worker in self.old(sight):
             app = jobs.app_of(self.context, worker)
-            held = jobs.reserved(app, jobs.feed_of(app, worker)) if worker.kind.restart == kinds.STAMP else None
+            held = self._reservations.of(app, jobs.feed_of(app, worker))
             asked = restart.read_stamp(app) if held else 0
             if held and asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
                 excuses[worker.process.pid] = jobs.describe(held)
@@ -126,7 +144,12 @@ class Proof(Watch):
         settings = self.context.config.workers
         sleeps = [worker.invocation.sleep for worker in self.first.workers if worker.kind.takes_jobs]
         drain = drain_seconds(self.context, self.first.workers)
-        return Limits(settings.start_timeout, drain, settings.start_timeout + max(sleeps, default=0))
+        # A Horizon that stays, as on the way back, replaces a worker for the second time only after a minute.
+        stays = any(worker.kind is kinds.HORIZON and worker.release == self.target for worker in self.first.workers)
+        return Limits(settings.start_timeout + 60 * stays, drain, settings.start_timeout + max(sleeps, default=0))
+
+    def is_calm(self, sight: Sight) -> bool:
+        return super().is_calm(sight) and not self._restart.is_awaiting_a_moment(self.old(sight))
 
     def busy(self, sight: Sight) -> dict[int, str]:
         old = self.old(sight)
@@ -145,11 +168,6 @@ def drain_seconds(context: Context, workers: Sequence[Worker]) -> float:
 def _poll(app: App, worker: Worker) -> float:
     feed = jobs.feed_of(app, worker)
     return worker.invocation.sleep + 1 + (feed.block_for or 0) if feed.queues else 0
-
-
-def _recycles(workers: Sequence[Worker]) -> bool:
-    """A worker that takes only a few jobs can live for less than a calm pause."""
-    return any(0 < worker.invocation.number("max-jobs") < 20 for worker in workers)
 
 
 def has_queue_workers(rows: Sequence[Row]) -> bool:

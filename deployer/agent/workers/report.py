@@ -11,8 +11,9 @@ from typing import Sequence
 from ..commands import read_text
 from ..failure import Failure
 from ..wire import Message
+from .horizon import NOT_TERMINATED
 from .judge import DOUBT, FAIL, Row
-from .slots import GAVE_UP, STOPPED, Slot
+from .slots import GAVE_UP, STOPPED, UNSEEN, Slot
 
 
 def as_message(row: Row) -> Message:
@@ -42,7 +43,7 @@ def no_workers() -> Failure:
 
 def start_commands(rows: Sequence[Row]) -> str:
     down: dict[int, list[Slot]] = {}
-    for slot in (row.slot for row in rows if row.slot and row.slot.state in (STOPPED, GAVE_UP)):
+    for slot in (row.slot for row in rows if row.slot and row.slot.state in (STOPPED, GAVE_UP, UNSEEN)):
         down.setdefault(id(slot.manager), []).append(slot)
     return "\n".join(f"Run: {slots[0].manager.start_command(slots)}" for slots in down.values())
 
@@ -58,6 +59,8 @@ def explain(rows: Sequence[Row], app_errors: str = "") -> Failure:
         "stale": "Workers must be started through `current`, and restarted after each switch: `invoke deploy` does so.",
         "draining": "It moves when its job ends. Follow it with `invoke verify --wait 600`.",
     }
+    if any(row.evidence == NOT_TERMINATED for row in rows):
+        fixes["draining"] = "Horizon stays on old code. When the job has ended, run `invoke artisan horizon:terminate`."
     return Failure(
         f"{', '.join(named[:8])}{more}: {first.evidence}.",
         start_commands(rows) or fixes.get(first.state, ""),

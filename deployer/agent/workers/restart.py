@@ -40,6 +40,11 @@ class _Departure:
     terminated: bool = False
 
 
+def stamp_works(app: App) -> bool:
+    driver = app.facts["cache_driver"]
+    return bool(app.ask("php/workers:may_stamp")) if driver == "file" else driver not in PRIVATE_CACHES
+
+
 def read_stamp(app: App) -> int:
     try:
         return int(app.ask("php/workers:stamp") or 0)
@@ -52,10 +57,11 @@ def propose_stamp(apps: Sequence[App]) -> int:
     return max(int(time.time()), *(read_stamp(app) + 1 for app in apps))
 
 
-def terminate(worker: Worker) -> bool:
+def send(worker: Worker, number: signal.Signals = signal.SIGTERM) -> bool:
+    """Directly, or else through its manager."""
     slot = worker.slot
-    return privileges.send(worker.process, signal.SIGTERM) or bool(
-        slot and worker.root_pid == worker.process.pid and slot.manager.terminate(slot)
+    return privileges.send(worker.process, number) or bool(
+        slot and worker.root_pid == worker.process.pid and slot.manager.signal(slot, number.name[3:])
     )
 
 
@@ -63,6 +69,12 @@ class Restart:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._departures: dict[tuple[int, int], _Departure] = {}
+        self._reservations = jobs.Reservations()
+
+    def is_awaiting_a_moment(self, old: Sequence[Worker]) -> bool:
+        """Whether some process can be signalled only between two jobs, which takes a close watch."""
+        departures = [self._departure(worker) for worker in old if worker.kind.takes_jobs]
+        return any(not (departure.heard or departure.terminated) for departure in departures)
 
     def stamp(self, apps: Sequence[App], old: Sequence[Worker], second: int) -> None:
         """Run queue:restart through each release: an old one may have another cache store or prefix."""
@@ -88,7 +100,7 @@ class Restart:
             app = jobs.app_of(self._context, worker)
             feed = jobs.feed_of(app, worker)
             if (app, feed) not in held:
-                held[app, feed] = jobs.reserved(app, feed) if feed.queues else None
+                held[app, feed] = self._reservations.of(app, feed)
             if worker.kind.restart == kinds.STAMP:
                 excuse = self._press_worker(worker, app, feed, held[app, feed], pulses[worker.process.pid])
             elif worker.kind.restart == kinds.BETWEEN_CHILDREN:
@@ -114,6 +126,9 @@ class Restart:
 
     def _press_worker(self, worker: Worker, app: App, feed: Feed, held: Jobs, before: Pulse) -> str:
         departure, now = self._departure(worker), time.time()
+        if "once" in worker.invocation.options:  # It reads no stamp and catches no signal, and leaves by itself.
+            departure.heard = True
+            return jobs.describe(held) if held else "leaves after one job"
         if departure.first_jobs is None:
             departure.first_jobs = held
         if departure.pulse != before:
@@ -138,11 +153,11 @@ class Restart:
                 departure.nudged = now
                 with suppress(Failure):
                     app.ask("php/workers:unblock", connection=feed.connection, queues=feed.queues)
-        if (is_overdue or not departure.heard) and not departure.terminated and "once" not in worker.invocation.options:
+        if (is_overdue or not departure.heard) and not departure.terminated:
             is_booting = has_pcntl and not worker.process.in_loop
             # With pcntl, SIGTERM lets the job finish. It is safe unless it interrupts a sleep.
             if is_idle or is_booting or (has_pcntl and procfs.pulse(worker.process.pid).sleeping is False):
-                departure.terminated = terminate(worker)
+                departure.terminated = send(worker)
             can_signal = privileges.kill_prefix(worker.process) is not None
             if not (departure.terminated or can_signal or departure.asked or is_booting):
                 departure.asked = True  # It may have read the stamp just after we wrote it.
@@ -162,7 +177,7 @@ class Restart:
             is_idle = held == {} and pulses[pid].sleeping is not False and pulses[pid] == procfs.pulse(pid)
             if not is_idle and time.time() - sight.table[pid].started > _YOUNG_SECONDS:
                 return jobs.describe(held) if held else "waiting for its child to finish"
-        departure.terminated = terminate(worker)
+        departure.terminated = send(worker)
         return ""
 
     def _press_service(self, worker: Worker, app: App) -> str:
@@ -173,5 +188,5 @@ class Restart:
                 app.artisan(command)
                 departure.heard = True
         if not departure.terminated and (not departure.heard or time.time() - departure.noticed > _COMMAND_SECONDS):
-            departure.terminated = terminate(worker)
+            departure.terminated = send(worker)
         return "was told to stop" if departure.terminated else ""

@@ -14,6 +14,7 @@ from .kinds import Invocation
 from .procfs import Process
 
 RUNNING, RESPAWNING, STOPPED, GAVE_UP = "running", "respawning", "stopped", "gave up"
+UNSEEN = "not seen"  # Supervisor's log is closed to us, or does not go back so far.
 _LARGEST_WRAPPER = 1 << 16
 
 
@@ -61,13 +62,18 @@ class Slot:
     user: str
     wanted: bool  # The manager is set to run it.
     respawns: bool  # Also after a clean exit.
-    state: str = STOPPED
+    state: str = UNSEEN
     pid: int = 0
     stop_timeout: float = 0
     respawn_delay: float = 0
     start_limit: tuple[int, float] | None = None  # So many starts in so many seconds.
     settings: dict[str, str] = field(default_factory=dict)  # All that the manager says of it, in its own words.
     exits: dict[int, int] = field(default_factory=dict)  # Exit codes by pid, negative for a signal.
+
+    @property
+    def kills_leftovers(self) -> bool:
+        """Whether its children are killed once its main process has ended."""
+        return self.settings.get("KillMode") in ("control-group", "mixed")
 
 
 class Manager(Protocol):
@@ -92,7 +98,7 @@ class Manager(Protocol):
 
     def start_command(self, slots: Sequence[Slot]) -> str: ...
 
-    def terminate(self, slot: Slot) -> bool:
-        """Send SIGTERM to its main process alone, with no SIGKILL to follow."""
+    def signal(self, slot: Slot, name: str) -> bool:
+        """Send a signal, such as TERM, to its main process alone, with no SIGKILL to follow."""
 
     def log_tail(self, slot: Slot) -> str: ...

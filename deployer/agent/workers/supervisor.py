@@ -7,11 +7,11 @@ import glob
 import os
 import re
 import shlex
-import signal
 import socket
 import threading
 from contextlib import suppress
 from functools import cached_property
+from signal import Signals
 from typing import Iterator, Mapping, Sequence
 
 from .. import commands
@@ -148,20 +148,21 @@ class Supervisor:
         """Set each slot's state from the events in Supervisor's log."""
         slots = {slot.name.partition(":")[2]: slot for slot in sorted(self.slots, key=lambda slot: slot.launch.is_ours)}
         settled: set[str] = set()
+        pids: dict[str, int] = {}
         for event in _EVENT.finditer(log):
             name = event["spawned"] or event["ended"] or event["abandoned"] or event["settled"]
             slot = slots.get(name)
             if slot and event["spawned"]:
                 slot.state, slot.pid = RUNNING, int(event["pid"])
-                self._pids[slot.pid] = slot
+                self._pids[slot.pid], pids[name] = slot, slot.pid
                 settled.discard(name)
             elif slot and event["settled"]:
                 settled.add(name)
             elif slot and event["abandoned"]:
                 slot.state = GAVE_UP
             elif slot:
-                code = int(event["code"]) if event["code"] else -getattr(signal, event["signal"], signal.SIGKILL)
-                slot.exits[slot.pid], slot.pid = code, 0
+                code = int(event["code"]) if event["code"] else -getattr(Signals, event["signal"], Signals.SIGKILL)
+                slot.exits[pids.pop(name, 0)], slot.pid = code, 0
                 # An exit before `startsecs` is retried whatever `autorestart` says.
                 retried = name not in settled or _respawns(slot.settings, code)
                 slot.state = RESPAWNING if event["how"] == "exited" and retried else STOPPED
@@ -179,7 +180,8 @@ class Supervisor:
             alike = [slot for slot in free if re.sub("[\"']", "", slot.launch.command).split()[1:] == given]
             if len({slot.launch.directory for slot in alike}) == 1:
                 slot = self._pids[root.pid] = alike[0]
-                slot.state, slot.pid = RUNNING, root.pid
+        if slot:
+            slot.state, slot.pid = RUNNING, root.pid
         return slot, root
 
     @cached_property
@@ -214,8 +216,8 @@ class Supervisor:
     def start_command(self, slots: Sequence[Slot]) -> str:
         return shlex.join(["sudo", "supervisorctl", *self._option, "start", *(slot.name for slot in slots)])
 
-    def terminate(self, slot: Slot) -> bool:
-        return bool(self._control and commands.run([*self._control, "signal", "TERM", slot.name]).ok)
+    def signal(self, slot: Slot, name: str) -> bool:
+        return bool(self._control and commands.run([*self._control, "signal", name, slot.name]).ok)
 
     def log_tail(self, slot: Slot) -> str:
         logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]

@@ -148,8 +148,8 @@ class Systemd:
         prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
         return " && ".join(shlex.join([*prefix, verb, *names]) for verb in ("reset-failed", "start"))
 
-    def terminate(self, slot: Slot) -> bool:
-        return self._control("kill", "--kill-who=main", slot.name).ok
+    def signal(self, slot: Slot, name: str) -> bool:
+        return self._control("kill", "--kill-who=main", f"--signal={name}", slot.name).ok
 
     def log_tail(self, slot: Slot) -> str:
         journal = ["journalctl", "-q", "-o", "cat", "-n", "15", "--user-unit" if self._is_user else "-u", slot.name]

@@ -60,6 +60,8 @@ CASES = {
     "--max-time, no exit code": ([OLD, *again(1, 5, 3.2, options="--max-time=2")], {}, PASS, ["ready"], 5.4),
     "--max-jobs, no exit code": ([OLD, *again(1, 1, 0.5, options="--max-jobs=1")], {}, DOUBT, ["missing"], 30.5),
     "--max-jobs, crashing": ([OLD, *again(1, 1, 0.5, code=1, options="--max-jobs=1")], {}, FAIL, ["crashed"], 3.5),
+    "--max-time is no excuse": ([OLD, *again(1, 2, 1.5, code=0, options="--max-time=99")], {}, FAIL, ["crashed"], 6.5),
+    "--once, in a long job": ([OLD, life(1, boot=FOREVER, options="--once")], {}, PASS, ["ready"], 5),
     "crashes at boot": ([OLD, *again(1, 1, 0.1, code=1)], {}, FAIL, ["crashed"], 3.1),
     "crashes between two sights": ([OLD, *again(1.01, 1, 0.01, code=255)], {}, FAIL, ["crashed"], 3.05),
     "dies on its second poll": ([OLD, *again(1, 4, 3.3, code=1)], {}, FAIL, ["crashed"], 12.3),
@@ -70,6 +72,13 @@ CASES = {
     "comes back on old code": ([OLD, *again(1, 1, 0.5, code=0, release="old")], {}, FAIL, ["stale"], 2),
     "drains for too long": ([life(-100, release="old")], {"busy": True}, DOUBT, ["draining"], 60.05),
     "cannot be read": ([life(-100, release=None, basis=UNKNOWN)], {}, DOUBT, ["unknown"], 0),
+    "jobs time out beside a drain": (
+        [life(-100, 50, 0, "old"), *again(1, 6, 5.5, code=-9)],
+        {"busy": True},
+        PASS,
+        ["ready"],
+        53.2,
+    ),
     "only one of two": ([OLD, life(1)], {"expected": 2, "managed": False}, FAIL, ["ready", "missing"], 30.5),
     "only one of two, recycling": (
         [OLD, *again(1, 3, 2.9, options="--max-time=2")],

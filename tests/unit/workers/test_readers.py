@@ -12,7 +12,7 @@ from deployer.agent.workers import horizon, kinds, procfs, supervisor, systemd
 from deployer.agent.workers.census import Worker
 from deployer.agent.workers.judge import DOUBT, FAIL, WAIT
 from deployer.agent.workers.procfs import Process
-from deployer.agent.workers.slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch
+from deployer.agent.workers.slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, UNSEEN, Launch
 
 
 @pytest.fixture
@@ -113,7 +113,8 @@ SPAWNED, SETTLED = "spawned: 'w_01' with pid 7", "success: w_01 entered RUNNING 
 @pytest.mark.parametrize(
     ("events", "state", "exits"),
     [
-        ([], STOPPED, {}),
+        ([], UNSEEN, {}),
+        (["exited: w_01 (exit status 0; expected)"], RESPAWNING, {0: 0}),
         ([SPAWNED], RUNNING, {}),
         ([SPAWNED, "exited: w_01 (exit status 0; not expected)"], RESPAWNING, {7: 0}),
         ([SPAWNED, SETTLED, "exited: w_01 (exit status 0; expected)"], STOPPED, {7: 0}),
