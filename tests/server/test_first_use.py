@@ -32,7 +32,7 @@ def test_five_commands_from_a_wheel_to_a_verified_deploy(server, project, tmp_pa
     project.run(*install, program="python", env=package_index(), timeout=600).expect(0)
     project.env["PATH"] = f"{venv}/bin:/usr/bin:/bin"
 
-    page = (ROOT / "docs/getting-started.md").read_text()
+    page = (ROOT / "README.md").read_text()
     commands = re.search(r"```sh\n(deployer init .*?)```", page, re.DOTALL)[1]
     # ssh finds its config by the account, not by HOME, so the lab's is named.
     commands = commands.replace("deploy@example.com", "web1 --ssh-config ssh_config").replace(
