@@ -1,6 +1,7 @@
 """Boot a server, deploy, deploy under traffic, and watch a bad release roll back."""
 
 import argparse
+import io
 import re
 import signal
 import subprocess
@@ -71,6 +72,7 @@ def _save_picture(recording: str, path: Path) -> None:
     # Keep what stayed on the screen: a spinner's line is erased before the next one is written.
     lines = re.sub(r"[^\n]*\r\n[^\n]*?\x1b\[1A", "", recording).split("\r\n")
     kept = [line.rpartition("\x1b[2K")[2] for line in "\n".join(lines).split("\n")[1:-2]]
-    console = Console(record=True, width=132, quiet=False, file=open("/dev/null", "w"))  # noqa: SIM115
+    console = Console(record=True, width=132, file=io.StringIO())
     console.print(Text.from_ansi(re.sub(r"\x1b\[\?25[lh]", "", "\n".join(["$ invoke deploy", *kept]))))
-    path.write_text(re.sub(r"@font-face \{.*?\}\s*", "", console.export_svg(title="artisan-deployer"), flags=re.DOTALL))
+    picture = console.export_svg(title="artisan-deployer").replace("<text ", '<text xml:space="preserve" ')
+    path.write_text(re.sub(r"@font-face \{.*?\}\s*", "", picture, flags=re.DOTALL))  # It would load from the web.

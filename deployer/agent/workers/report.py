@@ -55,6 +55,7 @@ def explain(rows: Sequence[Row], app_errors: str = "") -> Failure:
     more = f", and {len(named) - 8} more" if len(named) > 8 else ""
     first = failed[0]
     log = first.slot.manager.log_tail(first.slot) if first.slot and first.state not in ("stale", "draining") else ""
+    log = re.sub(r"(?m)^.* \.{3,}.* (RUNNING|DONE) *$", "", log)  # Jobs that went well explain nothing.
     fixes = {
         "stale": "Workers must be started through `current`, and restarted after each switch: `invoke deploy` does so.",
         "draining": "It moves when its job ends. Follow it with `invoke verify --wait 600`.",
