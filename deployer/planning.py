@@ -13,6 +13,7 @@ from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
 from deployer.config.load import Project
 from deployer.output.progress import Progress
+from deployer.release import supply
 from deployer.remote.conductor import Conductor
 from deployer.reports import Problem
 
@@ -89,7 +90,7 @@ def make(
         }
         if facts["needs_composer"] and not source.has("composer.lock"):
             problems.append(Problem("The source has no composer.lock.", "Commit it."))
-        conductor.post("source", operations.describe(source) | facts)
+        conductor.post("source", supply.describe(source) | facts)
         for host in conductor.sessions:
             threading.Thread(target=_offer, args=(conductor, source, host), daemon=True).start()
         results = conductor.finish(partial(_texts, source))
@@ -123,7 +124,7 @@ def _pack(
             except Failure as failure:
                 return source, steps.commands, outputs, [Problem(**vars(failure))]
             return source, steps.commands, outputs, []
-    return operations.pack(project, ref, directory), [], [], []
+    return supply.pack(project, ref, directory), [], [], []
 
 
 def _texts(source: "Source", paths: Sequence[str]) -> dict[str, str]:

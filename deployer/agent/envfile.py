@@ -74,6 +74,11 @@ def parse(text: str, file: str = ".env") -> dict[str, str]:
     return {entry.name: entry.value for entry in found}
 
 
+def values(text: str) -> dict[str, str]:
+    """Names and values, also of a file that Laravel could not read."""
+    return {entry.name: entry.value for entry in entries(text)}
+
+
 def secrets(text: str) -> list[str]:
     """Also those of a file that Laravel could not read."""
     found = list(entries(text))

@@ -28,3 +28,7 @@ class Failure(Exception):
             where = f": {error.filename2 or error.filename}" if error.filename else ""
             return Failure(f"{error.strerror}{where}.", _OS_FIXES.get(error.errno or 0, ""))
         return Failure(f"Unexpected {type(error).__name__}: {error}", "Please report this, with the log file.")
+
+
+def naming_host(host: str, message: str) -> str:
+    return message if host in message else f"{host}: {message}"

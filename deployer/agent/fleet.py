@@ -51,6 +51,12 @@ class Fleet:
     def retreat(self) -> None:
         self._retreating = True
 
+    def stand_alone(self) -> None:
+        """Before any transfer: answer for this host whatever becomes of the others, who may have finished already."""
+        with self._changed:
+            self.retreat()
+            self._link.reopen_pipe()
+
     def on_post(self, post: Message) -> None:
         with self._changed:
             # Every host hears the client's notices in the same order, so all judge this one alike.
@@ -58,8 +64,8 @@ class Fleet:
                 self._cleared.update(post["data"])
             self._board.setdefault(post["name"], {})[post["host"]] = post["data"]
             self._changed.notify_all()
-        if self.trouble():
-            self._link.close_pipe()
+            if self.trouble():
+                self._link.close_pipe()
 
     def post(self, name: str, data: object = None) -> None:
         self.on_post({"name": name, "host": self.me, "data": data})

@@ -80,6 +80,9 @@ class Link:
         """End the bulk conversation. Events still flow."""
         self._pipe_closed = True
 
+    def reopen_pipe(self) -> None:
+        self._pipe_closed = False
+
     def _require_pipe(self) -> None:
         if self._pipe_closed or self.lost:
             raise CutOff("The transfer was cut off.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
@@ -145,6 +144,4 @@ class Run:
             "workers": [report.as_message(row) for row in self.rows],
             "migrations": list(self.applied),
             "problems": [self.context.describe(problem) for problem in [*self.problems, *self.doubts]],
-            "switched_at": self.switched_at or None,
-            "ended_at": time.time(),
         }

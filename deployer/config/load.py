@@ -6,7 +6,7 @@ import tomllib
 import typing
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from deployer.agent.failure import Failure
-from deployer.config.models import Config
+from deployer.config.models import Config, Host
 
 FILE_NAME = "deploy.toml"
 LARGEST_FILE = 1 << 20
@@ -32,6 +32,9 @@ class Project:
     @property
     def ssh_config(self) -> Path | None:
         return self.root / Path(self.config.ssh.config).expanduser() if self.config.ssh.config else None
+
+    def with_hosts(self, hosts: Sequence[Host]) -> "Project":
+        return replace(self, config=self.config.model_copy(update={"hosts": list(hosts)}))
 
 
 def load(file: str | Path | None = None, stage: str | None = None, only: Sequence[str] = ()) -> Project:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from deployer.agent import envfile
 from deployer.agent.commands import read_text
-from deployer.agent.failure import Failure
+from deployer.agent.failure import Failure, naming_host
 from deployer.agent.tree.entries import parents
 from deployer.config.load import Project
 from deployer.config.models import Build
@@ -116,16 +116,16 @@ def _with_install(commands: list[str], directory: Path) -> list[str]:
 
 def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
     """Vite would bake in this machine's .env, such as a websocket host of localhost. The environment outranks it."""
-    first = Project(project.root, project.config.model_copy(update={"hosts": project.config.hosts[:1]}), project.stage)
+    first = project.with_hosts(project.config.hosts[:1])
     [(host, result)] = ask_hosts(first, progress, "extras.env:for_vite").items()
     if problem := result.get("problem"):
-        raise Failure(("" if host in problem["message"] else f"{host}: ") + problem["message"], problem["fix"])
+        raise Failure(naming_host(host, problem["message"]), problem["fix"])
     return dict(result["variables"])
 
 
 def _local_vite_names(root: Path) -> set[str]:
     def names(*files: str) -> set[str]:
-        return {entry.name for file in files for entry in envfile.entries(read_text(str(root / file)))}
+        return {name for file in files for name in envfile.values(read_text(str(root / file)))}
 
     return {name for name in names(".env", ".env.local") - names(".env.production") if name.startswith("VITE_")}
 

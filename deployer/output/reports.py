@@ -5,18 +5,17 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from deployer.agent.failure import naming_host
 from deployer.agent.wire import Message
-from deployer.output.terminal import Cell, Terminal
+from deployer.output.terminal import Cell, Terminal, state_cell
 from deployer.reports import Problem, Report
 
-_STATE_STYLES = {"ready": "green", "starting": "yellow", "draining": "yellow", "unknown": "yellow"}
 _OUTCOME_STYLES = {"deployed": "bold green", "unproven": "bold yellow", "rolled_back": "bold yellow"}
 _QUEUE_KINDS = ("queue:work", "horizon:work", "queue:listen")
 
 
 def show_problem(terminal: Terminal, problem: Problem, host: str = "") -> None:
-    where = f"{host}: " if host and host not in problem.message else ""
-    terminal.line(("error ", "bold red"), where, problem.message.replace("\n", "\n      "))
+    terminal.line(("error ", "bold red"), naming_host(host, problem.message).replace("\n", "\n      "))
     for line in problem.detail.splitlines():
         terminal.line((f"      | {line}", "dim"))
     if problem.fix:
@@ -50,7 +49,7 @@ def show_report(terminal: Terminal, report: Report, log: Path | None) -> None:
     headings, rows = worker_table(report)
     if rows:
         terminal.line()
-        styled: list[list[Cell]] = [[*row[:-2], (row[-2], _STATE_STYLES.get(row[-2], "red")), row[-1]] for row in rows]
+        styled: list[list[Cell]] = [[*row[:-2], state_cell(row[-2]), row[-1]] for row in rows]
         terminal.table(headings, styled)
     terminal.line()
     for host, problem in problems_of(report):

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
 Cell = str | tuple[str, str]  # Text, or text and its style.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LEAST_PROSE = 16
+_STATE_STYLES = {"ready": "green", "starting": "yellow", "draining": "yellow", "unknown": "yellow"}
+
+
+def state_cell(state: str) -> Cell:
+    """A worker's state, in its colour."""
+    return state, _STATE_STYLES.get(state, "red")
+
+
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from deployer.agent.failure import Failure
+from deployer.agent.failure import Failure, naming_host
 from deployer.agent.link import CutOff
 from deployer.config.load import Project
 from deployer.config.models import Host
@@ -21,7 +21,7 @@ class HostFailure(Failure):
     """Its message names the host."""
 
     def __init__(self, host: str, message: str, fix: str = "", detail: str = "", **_: object) -> None:
-        super().__init__(message if host in message else f"{host}: {message}", fix, detail)
+        super().__init__(naming_host(host, message), fix, detail)
 
 
 class Line:

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from deployer.output.terminal import Cell, Terminal
+from deployer.output.terminal import Cell, Terminal, state_cell
 from deployer.queues import words
 from deployer.queues.findings import Finding
 from deployer.queues.overview import QueueStatus, Status, WorkerStatus
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "dim"}
-_STATE_STYLES = {"ready": "green", "starting": "yellow", "draining": "yellow", "unknown": "yellow"}
 
 
 def _job(worker: WorkerStatus) -> str:
@@ -26,7 +25,7 @@ def _worker_row(host: str, worker: WorkerStatus) -> list[Cell]:
         str(worker.pid or "-"),
         worker.pool,
         worker.release or "-",
-        (worker.state, _STATE_STYLES.get(worker.state, "red")),
+        state_cell(worker.state),
         "-" if worker.uptime is None else words.span(worker.uptime),
         "-" if worker.memory is None else words.size(worker.memory),
         f"{worker.connection}:{','.join(worker.queues)}" if worker.queues else "-",

@@ -83,7 +83,6 @@ class App:
     connections: dict[str, Store]
     failed: Store
     locks: Store
-    laravel: str = ""
     environment: str = "production"
     pcntl: bool = True
     down: bool = False

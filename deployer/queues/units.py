@@ -46,7 +46,6 @@ def prepare(project: Project, progress: Progress, install: bool) -> list[HostUni
         done = line.call("units:install", **asdict(found.plan))
         return replace(found, others=[path for path in found.others if path not in done["removed"]], **done)
 
-    narrowed = replace(project, config=config.model_copy(update={"hosts": hosts}))
-    with open_lines(narrowed, progress, "units:facts") as lines:
+    with open_lines(project.with_hosts(hosts), progress, "units:facts") as lines:
         plans = side_by_side(plan, lines)
         return side_by_side(apply, lines) if install else plans

@@ -32,7 +32,7 @@ def read(root: Path) -> App:
         branch = git.run(str(root), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").strip().partition("/")[2]
     with suppress(OSError, ValueError, KeyError, TypeError):
         packages = dict(json.loads((root / "composer.json").read_bytes())["require"])
-    production, example = (_values(root / name) for name in (".env.production", ".env.example"))
+    production, example = (envfile.values(read_text(str(root / name))) for name in (".env.production", ".env.example"))
     return App(
         root,
         repository,
@@ -42,7 +42,3 @@ def read(root: Path) -> App:
         (production or example).get("DB_CONNECTION") == "sqlite",
         production.get("QUEUE_CONNECTION") == "sync",
     )
-
-
-def _values(path: Path) -> dict[str, str]:
-    return {entry.name: entry.value for entry in envfile.entries(read_text(str(path)))}

@@ -11,7 +11,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from deployer.agent.failure import Failure
+from deployer.agent.failure import Failure, naming_host
 
 if TYPE_CHECKING:
     from deployer.agent.wire import Message
@@ -81,8 +81,7 @@ class Call:
     def require(self, results: "Mapping[str, Message]") -> "list[Message]":
         problems = [(host, result["problem"]) for host, result in results.items() if result.get("problem")]
         for host, problem in sorted(problems, key=lambda found: bool(found[1].get("elsewhere"))):
-            where = "" if host in problem["message"] else f"{host}: "
-            raise Failure(where + problem["message"], problem["fix"], problem["detail"])
+            raise Failure(naming_host(host, problem["message"]), problem["fix"], problem["detail"])
         return [{"host": host, **result} for host, result in results.items()]
 
     def print_json(self, document: object) -> None:

@@ -167,3 +167,5 @@ def test_views_and_recent_assets_of_other_releases_stay_usable(site, project):
     assert reachable() == "bcde"
     project.run("rollback").expect(0)
     assert (reachable(), site.get("/build/manifest.json").text) == ("abcde", "d")
+    project.configure({"keep": 2})
+    assert "never pruned" not in project.run("deploy").expect(0).output

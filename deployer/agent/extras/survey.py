@@ -16,10 +16,11 @@ from ..site.history import History
 from ..site.state import State
 from ..steps import check, migrate, prove
 from ..steps.migrate import Migration
+from ..tree import composer
 from ..tree.store import Trees
 from ..web.health import Web
 from ..wire import Message
-from ..workers import kinds, privileges
+from ..workers import kinds
 from ..workers.census import Sight
 
 
@@ -39,7 +40,7 @@ class Obstacles:
 
 def describe(context: Context) -> Message:
     """For `init`."""
-    context.fleet.retreat()  # Each host answers for itself, whatever becomes of the others.
+    context.fleet.stand_alone()
     site, obstacles, sight = context.site, Obstacles(), context.census.look()
     _check_server(context, obstacles)
     markers = {".deployer": "artisan-deployer", ".dep": "Deployer", "revisions.log": "Capistrano"}
@@ -55,7 +56,7 @@ def describe(context: Context) -> Message:
 
 
 def plan(context: Context, allow_older: bool, maintenance: bool) -> Message:
-    context.fleet.retreat()
+    context.fleet.stand_alone()
     site, state, obstacles = context.site, State(context.site.state), Obstacles()
     live, history = site.current(), History(state)
     if live:
@@ -67,9 +68,9 @@ def plan(context: Context, allow_older: bool, maintenance: bool) -> Message:
 
     _check_server(context, obstacles)
     _check_locks(context, state, obstacles)
-    if source["needs_composer"]:
+    if source["needs_composer"] and not source["has_composer"]:
         with obstacles.noted():
-            _require_composer(context, source["has_composer"])
+            composer.find(site.releases, context.config.build.composer)
     with obstacles.noted():
         shared.require_env(site)
     with obstacles.noted():
@@ -112,9 +113,7 @@ def _check_server(context: Context, obstacles: Obstacles) -> None:
     while not os.path.exists(nearest):
         nearest = os.path.dirname(nearest)
     if not os.access(nearest, os.W_OK):
-        account = privileges.user_name(os.geteuid())
-        fix = f"On the server, run: sudo install -d -o {account} {site.root}"
-        obstacles.found.append(Failure(f"{account} may not write to {site.root}.", fix))
+        obstacles.found.append(check.unwritable(site))
     if not shutil.which(context.php):
         fix = "Install PHP there, or name its path as `php` in deploy.toml."
         obstacles.found.append(Failure(f"There is no PHP as `{context.php}`.", fix))
@@ -123,22 +122,13 @@ def _check_server(context: Context, obstacles: Obstacles) -> None:
 def _check_locks(context: Context, state: State, obstacles: Obstacles) -> None:
     with obstacles.noted():
         lock.require_unfrozen(state)
-    journal, holder = state.read("journal"), other_tools.deployer_lock_holder(context.site)
+    journal = state.read("journal")
     if lock.is_held(state):
-        fix = "Wait for it, or queue with --lock-wait SECONDS."
-        obstacles.found.append(Failure(f"The site is locked by {lock.holder(state)}.", fix))
+        obstacles.found.append(lock.refusal(state))
     elif journal:
         context.note(lock.interruption(journal))
-    if holder:
-        obstacles.found.append(Failure(f"Deployer's lock is held by {holder}.", "Wait for that deploy."))
-
-
-def _require_composer(context: Context, is_in_source: bool) -> None:
-    named = context.config.build.composer
-    names = [named] if named else ["composer", "composer.phar"]
-    if not is_in_source and not any(shutil.which(name) or os.path.isfile(os.path.expanduser(name)) for name in names):
-        fix = "Install it on the server, or build vendor/ elsewhere and deploy with --dir."
-        raise Failure("Composer was not found.", fix)
+    with obstacles.noted():
+        other_tools.require_no_deployer_lock(context.site)
 
 
 def _migrations(context: Context, live: str | None, offered: Message, maintenance: bool) -> list[Message] | None:

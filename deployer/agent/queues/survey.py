@@ -120,7 +120,7 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
     cache = found.pop("cache_path")
     return {
         **found,
-        **{name: app.facts[name] for name in ("laravel", "pcntl", "cache_driver")},
+        **{name: app.facts[name] for name in ("pcntl", "cache_driver")},
         "default": app.facts["queue"],
         "cache_is_private": app.facts["cache_driver"] in restart.PRIVATE_CACHES,
         "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),

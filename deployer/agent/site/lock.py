@@ -39,6 +39,10 @@ def holder(state: State) -> str:
     return f"the {journal['action']} that {journal['by']} began at {utc(journal['began'])} (now at {journal['step']})"
 
 
+def refusal(state: State) -> Failure:
+    return Failure(f"The site is locked by {holder(state)}.", "Wait for it, or queue with --lock-wait SECONDS.")
+
+
 def is_held(state: State) -> bool:
     """Whether a change is under way. It takes no lock itself, so it can refuse no one."""
     try:
@@ -69,7 +73,7 @@ class Lock:
         self._state = state
         self.descriptor = os.open(state.path("lock"), os.O_RDONLY | os.O_CREAT, 0o644)
         if not _acquire(self.descriptor, wait, waiting):
-            raise Failure(f"The site is locked by {holder(state)}.", "Wait for it, or queue with --lock-wait SECONDS.")
+            raise refusal(state)
         # Nobody held the lock, so a journal that is still here belongs to a run that died.
         self.interrupted = state.read("journal")
         self._journal: Message = {"action": action, "by": by, "began": time.time(), "release": None}

@@ -76,13 +76,18 @@ def deployer_lock_holder(site: Site) -> str | None:
     return (name or "someone") if os.path.exists(path) and name != _OUR_LOCK else None
 
 
-def take_deployer_lock(site: Site) -> None:
+def require_no_deployer_lock(site: Site) -> None:
     path, holder = f"{site.root}/.dep/deploy.lock", deployer_lock_holder(site)
     if holder:
         raise Failure(
             f"Deployer's lock is held by {holder}.",
             f"Wait for that deploy. If none is running, use `dep deploy:unlock` or remove {path}.",
         )
+
+
+def take_deployer_lock(site: Site) -> None:
+    require_no_deployer_lock(site)
+    path = f"{site.root}/.dep/deploy.lock"
     if os.path.isdir(os.path.dirname(path)):
         replace_file(path, f"{_OUR_LOCK}\n".encode(), 0o644)
 

@@ -9,6 +9,7 @@ from ..fleet import CLIENT
 from ..run import Run
 from ..site import history, lock, other_tools, shared
 from ..site.history import Record
+from ..site.paths import Site
 from ..web import beacon
 from ..wire import Message
 from ..workers import privileges
@@ -20,12 +21,7 @@ def take_lock(run: Run) -> None:
     other_tools.require_release_layout(site)
     if run.action != "deploy":
         run.context.live()
-    try:
-        os.makedirs(site.state, exist_ok=True)
-    except PermissionError:
-        account = privileges.user_name(os.geteuid())
-        fix = f"On the server, run: sudo install -d -o {account} {site.root}"
-        raise Failure(f"{account} may not write to {site.root}.", fix) from None
+    make_state_directory(site)
     # Two queued deploys that each held some of the hosts would wait for each other.
     if run.options.lock_wait and fleet.me != fleet.hosts[0]:
         fleet.wait("locked", fleet.hosts[:1])
@@ -49,6 +45,19 @@ def take_lock(run: Run) -> None:
             f"Release {adopted.id} was deployed by another tool; its releases are never pruned. "
             "If Forge or Envoyer deploys this site on a push, turn that off: we share no lock with them."
         )
+
+
+def make_state_directory(site: Site) -> None:
+    try:
+        os.makedirs(site.state, exist_ok=True)
+    except PermissionError:
+        raise unwritable(site) from None
+
+
+def unwritable(site: Site) -> Failure:
+    account = privileges.user_name(os.geteuid())
+    fix = f"On the server, run: sudo install -d -o {account} {site.root}"
+    return Failure(f"{account} may not write to {site.root}.", fix)
 
 
 def _recover(run: Run) -> None:

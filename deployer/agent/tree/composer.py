@@ -78,7 +78,7 @@ class _Composer:
     def __init__(self, root: str, php: str, program: str | None, env: Mapping[str, str], timeout: float) -> None:
         self._root, self._php, self._env = root, php, env
         self._deadline = time.monotonic() + timeout
-        self._program = _find(root, program)
+        self._program = find(root, program)
 
     def identity(self) -> str:
         version = commands.require(commands.run([self._php, "-n", "-v"]), f"{self._php} -v")
@@ -101,7 +101,7 @@ class _Composer:
         commands.require(result, f"composer {arguments[0]}", "Fix what Composer reports, then deploy again.")
 
 
-def _find(root: str, program: str | None) -> str:
+def find(root: str, program: str | None) -> str:
     for name in [program] if program else ["composer", "composer.phar"]:
         path = shutil.which(name) or os.path.join(root, os.path.expanduser(name))
         if os.path.isfile(path):

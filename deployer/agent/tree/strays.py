@@ -8,8 +8,8 @@ import os
 from .entries import walk
 from .manifest import replacing
 
-# Deploys and rollbacks themselves write here.
-_IGNORED = ("bootstrap/cache", "public/build/assets")
+# Laravel's own caches, which hold no data.
+_IGNORED = ("bootstrap/cache",)
 
 
 def seal(root: str, record: str) -> None:

@@ -132,7 +132,7 @@ def test_strays_are_files_that_appear_after_sealing(app, site, write, tmp_path):
     site.trees.seal(site.live)
     later = ["storage/upload", "bootstrap/cache/views/1.php", "public/build/assets/old.js", "public/up/\udcff.png"]
     write(site.root(), dict.fromkeys(later, ""))
-    assert site.trees.strays(site.live) == ["public/up/\udcff.png"]
+    assert site.trees.strays(site.live) == ["public/build/assets/old.js", "public/up/\udcff.png"]
 
 
 def test_retired_releases_go_without_touching_what_they_link_to(app, site, write, tmp_path):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from deployer.agent.fleet import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING, Fleet
+from deployer.agent.link import CutOff, Link
 
 ALL_GO, FIRST_GO, LAST_GO = ((GO, CLIENT, wave) for wave in (["a", "b"], ["a"], ["b"]))
 CANCELLED, B_LEFT, B_FAILED = (CANCEL, CLIENT, "Cancelled."), (LEFT, "b", None), (FAILED, "b", None)
@@ -40,3 +41,15 @@ def test_whether_host_a_may_switch_and_whether_it_stops(notices, is_client_lost,
     assert (fleet.committed, bool(fleet.trouble())) == (may_switch, stops)
     fleet.retreat()
     assert not fleet.trouble()
+
+
+def test_a_plan_goes_on_when_another_host_finished_before_it_began():
+    link = Link(bytes, print, 60, print)
+    fleet = Fleet(link, "a", ["a", "b"])
+    b_left = {"name": LEFT, "host": "b", "data": None}
+    fleet.on_post(b_left)
+    with pytest.raises(CutOff):
+        link.send({})
+    fleet.stand_alone()
+    fleet.on_post(b_left)
+    link.send({})
