@@ -58,7 +58,10 @@ def _keep(run: Run, error: Exception) -> None:
         log.debug("%s", traceback.format_exc())
     # A transfer or a build that was cut off fails in its own words, which hide the cause.
     trouble = "" if run.fleet.committed or isinstance(error, migrate.MigrationFailure) else run.fleet.trouble()
-    run.problems.append(Stopped(trouble) if trouble else Failure.of(error))
+    problem = Stopped(trouble) if trouble else Failure.of(error)
+    if run.is_going_back:
+        problem.message = f"On the way back to {run.fallback}: {problem.message}"
+    run.problems.append(problem)
     run.context.link.close_pipe()
     run.fleet.post(FAILED)
 
