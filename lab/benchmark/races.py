@@ -53,7 +53,9 @@ def _changed_lock(tool: Tool) -> Timing:
 
 
 def _rollback(tool: Tool) -> Timing:
-    one_file(tool)
+    tool.project.change()
+    tool.publish()
+    measure([tool.server], WORKERS, tool.start)
     settle(tool)
     return measure([tool.server], WORKERS, partial(tool.start, rollback=True))
 

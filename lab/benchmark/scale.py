@@ -87,6 +87,8 @@ def fleet(runs: int, directory: Path) -> None:
             project.run("deploy").expect(0)
             for server in servers:
                 server.supervisor(count=races.WORKERS, command=races.COMMAND)
+            for proxy in proxies:
+                proxy.reset()
             timings, busy = [], []
             for _ in range(runs):
                 project.change()

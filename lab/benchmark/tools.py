@@ -42,7 +42,6 @@ set('repository', '{repository}');
 set('branch', 'main');
 set('ssh_control_path', dirname(__DIR__).'/master');
 set('writable_dirs', []);
-set('keep_releases', 5);
 set('bin/php', '/usr/bin/php');
 set('bin/composer', '/usr/bin/composer');
 set('bin/git', '/usr/bin/git');
