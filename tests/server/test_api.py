@@ -43,6 +43,9 @@ def test_the_api_returns_the_reports_and_prints_nothing(live, project):
     start_supervisor(live, "supervisor/worker.conf")
     live.wait_for_workers(2, first)
     project.configure(settings_of("supervisor") | settings_of("hooks") | {"confirm": True})
+    stand_in = r"\Illuminate\Support\Facades\Artisan::command('icons:cache', fn () => 0);"
+    project.write("routes/console.php", f"{project.read('routes/console.php')}\n{stand_in}\n")
+    project.commit()
 
     result = project.run("-c", SCRIPT, program="python").expect(0)
 
