@@ -6,13 +6,12 @@ import json
 import os
 import pkgutil
 import select
-import subprocess
 import time
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Mapping, Sequence
 
-from .commands import log, tail
+from .commands import log, start, tail
 from .failure import Failure
 from .wire import Message
 
@@ -38,16 +37,9 @@ class App:
         self._unanswered = 0
         self._death: Failure | None = None
         log.debug("$ %s (boots the app in %s)", " ".join([*prefix, php]), directory)
+        argv = [*prefix, php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER]
         try:
-            self._child = subprocess.Popen(
-                [*prefix, php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER],
-                cwd=directory,
-                env={**os.environ, **(env or {})},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            self._child = start(argv, directory, env)
         except OSError as error:
             fix = 'Set `php = "/usr/bin/php8.4"` (your PHP) in deploy.toml.' if error.filename == php else ""
             self._death = Failure(f"Could not start {php} in {directory}: {error.strerror}.", fix)

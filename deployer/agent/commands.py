@@ -30,6 +30,19 @@ class Result(NamedTuple):
         return self.code == 0
 
 
+def start(argv: Sequence[str], cwd: str, env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
+    """In a session of its own, with `env` added to ours, and with stdout and stderr on one pipe."""
+    return subprocess.Popen(
+        argv,
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+
 def run(
     argv: Sequence[str],
     cwd: str = "/",
@@ -40,15 +53,7 @@ def run(
     """Run a program, with `env` added to ours. Its stdout and stderr come back as one text."""
     log.debug("$ %s", shlex.join(argv))
     try:
-        child = subprocess.Popen(
-            argv,
-            cwd=cwd,
-            env={**os.environ, **(env or {})},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        child = start(argv, cwd, env)
     except OSError as error:
         return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
     deadline, feed = time.monotonic() + timeout, stdin or None
