@@ -18,9 +18,9 @@ APP = Path(__file__).parent / "app"
 SUITES = {8: "bookworm", 10: "trixie", 13: "sid"}
 PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,openssh-client,sudo,cron,python3,"
-    "supervisor,redis-server,mariadb-server,sqlite3,nginx-light,apache2,openssl,ca-certificates,"
-    "php-cli,php-fpm,php-redis,php-sqlite3,php-mysql,php-mbstring,php-xml,php-curl,php-laravel-framework,composer,"
-    "git,rsync,acl,curl,procps,iproute2,unzip,zsh,tcsh,fish"
+    "supervisor,redis-server,mariadb-server,postgresql,sqlite3,nginx-light,apache2,openssl,ca-certificates,"
+    "php-cli,php-fpm,php-redis,php-sqlite3,php-mysql,php-pgsql,php-mbstring,php-xml,php-curl,php-laravel-framework,"
+    "composer,git,rsync,acl,curl,procps,iproute2,unzip,zsh,tcsh,fish"
 )
 
 

@@ -157,6 +157,33 @@ class Server(Workers):
         self.set_env(**settings)
         return settings
 
+    def start_postgresql(self) -> dict[str, str]:
+        """Start PostgreSQL and point this server's .env at it. Returns those settings, as `start_mariadb` does."""
+        self.run("systemctl enable --now postgresql")
+        settings = {"DB_CONNECTION": "pgsql", "DB_HOST": self.address, "DB_DATABASE": "app", "DB_USERNAME": "app"}
+        settings["DB_PASSWORD"] = "lab-database-password"
+        self.set_env(**settings)
+        return settings
+
+    def start_redis_cluster(self) -> dict[str, str]:
+        """Put three Redis Cluster nodes, on ports 7001 to 7003, in place of plain Redis. Returns the .env settings."""
+        self.run(f"""
+            systemctl stop redis-server
+            for n in 1 2 3; do
+                systemd-run -q -u redis-700$n -p Type=notify -p StateDirectory=redis-700$n redis-server --port 700$n \\
+                    --dir /var/lib/redis-700$n --save '' --supervised systemd --protected-mode no \\
+                    --cluster-enabled yes --cluster-announce-ip {self.address}
+                redis-cli -p 700$n cluster addslotsrange $(((n - 1) * 16384 / 3)) $((n * 16384 / 3 - 1))
+                redis-cli -p 700$n cluster set-config-epoch $n
+                for ((m = 1; m < n; m++)); do redis-cli -p 700$n cluster meet {self.address} 700$m; done
+            done
+        """)
+        states = "for n in 1 2 3; do redis-cli -p 700$n cluster info; done"
+        wait_until(lambda: self.run(states).stdout.count("cluster_state:ok") == 3, what="the Redis Cluster to form")
+        settings = {"REDIS_HOST": self.address, "REDIS_CLUSTER_PORTS": "7001,7002,7003", "REDIS_QUEUE": "{default}"}
+        self.set_env(**settings)
+        return settings
+
     def limit_disk(self, free_bytes: int | None = None, free_inodes: int | None = None) -> None:
         """Resize the in-memory filesystem of /var/www so that this much is left. No argument lifts the limits."""
         used = call("df", "--block-size=1", "--output=used,iused", self.container.www).split()[-2:]

@@ -21,7 +21,7 @@ install -d -m 1777 /var/lib/lab
 install -m 666 /dev/null /var/lib/lab/jobs.jsonl
 
 # PHP and the web servers
-phpdismod -v "$php" calendar exif ffi ftp gettext readline shmop sysvmsg sysvsem sysvshm xsl 2>/dev/null || true
+phpdismod -v "$php" calendar exif ffi ftp gettext pgsql readline shmop sysvmsg sysvsem sysvshm xsl 2>/dev/null || true
 cp $recipe/fpm-pool.conf "/etc/php/$php/fpm/pool.d/www.conf"
 cp $recipe/nginx-site.conf /etc/nginx/sites-available/default
 sed -i 's/^worker_processes.*/worker_processes 1;/; /^worker_cpu_affinity/d' /etc/nginx/nginx.conf
@@ -41,6 +41,18 @@ CREATE DATABASE app;
 CREATE USER app@'%' IDENTIFIED BY 'lab-database-password';
 GRANT ALL ON *.* TO app@'%';
 SQL
+# In place of Debian's cluster, one with small log segments, for the same reason, and a unit that needs no generator.
+postgres=$(echo /usr/lib/postgresql/*/bin) data=/var/lib/postgresql/lab
+as_postgres() { setpriv --reuid=postgres --regid=postgres --init-groups "$@"; }
+as_postgres "$postgres/initdb" --no-sync --wal-segsize=1 --encoding=UTF8 --locale=C.UTF-8 --auth-local=trust $data
+echo 'host all all all scram-sha-256' >>$data/pg_hba.conf
+printf "listen_addresses='*'\nshared_buffers=16MB\nfsync=off\njit=off\nmax_wal_size=64MB\n" >>$data/postgresql.conf
+as_postgres "$postgres/postgres" --single -D $data -c exit_on_error=on postgres <<'SQL'
+CREATE USER app PASSWORD 'lab-database-password';
+CREATE DATABASE app OWNER app STRATEGY FILE_COPY;
+SQL
+printf '[Service]\nType=notify\nUser=postgres\nRuntimeDirectory=postgresql\nExecStart=%s\nKillMode=mixed\nKillSignal=SIGINT\n[Install]\nWantedBy=multi-user.target\n' \
+  "$postgres/postgres -D $data" >$units/postgresql.service
 
 # Every test pays for a boot, so start little, and skip the config checks and sandboxes that each cost a process.
 rm -rf $units/*.wants

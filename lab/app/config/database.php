@@ -9,6 +9,7 @@ $redis = [
     'username' => env('REDIS_USERNAME'),
     'password' => env('REDIS_PASSWORD'),
 ];
+$nodes = array_map(fn ($port) => ['port' => $port] + $redis, array_filter(explode(',', env('REDIS_CLUSTER_PORTS', ''))));
 
 return [
     'default' => env('DB_CONNECTION', 'sqlite'),
@@ -31,11 +32,28 @@ return [
             'prefix' => '',
             'strict' => true,
         ],
+        'pgsql' => [
+            'driver' => 'pgsql',
+            'host' => env('DB_HOST', '127.0.0.1'),
+            'port' => env('DB_PORT', '5432'),
+            'database' => env('DB_DATABASE', 'app'),
+            'username' => env('DB_USERNAME', 'app'),
+            'password' => env('DB_PASSWORD', ''),
+            'charset' => 'utf8',
+            'prefix' => env('DB_PREFIX', ''),
+            // Laravel 8 reads the first, and later versions the second.
+            'schema' => env('DB_SCHEMA', 'public'),
+            'search_path' => env('DB_SCHEMA', 'public'),
+        ],
     ],
     'redis' => [
         'client' => 'phpredis',
-        'options' => ['prefix' => env('REDIS_PREFIX', Str::slug(env('APP_NAME', 'laravel'), '_').'_database_')],
+        'options' => [
+            'cluster' => 'redis',
+            'prefix' => env('REDIS_PREFIX', Str::slug(env('APP_NAME', 'laravel'), '_').'_database_'),
+        ],
+    ] + ($nodes ? ['clusters' => ['default' => $nodes, 'cache' => $nodes]] : [
         'default' => $redis + ['database' => env('REDIS_DB', '0')],
         'cache' => $redis + ['database' => env('REDIS_CACHE_DB', '1')],
-    ],
+    ]),
 ];
