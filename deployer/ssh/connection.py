@@ -33,12 +33,6 @@ class Connection:
 
         return open_command(self._transport, self._host, command)
 
-    def tunnel(self, host: str, port: int) -> "Channel":
-        """A TCP connection made from the server."""
-        from deployer.ssh.session import open_tunnel
-
-        return open_tunnel(self._transport, self._host, host, port)
-
     def interactive(self, command: str) -> int:
         """Run a command on the user's terminal and return its exit status; as in ssh, 255 when a signal ended it."""
         from paramiko import SSHException

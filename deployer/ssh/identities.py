@@ -49,7 +49,8 @@ class Keyring:
         names = self._host.every("identityfile")
         are_defaults = {"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"} <= set(names)
         paths = [self._host.path(name) for name in names]
-        self._certificates += [_public(Path(f"{path}-cert.pub")) for path in paths]
+        # An identity file may itself be a certificate, as Vault's instructions have it.
+        self._certificates += [_public(Path(f"{path}{end}")) for path in paths for end in ("", "-cert.pub")]
         publics = {path: _public_of(path) for path in paths}
         wanted = {*publics.values(), *map(plain_key, self._certificates)}
         agent = sorted(self._from_agent(), key=lambda identity: not is_certificate(identity.public))
@@ -99,7 +100,8 @@ class Keyring:
         if not (text := _read(path)):
             self.problems.append(f"{path} is missing or cannot be read")
         elif _public(path):
-            self.problems.append(f"{path} is a public key, and no agent holds its private key")
+            if not is_certificate(public):
+                self.problems.append(f"{path} is a public key, and no agent holds its private key")
         else:
             key = private_key(str(path), text)
             try:

@@ -8,6 +8,7 @@ from paramiko import Channel, Message, SSHException
 # An agent may wait for a touch or a click before it signs.
 APPROVAL_TIMEOUT = 60
 _LIST, _LISTED, _SIGN, _SIGNED = b"\x0b", b"\x0c", b"\x0d", b"\x0e"
+_EXTENSION = b"\x1b"
 _MAX_MESSAGE = 256 * 1024
 
 
@@ -24,11 +25,15 @@ def sign(path: str, key: bytes, data: bytes, algorithm: str) -> bytes:
     return _ask(path, request.asbytes(), _SIGNED, APPROVAL_TIMEOUT).get_binary()
 
 
-def serve(path: str, channel: Channel) -> None:
+def serve(path: str, proof: bytes, channel: Channel) -> None:
     """Answer a server's requests on a forwarded agent channel until it closes."""
     with suppress(OSError, EOFError, SSHException), channel, socket.socket(socket.AF_UNIX) as agent:
         agent.settimeout(APPROVAL_TIMEOUT)
         agent.connect(path)
+        # Tell the agent which server is asking, or it grants all that it would grant the user. Not every agent cares.
+        binding = Message().add_bytes(_EXTENSION).add_string("session-bind@openssh.com").add_bytes(proof)
+        _send(agent, binding.add_boolean(True).asbytes())
+        _receive(agent)
         while True:
             _send(agent, _receive(channel))
             _send(channel, _receive(agent))

@@ -57,30 +57,38 @@ class Login:
         self._transport.auth_handler = self
         # The first request follows at once: the server takes them in order.
         self._transport.send(Message().add_bytes(common.cMSG_SERVICE_REQUEST).add_string("ssh-userauth"))
+        self._offer_keys()
+        if not self._done and not self._methods:
+            self._exchange(self._request("none"))
+        for _ in range(int(self._host.get("numberofpasswordprompts"))):
+            took_keys = "publickey" in self._methods
+            if self._done or not self._ask_user():
+                break
+            if not self._done and not took_keys and "publickey" in self._methods:
+                self._refused.clear()
+                self._offer_keys()
+        if not self._done:
+            raise self._failure()
+        self._transport.logged_in()
+
+    def _offer_keys(self) -> None:
         for identity in self._keyring if self._host.enabled("pubkeyauthentication") else ():
             self._offer(identity)
             if self._done or (self._methods and "publickey" not in self._methods):
                 break
-        if not self._done and not self._methods:
-            self._exchange(self._request("none"))
-        for _ in range(int(self._host.get("numberofpasswordprompts")) if prompt.possible(self._host) else 0):
-            if self._done or not self._ask_user():
-                break
-        if not self._done:
-            raise self._failure()
-        self._transport.logged_in()
 
     def _request(self, method: str) -> Message:
         request = Message().add_bytes(common.cMSG_USERAUTH_REQUEST)
         return request.add_string(self._host.user).add_string("ssh-connection").add_string(method)
 
-    def _exchange(self, request: Message) -> tuple[int, Message]:
+    def _exchange(self, request: Message, patience: float = 0) -> tuple[int, Message]:
+        timeout = max(self._timeout, patience)
         self._transport.send(request)
         try:
-            kind, reply = self._replies.get(timeout=self._timeout)
+            kind, reply = self._replies.get(timeout=timeout)
         except queue.Empty:
             raise Failure(
-                f"{self._host.label}: the server did not answer the login within {self._timeout:g} s.",
+                f"{self._host.label}: the server did not answer the login within {timeout:g} s.",
                 f"Look at its load and its sshd log, and try `{self._host.command}`.",
             ) from None
         if kind == _CLOSED:
@@ -116,27 +124,40 @@ class Login:
 
     def _ask_user(self) -> bool:
         """One try at a one-time code or a password; False when there is no use in another."""
-        host = self._host
-        if "keyboard-interactive" in self._methods and host.enabled("kbdinteractiveauthentication"):
-            kind, reply = self._exchange(self._request("keyboard-interactive").add_string("").add_string(""))
+        host, may_ask = self._host, prompt.possible(self._host)
+        # The server may be waiting for a person too, who has a push on their phone.
+        exchange = partial(self._exchange, patience=prompt.ANSWER_TIMEOUT)
+        # A second step often has no question for a deploy account, so it is worth a try without a terminal.
+        is_open = "keyboard-interactive" in self._methods and (may_ask or self._partly_done)
+        if is_open and host.enabled("kbdinteractiveauthentication"):
+            kind, reply = exchange(self._request("keyboard-interactive").add_string("").add_string(""))
             asked = kind == _GO_ON
             while kind == _GO_ON:
-                kind, reply = self._exchange(self._answers(reply))
-            if asked or self._done:
+                if not (answers := self._answers(reply)):
+                    return False
+                kind, reply = exchange(answers)
+            if asked or kind == _ACCEPTED:
                 return True
-        if "password" in self._methods and host.enabled("passwordauthentication"):
+        if may_ask and "password" in self._methods and host.enabled("passwordauthentication"):
             if password := prompt.ask(f"Password for {host.user} on {host.label}: "):
-                self._exchange(self._request("password").add_boolean(False).add_string(password))
+                exchange(self._request("password").add_boolean(False).add_string(password))
             return bool(password)
         return False
 
-    def _answers(self, questions: Message) -> Message:
+    def _answers(self, questions: Message) -> Message | None:
+        """None when a question goes unanswered: an empty answer would count towards locking the account."""
+        host = self._host
         _title, instructions, _language = (questions.get_binary().decode(errors="replace") for _ in range(3))
         count = questions.get_int()
         answers = Message().add_bytes(common.cMSG_USERAUTH_INFO_RESPONSE).add_int(count)
         for _ in range(count):
             question, _echo = questions.get_binary().decode(errors="replace"), questions.get_boolean()
-            answers.add_string(prompt.ask(f"{instructions}\n({self._host.label}) {question}".lstrip()))
+            answer = (
+                prompt.ask(f"{instructions}\n({host.label}) {question}".lstrip()) if prompt.possible(host) else None
+            )
+            if answer is None:
+                return None
+            answers.add_string(answer)
         return answers
 
     def _hung_up(self) -> Failure:

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterator
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko import ECDSAKey, Message, RSAKey
@@ -32,17 +32,13 @@ class PrivateKey:
         self._asked = False
         self._wrong: set[bytes] = set()  # each try is slow by design, and every host would repeat it
         # OpenSSH's own format shows the public key without the passphrase.
-        body = decode(re.sub(r"-----[A-Z ]+-----|\s", "", text))
-        self._is_openssh = body.startswith(_OPENSSH)
-        header = Message(body.removeprefix(_OPENSSH))
-        if self._is_openssh:
-            cipher, _kdf, _options, _count = (
-                header.get_binary(),
-                header.get_binary(),
-                header.get_binary(),
-                header.get_int(),
-            )
-            self.public, self.encrypted = header.get_binary(), cipher != b"none"
+        armoured = re.search(r"BEGIN OPENSSH PRIVATE KEY-----([^-]*)-----END", text)
+        self._is_openssh = bool(armoured)
+        if armoured:
+            header = Message(decode("".join(armoured[1].split())).removeprefix(_OPENSSH))
+            cipher, _kdf, _options = (header.get_binary() for _ in range(3))
+            header.get_int()  # how many keys
+            self.public, self.encrypted = header.get_binary(), cipher not in (b"none", b"")
         else:
             self.public, self.encrypted = b"", "ENCRYPTED" in text
 
@@ -89,7 +85,7 @@ class PrivateKey:
             key = load(self._text.encode(), passphrase, unsafe_skip_rsa_key_validation=True)
         except UnsupportedAlgorithm:
             key = None
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, InvalidTag):
             if passphrase:
                 raise ValueError("wrong passphrase") from None
             raise Unusable("is not a whole private key, from its -----BEGIN line to its -----END line") from None

@@ -34,7 +34,8 @@ def open_session(transport: Transport, host: Settings) -> Channel:
     with _explained(transport, host, "start a command", "Check MaxSessions in the server's sshd_config."):
         channel = _open(transport, "session")
         if agent := host.forwarded_agent:
-            channel.request_forward_agent(lambda incoming: in_background(partial(key_agent.serve, agent, incoming)))
+            serve = partial(key_agent.serve, agent, transport.proof)
+            channel.request_forward_agent(lambda incoming: in_background(partial(serve, incoming)))
         return channel
 
 
@@ -51,9 +52,7 @@ def open_tunnel(transport: Transport, host: Settings, to_host: str, to_port: int
         "AllowTcpForwarding and PermitOpen in sshd_config, `restrict` in authorized_keys."
     )
     with _explained(transport, host, f"reach {to_host} port {to_port}", fix):
-        channel = _open(transport, "direct-tcpip", (to_host, to_port), ("127.0.0.1", 0))
-    channel.settimeout(transport.channel_timeout)
-    return channel
+        return _open(transport, "direct-tcpip", (to_host, to_port), ("127.0.0.1", 0))
 
 
 def _open(transport: Transport, kind: str, *addresses: tuple[str, int]) -> Channel:

@@ -7,6 +7,7 @@ import re
 import shlex
 import socket
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,8 +72,17 @@ class Settings:
 
     def files(self, name: str) -> list[Path]:
         """The paths of an option that ssh prints on one line, unquoted even where they hold spaces."""
-        pieces = re.split(r" (?=[/~])", self.get(name))
-        return [_at_home(path) for piece in pieces for path in ([piece] if piece[:1] in ("/", "~") else piece.split())]
+        paths: list[Path] = []
+        for word in self.get(name).split(" ") if self.get(name) else ():
+            path = _at_home(word)
+            if paths and not path.is_absolute():
+                # A path of its own, or the rest of the last one? What exists decides.
+                joined = Path(f"{paths[-1]} {word}")
+                if _is_file(joined) or (joined.is_absolute() and not _is_file(paths[-1]) and not _is_file(path)):
+                    paths[-1] = joined
+                    continue
+            paths.append(path)
+        return paths
 
     def path(self, value: str) -> Path:
         return _at_home(re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], ""), self.expand(value)))
@@ -100,6 +110,10 @@ class Settings:
         return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), value)
 
 
+def _is_file(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)  # /dev/null counts
+
+
 def _at_home(path: str) -> Path:
     # ssh takes ~ from the passwd file, not from $HOME.
     return Path(pwd.getpwuid(os.getuid()).pw_dir + path[1:] if path.startswith("~/") else os.path.expanduser(path))
@@ -114,7 +128,8 @@ def resolve_route(destination: str, config: Path | None, timeout: float) -> tupl
                 f"{destination}: ProxyJump leads through more than {MAX_HOPS} hosts, or in a circle.",
                 "Give the jump host `ProxyJump none`, above the Host block that sets ProxyJump.",
             )
-        earlier, _, last = jumps.rpartition(",")
+        # ssh hands the value to a shell.
+        earlier, _, last = re.sub("[\"']", "", os.path.expandvars(jumps)).rpartition(",")
         route.insert(0, _resolve(last, f"jump host {last}", ["-J", earlier] if earlier else [], config, timeout))
     return tuple(route)
 
@@ -124,13 +139,17 @@ def _resolve(destination: str, label: str, flags: list[str], config: Path | None
     arguments = [*(["-F", str(config)] if config else []), *flags, *target.arguments()]
     command = shlex.join(["ssh", *arguments])
     try:
-        done = subprocess.run(
-            ["ssh", "-G", "-T", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=without_secrets(),
-            timeout=timeout,
-        )
+        # Not a pipe, which a process left behind by `Match exec` would hold open.
+        with tempfile.TemporaryFile() as errors:
+            done = subprocess.run(
+                ["ssh", "-G", "-T", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=without_secrets(),
+                timeout=timeout,
+            )
+            reason = os.pread(errors.fileno(), 4096, 0).decode(errors="replace").strip()
     except OSError as error:
         raise Failure(
             f"{label}: cannot run ssh, which reads the ssh config: {error.strerror}.",
@@ -142,8 +161,8 @@ def _resolve(destination: str, label: str, flags: list[str], config: Path | None
             "Look for a `Match exec` command or a CanonicalizeHostname look-up that hangs.",
         ) from None
     if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()
-        raise Failure(f"{label}: ssh cannot use its config: {reason}", f"Correct it until `{command}` works.")
+        fix = "Save it without a byte order mark" if r"\357\273\277" in reason else "Correct it"
+        raise Failure(f"{label}: ssh cannot use its config: {reason}", f"{fix}, and try `{command}`.")
     lines = (line.partition(" ") for line in os.fsdecode(done.stdout).splitlines())
     # Older versions of ssh print no `host` line.
     return Settings(label, command, (*((name, value) for name, _, value in lines), ("host", target.host)))

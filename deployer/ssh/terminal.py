@@ -44,6 +44,11 @@ class _Session:
         return getattr(self._channel, name)
 
 
+class _Runner(Remote):  # type: ignore[misc]
+    def respond(self, buffer_: list[str]) -> None:
+        buffer_.clear()  # Fabric would keep all output, and copy it anew for each kilobyte that follows.
+
+
 def run_on_terminal(channel: Channel, command: str) -> int:
     """The command's exit status, or -1 when it gave none."""
     context = Context(
@@ -57,7 +62,7 @@ def run_on_terminal(channel: Channel, command: str) -> int:
         _raw_keys(),
     ):
         streams = {"in_stream": keys, "out_stream": screen, "err_stream": screen, "encoding": "latin-1"}
-        return int(Remote(context).run(command, pty=True, warn=True, echo_stdin=False, **streams).exited)
+        return int(_Runner(context).run(command, pty=True, warn=True, echo_stdin=False, **streams).exited)
 
 
 @contextmanager

@@ -34,6 +34,8 @@ class Dropped(Failure):
 
 
 class _Packetizer(Packetizer):
+    # ssh's own limit for AES. At Paramiko's 512 MB, a channel that closes during the exchange stalls the connection.
+    REKEY_BYTES = 2**36
     reads = 0
 
     def write_all(self, out: Any) -> None:
@@ -60,6 +62,7 @@ class Transport(_Paramiko):  # type: ignore[misc]
         self.channel_timeout = self.clear_to_send_timeout = timeout
         self._link, self._host, self._timeout = link, host, timeout
         self._offered_key = b""
+        self.proof = b""  # the host's key, the session's id, and the host's signature of it
         self._reason = ""
         self._ended = threading.Event()
         self._ending = threading.Lock()
@@ -117,9 +120,11 @@ class Transport(_Paramiko):  # type: ignore[misc]
 
     def _verify_key(self, host_key: bytes, sig: bytes) -> None:
         super()._verify_key(host_key, sig)
-        if self._offered_key not in (b"", host_key):
+        if not self._offered_key:
+            self._offered_key = host_key
+            self.proof = Message().add_string(host_key).add_string(self.session_id).add_string(sig).asbytes()
+        elif host_key != self._offered_key:
             raise paramiko.SSHException("the host key changed during the connection")
-        self._offered_key = host_key
 
     def _parse_disconnect(self, message: Message) -> None:
         message.get_int()

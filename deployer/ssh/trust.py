@@ -30,9 +30,9 @@ class Trust:
         pinned = any(entry.marker != REVOKED and any(map(entry.names, names)) for entry in self._pins)
         entries = [entry for entry in (self._pins if pinned else saved) if entry.marker != REVOKED]
         self._own = [entry for entry in entries if entry.names(host.known_as)]
-        # As in ssh, a line without a port also serves a port that has no key of its own.
+        # As in ssh, an authority without a port serves every port, and a key serves a port that has none of its own.
         has_key = any(not entry.marker for entry in self._own)
-        self._trusted = self._own + ([] if has_key else [entry for entry in entries if entry.names(host.key_name)])
+        self._trusted = self._own + [e for e in entries if (e.marker or not has_key) and e.names(host.key_name)]
 
     def preferred(self, algorithms: list[str]) -> list[str]:
         """The host key algorithms, with those that we can check first."""
@@ -62,18 +62,24 @@ class Trust:
             return
         if expected := [entry for entry in self._own if not entry.marker]:
             raise self._changed(key, expected[0])
-        accepts_new = host.get("stricthostkeychecking") in ("accept-new", "no", "false")
-        if not accepts_new or self._pins or host.get("knownhostscommand"):
+        checking, files = host.get("stricthostkeychecking"), host.files("userknownhostsfile")
+        if checking not in ("accept-new", "no", "false") or not files or self._pins or host.get("knownhostscommand"):
             raise self._unknown(key)
-        self._remember(key)
+        try:
+            self._remember(key, files[0])
+        except OSError as error:
+            if checking == "accept-new":  # which would otherwise accept any key, every time
+                raise Failure(
+                    f"{host.label}: cannot save the new host key in {files[0]}: {error.strerror}.",
+                    f"Make the file writable, or add this line to {KNOWN_HOSTS}: {self._line(key)}",
+                ) from None
 
     def _trusts(self, marker: str, key: bytes) -> bool:
         return any(entry.marker == marker and entry.key == key for entry in self._trusted)
 
     def _refuse_revoked(self, keys: list[bytes]) -> None:
         places = [f"{entry.source}, line {entry.line}" for entry in self._revoked if entry.key in keys]
-        if (listed := self._host.get("revokedhostkeys")) and self._lists(self._host.path(listed), keys):
-            places.append(listed)
+        places += [str(path) for path in self._host.files("revokedhostkeys") if self._lists(path, keys)]
         if places:
             raise Failure(
                 f"{self._host.label}: the host key, or the authority that signed it, is revoked ({places[0]}).",
@@ -114,18 +120,11 @@ class Trust:
     def _line(self, key: bytes) -> str:
         return f"{self._host.known_as} {key_text(key)}"
 
-    def _remember(self, key: bytes) -> None:
-        for path in self._host.files("userknownhostsfile")[:1]:
-            try:
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-                start = "" if _read(self._host, path)[-1:] in ("", "\n") else "\n"
-                with path.open("a") as file:
-                    file.write(f"{start}{self._line(key)}\n")
-            except OSError as error:
-                raise Failure(
-                    f"{self._host.label}: cannot save the new host key in {path}: {error.strerror}.",
-                    f"Make the file writable, or add this line to {KNOWN_HOSTS}: {self._line(key)}",
-                ) from None
+    def _remember(self, key: bytes, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        start = "" if _read(self._host, path)[-1:] in ("", "\n") else "\n"
+        with path.open("a") as file:
+            file.write(f"{start}{self._line(key)}\n")
 
 
 def _certificate(offered: bytes) -> HostCertificate | None:

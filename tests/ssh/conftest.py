@@ -3,9 +3,12 @@
 import getpass
 import os
 import re
+import select
 import shutil
 import socket
 import subprocess
+import sys
+import termios
 import time
 from pathlib import Path
 
@@ -164,3 +167,49 @@ def world(tmp_path_factory, monkeypatch):
     for process in world.processes:
         process.kill()
         process.wait()
+
+
+START = """
+import fcntl, pathlib, sys, termios
+from concurrent.futures import ThreadPoolExecutor
+from deployer.agent.failure import Failure
+from deployer.ssh.connection import connect
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+sys.excepthook = lambda kind, error, _: print(kind.__name__, error)
+def login(_=None):
+    return connect("web", config=pathlib.Path(sys.argv[1]), timeout=60)
+"""
+
+
+class Terminal:
+    def __init__(self, world):
+        self.world = world
+        self.keyboard, self.device = os.openpty()
+        termios.tcsetwinsize(self.device, (33, 111))
+        self.modes = termios.tcgetattr(self.device)
+        self.screen = b""
+
+    def run(self, code):
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
+        env = {**os.environ, "TERM": "xterm-256color"}
+        command = [sys.executable, "-c", START + code, self.world.config]
+        self.process = self.world.start(*command, **streams, env=env, start_new_session=True)
+
+    def expect(self, text):
+        while text.encode() not in self.screen:
+            assert select.select([self.keyboard], [], [], 60)[0], self.screen
+            self.screen += os.read(self.keyboard, 65536)
+
+    def type(self, text):
+        os.write(self.keyboard, text.encode())
+
+    def is_restored(self):
+        return termios.tcgetattr(self.keyboard) == self.modes
+
+
+@pytest.fixture
+def terminal(world):
+    terminal = Terminal(world)
+    yield terminal
+    os.close(terminal.keyboard)
+    os.close(terminal.device)

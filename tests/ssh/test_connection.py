@@ -1,6 +1,7 @@
 """What a connection does once it is up."""
 
 import contextlib
+import os
 import random
 import socket
 import subprocess
@@ -62,26 +63,13 @@ def test_commands_share_one_login_and_carry_bytes_exactly(world):
     assert server.logins() == 1
 
 
-def test_a_tunnel(world):
-    world.server()
-    with world.connect() as connection:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-            channel = connection.tunnel("127.0.0.1", port)
-            with listener.accept()[0] as peer:
-                channel.sendall(b"ping")
-                peer.sendall(peer.recv(4).upper())
-                assert channel.recv(4) == b"PING"
-        with pytest.raises(Failure, match=f"web: cannot reach 127.0.0.1 port {port}: it was refused"):
-            connection.tunnel("127.0.0.1", port)
-
-
 def test_the_agent_is_forwarded_only_when_asked(world):
     agent = world.agent(world.key("forwarded"))
     server = world.server(ssh=[f"IdentityAgent {agent}"])
     world.host("trusted", server.port, f"IdentityAgent {agent}", "ForwardAgent yes")
     assert world.run("web", "echo ${SSH_AUTH_SOCK:-none}") == "none"
     assert world.public(world.dir / "forwarded") in world.run("trusted", "ssh-add -L")
+    assert world.run("trusted", f"ssh-add -T {world.dir}/forwarded.pub && echo signed") == "signed"
 
 
 def test_a_server_without_sessions(world):
@@ -126,3 +114,32 @@ def test_close_returns_on_a_silent_link_that_is_full(world, cable, destination):
 def test_importing_loads_no_heavy_library():
     code = "import sys, deployer.ssh.connection; print({'paramiko', 'fabric', 'cryptography'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_forwarded_agent_hides_keys_that_are_meant_for_other_hosts(world):
+    free, restricted = world.key("free"), world.key("restricted")
+    (world.dir / "others").write_text(f"other.example {world.public(world.key('other'))}\n")
+    agent = world.agent(free)
+    add = ["ssh-add", "-q", "-H", world.dir / "others", "-h", "other.example", restricted]
+    subprocess.run(add, env={**os.environ, "SSH_AUTH_SOCK": str(agent)}, check=True)
+    world.server(ssh=[f"IdentityAgent {agent}", "ForwardAgent yes"])
+    theirs = subprocess.check_output(["ssh", "-F", world.config, "web", "ssh-add -L"], stdin=subprocess.DEVNULL)
+    assert world.run("web", "ssh-add -L") == theirs.decode().strip() == f"{world.public(free)} free"
+
+
+def test_half_a_gigabyte_starts_no_key_exchange(world):
+    world.server()
+    with world.connect() as connection:
+        upload, short = connection.open("echo; cat"), connection.open("echo; read -r line")
+        assert upload.recv(1) == short.recv(1) == b"\n"
+        # Stands in for the bytes themselves. Paramiko would start a key exchange here, and then stall on a close.
+        packetizer = upload.transport.packetizer
+        assert packetizer._Packetizer__sent_bytes
+        packetizer._Packetizer__sent_bytes += 2**29
+        keys = upload.transport.H
+        short.sendall(b"\n")
+        assert short.recv_exit_status() == 0
+        for _ in range(3):
+            upload.sendall(b"x")
+            assert upload.recv(1) == b"x"
+        assert keys == upload.transport.H

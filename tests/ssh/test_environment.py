@@ -38,6 +38,7 @@ def test_a_bad_key_is_explained_and_never_quoted(world, monkeypatch):
         (whole[:200], "", "not a whole private key"),
         (world.public(world.identity), "", "not a whole private key"),
         (str(world.identity), "", "not a whole private key"),
+        (locked[:316], "right words", "not a whole private key"),
         (locked, "", "needs a passphrase"),
         (locked, "mistyped-words", "does not open"),
     ]:
@@ -73,3 +74,13 @@ def test_child_processes_do_not_inherit_the_variables(world, monkeypatch):
         names = [line.partition("=")[0] for line in (world.dir / child).read_text().splitlines()]
         assert "PATH" in names
         assert not [name for name in names if name.startswith("DEPLOYER_SSH_KEY")]
+
+
+@pytest.mark.parametrize("flags", [[], ["-m", "PEM"], ["-m", "PKCS8"]])
+def test_a_key_on_one_line_or_with_text_around_it(world, monkeypatch, flags):
+    key = world.key("ci", "ecdsa", flags=flags)
+    world.authorize(key)
+    server = world.server(identity=None)
+    for text in (key.read_text().replace("\n", " "), f"# for CI\n{key.read_text()}{world.public(key)}"):
+        monkeypatch.setenv("DEPLOYER_SSH_KEY", text)
+        assert world.reaches(server)

@@ -162,3 +162,37 @@ def test_certificates_that_sshd_itself_would_not_present(world):
     assert fault(good, "web1.example") == ""
     assert fault(good.replace(b"web1.example", b"web2.example"), "web2.example") == "has a false signature"
     assert fault(blob("-n", "web1.example"), "web1.example") == "is a user certificate"
+
+
+def test_an_authority_without_a_port_vouches_despite_an_old_key_for_the_port(world):
+    server = certified_server(world, ["-h", "-n", "127.0.0.1"])
+    authority = "@cert-authority " + server.line("127.0.0.1", world.dir / "authority")
+    world.known_hosts.write_text(authority + server.line(key=world.identity))
+    assert world.openssh_works()
+    assert world.reaches(server)
+
+
+@pytest.mark.parametrize("files", ["{dir}/known_hosts missing", "{dir}/missing known_hosts", 'missing "my hosts"'])
+def test_every_file_of_a_list_with_relative_paths_is_read(world, monkeypatch, files):
+    monkeypatch.chdir(world.dir)
+    (world.dir / "my hosts").symlink_to(world.known_hosts)
+    server = world.server(ssh=[f"UserKnownHostsFile {files.format(dir=world.dir)}", "StrictHostKeyChecking accept-new"])
+    world.known_hosts.write_text(server.line(key=world.identity))
+    assert not world.openssh_works()
+    assert "has changed" in world.refusal().message
+
+
+@pytest.mark.parametrize("checking", ["accept-new", "no"])
+def test_no_new_key_is_accepted_without_a_file_for_it(world, checking):
+    world.server(ssh=["UserKnownHostsFile none", f"StrictHostKeyChecking {checking}"])
+    assert not world.openssh_works()
+    assert "not known" in world.refusal().message
+
+
+def test_a_file_that_cannot_be_written_stops_only_accept_new(world):
+    unwritable = f"UserKnownHostsFile {world.identity}/known_hosts"
+    server = world.server(ssh=[unwritable, "StrictHostKeyChecking no"])
+    world.host("careful", server.port, unwritable, "StrictHostKeyChecking accept-new")
+    assert world.openssh_works()
+    assert world.reaches(server)
+    assert "cannot save the new host key" in world.refusal("careful").message

@@ -93,3 +93,29 @@ def test_a_server_that_wants_two_keys(world):
 def test_a_second_factor_without_a_terminal(world):
     world.server(sshd=["PasswordAuthentication yes", "AuthenticationMethods publickey,password"], ssh=["BatchMode yes"])
     assert "also wants password" in world.refusal().message
+
+
+@pytest.mark.parametrize("in_agent", [False, True])
+def test_a_certificate_named_as_an_identity_file(world, monkeypatch, in_agent):
+    authority, key = world.key("authority"), world.key("key")
+    certificate = world.certify(key, authority, "-n", world.user)
+    if in_agent:
+        monkeypatch.setenv("SSH_AUTH_SOCK", str(world.agent(key)))
+        key.unlink()
+    ssh = [f"IdentityFile {certificate.rename(world.dir / 'signed.pub')}", "IdentitiesOnly yes"]
+    server = world.server(sshd=[f"TrustedUserCAKeys {authority}.pub"], ssh=ssh, identity=not in_agent and key)
+    assert world.openssh_works()
+    assert world.reaches(server)
+
+
+def test_a_wrong_passphrase_for_a_gcm_key(world, monkeypatch):
+    key = world.key("key", passphrase="words", flags=["-Z", "aes256-gcm@openssh.com"])
+    world.authorize(key)
+    world.server(identity=key, ssh=["BatchMode yes"])
+    monkeypatch.setenv("DEPLOYER_SSH_KEY_PASSPHRASE", "wrong")
+    assert "does not open" in world.refusal().message
+
+
+def test_an_agent_whose_path_has_spaces(world):
+    agent = world.agent(world.identity, name="Group Containers.sock")
+    assert world.reaches(world.server(identity=None, ssh=[f'IdentityAgent "{agent}"']))

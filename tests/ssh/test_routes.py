@@ -1,5 +1,6 @@
 """Ways to reach a host."""
 
+import os
 import socket
 import sys
 import threading
@@ -85,6 +86,14 @@ def test_a_jump_host_that_forbids_forwarding(world):
     assert "AllowTcpForwarding" in failure.fix
 
 
+def test_a_closed_port_behind_a_jump_host(world):
+    world.server("jump")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        world.host("web", port := unused.getsockname()[1], "ProxyJump jump")
+        assert f"jump host jump: cannot reach 127.0.0.1 port {port}: it was refused" in world.refusal().message
+
+
 def test_jumps_in_a_circle(world):
     world.host("web", world.free_port(), "ProxyJump other")
     world.host("other", world.free_port(), "ProxyJump web")
@@ -155,3 +164,30 @@ def test_a_broken_config_names_its_line(world):
 def test_without_the_openssh_client(world, monkeypatch):
     monkeypatch.setenv("PATH", str(world.dir))
     assert "openssh-client" in world.refusal().fix
+
+
+@pytest.mark.parametrize("jumps", ['"jump"', "jump # the bastion", "$WHO@jump", "${WHO}@jump"])
+def test_proxyjump_as_ssh_reads_it(world, monkeypatch, jumps):
+    monkeypatch.setenv("WHO", world.user)
+    jump, web = world.server("jump"), world.server(ssh=[f"ProxyJump {jumps}"])
+    assert world.openssh_works()
+    assert world.reaches(web)
+    assert jump.logins() == 2
+
+
+def test_a_match_exec_that_leaves_a_process_behind(world):
+    server, flag = world.server(), world.dir / "flag"
+    os.mkfifo(flag)
+    with open(flag, "r+b", buffering=0):  # the process lasts until this closes
+        world.config.write_text(f'Match exec "exec 3<{flag}; cat <&3 &"\n{world.config.read_text()}')
+        world.connect(timeout=10).close()
+    assert server.logins() == 1
+
+
+def test_a_config_saved_on_windows(world):
+    server = world.server()
+    world.config.write_text(text := world.config.read_text(), newline="\r\n")
+    assert world.reaches(server)
+    world.config.write_text(text, "utf-8-sig")
+    assert not world.openssh_works()
+    assert "byte order mark" in world.refusal().fix

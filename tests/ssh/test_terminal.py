@@ -1,57 +1,8 @@
 """Questions and interactive sessions, in a client that runs on a real pseudo-terminal."""
 
 import os
-import select
-import sys
 import termios
 import time
-
-import pytest
-
-START = """
-import fcntl, pathlib, sys, termios
-from concurrent.futures import ThreadPoolExecutor
-from deployer.agent.failure import Failure
-from deployer.ssh.connection import connect
-fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-sys.excepthook = lambda kind, error, _: print(kind.__name__, error)
-def login(_=None):
-    return connect("web", config=pathlib.Path(sys.argv[1]), timeout=60)
-"""
-
-
-class Terminal:
-    def __init__(self, world):
-        self.world = world
-        self.keyboard, self.device = os.openpty()
-        termios.tcsetwinsize(self.device, (33, 111))
-        self.modes = termios.tcgetattr(self.device)
-        self.screen = b""
-
-    def run(self, code):
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
-        env = {**os.environ, "TERM": "xterm-256color"}
-        command = [sys.executable, "-c", START + code, self.world.config]
-        self.process = self.world.start(*command, **streams, env=env, start_new_session=True)
-
-    def expect(self, text):
-        while text.encode() not in self.screen:
-            assert select.select([self.keyboard], [], [], 60)[0], self.screen
-            self.screen += os.read(self.keyboard, 65536)
-
-    def type(self, text):
-        os.write(self.keyboard, text.encode())
-
-    def is_restored(self):
-        return termios.tcgetattr(self.keyboard) == self.modes
-
-
-@pytest.fixture
-def terminal(world):
-    terminal = Terminal(world)
-    yield terminal
-    os.close(terminal.keyboard)
-    os.close(terminal.device)
 
 
 def test_a_passphrase_is_asked_once_for_all_hosts_and_only_for_a_key_that_fits(world, terminal):
@@ -124,3 +75,45 @@ def test_a_server_that_gives_no_terminal(world, terminal):
     terminal.run("login().interactive('true')")
     terminal.expect("Failure web: the server refused a terminal")
     assert terminal.is_restored()
+
+
+def test_leaving_during_a_question_gives_the_terminal_back(world, terminal):
+    os.mkfifo(cue := world.dir / "cue")
+    key = world.key("locked", passphrase="words")
+    world.authorize(key)
+    world.server(identity=key)
+    terminal.run(f"import threading; threading.Thread(target=login, daemon=True).start(); open({str(cue)!r})")
+    terminal.expect("Passphrase for")
+    cue.write_text("")
+    terminal.process.wait(60)
+    assert terminal.is_restored()
+
+
+def test_a_question_on_another_users_terminal(terminal):
+    as_after_su = "import os; os.fchmod(0, 0); os.getuid() or os.setuid(65534)"
+    terminal.run(f"from deployer.ssh.prompt import ask; {as_after_su}; print(ask('Word: '))")
+    terminal.expect(" ")
+    assert terminal.screen == b"Word: "
+    terminal.type("yes\n")
+    terminal.expect("b'yes'")
+
+
+def test_a_question_when_stdin_was_opened_for_reading_only(terminal):
+    terminal.run("from deployer.ssh.prompt import ask; import os; os.dup2(os.open('/dev/tty', 0), 0); ask('Word: ')")
+    terminal.expect(" ")
+    assert terminal.screen == b"Word: "
+
+
+def test_a_session_keeps_none_of_its_output(world, terminal):
+    world.server()
+    terminal.run(
+        "import deployer.ssh.terminal, tracemalloc; connection = login(); tracemalloc.start();"
+        "connection.interactive('for n in $(seq 30); do head -c 100000 /dev/zero; read -r line; done');"
+        "print('peak', tracemalloc.get_traced_memory()[1], 'bytes')"
+    )
+    for _ in range(30):
+        terminal.expect("\0" * 100_000)
+        terminal.screen = b""
+        terminal.type("\r")
+    terminal.expect(" bytes")
+    assert int(terminal.screen.split()[-2]) < 2_000_000
