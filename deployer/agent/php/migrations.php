@@ -92,5 +92,13 @@ return [
         return $pending;
     },
 
+    // Whether a failure undoes all that the file did. It must not leave Laravel's transaction, or the default connection.
+    'is_atomic' => function ($app, $given) {
+        $source = php_strip_whitespace($given['path']);
+
+        return $app['db']->connection()->getDriverName() === 'pgsql' && preg_match('/\bextends Migration\b/', $source)
+            && ! preg_match('/withinTransaction|\$connection\b|connection\(|\bcommit\b|Artisan::|[{;}] ?use \S+; ?(public|protected|private|function)/i', $source);
+    },
+
     'classify' => fn ($app, $given) => array_map($breaks, $given['sources']),
 ];

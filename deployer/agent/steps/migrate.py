@@ -15,6 +15,7 @@ from ..run import Run
 from ..site import history
 
 _EARLY, _LATE, _BREAKS_EARLY, _STILL_RUNNING = "early", "late", "breaks early", "still migrating"
+_UNDONE = "failed migration undone"
 _RISKS = {
     "renames": "renames a table or column, so requests can fail on one side of the switch",
     "drops": "drops a table or column, which a job still running on old code must not need",
@@ -150,7 +151,8 @@ def _record_progress(run: Run, batch: Sequence[Migration], has_failed: bool) -> 
         left = _unapplied(run, batch)
         run.applied.update({each.name: each.breaks for each in batch if each not in left})
         # The one that failed may be half applied. After a success, what is left chose not to run.
-        for migration in [] if is_still_running(run) else left[1:] if has_failed else left:
+        in_doubt = has_failed and {run.fleet.me, run.peers[0]}.isdisjoint(run.fleet.posters(_UNDONE))
+        for migration in [] if is_still_running(run) else left[1:] if in_doubt else left:
             del run.record.migrations[migration.name]
 
 
@@ -176,26 +178,29 @@ def _apply(run: Run, batch: Sequence[Migration]) -> None:
     _await(run, lambda: child.poll() is not None)
     log.debug("%s", read_text(path))
     if child.returncode:
-        raise MigrationFailure(
-            _describe_failure(run, batch),
-            "Undo by hand what it did, or make it safe to run again, then deploy the fix.",
-            tail(read_text(path)),
-        )
+        message, fix = _describe_failure(run, batch, has_thrown=child.returncode == 1)
+        raise MigrationFailure(message, fix, tail(read_text(path)))
 
 
-def _describe_failure(run: Run, batch: Sequence[Migration]) -> str:
+def _describe_failure(run: Run, batch: Sequence[Migration], has_thrown: bool) -> tuple[str, str]:
+    """The message and the fix. If the database undid the migration, the other hosts are told too."""
+    fix = "Undo by hand what it did, or make it safe to run again, then deploy the fix."
     try:
         left = _unapplied(run, batch)
+        app = run.context.app(run.record.id)
+        is_undone = has_thrown and left and app.ask("php/migrations:is_atomic", path=left[0].path)
     except Failure:
         names = ", ".join(migration.name for migration in batch)
-        return f"artisan migrate failed, and the database does not say which of these ran: {names}."
+        return f"artisan migrate failed, and the database does not say which of these ran: {names}.", fix
     ran = ", ".join(migration.name for migration in batch if migration not in left)
     if not left:
-        return f"artisan migrate failed after it had run these, which stay: {ran}."
-    return (
-        f"Migration {left[0].name} failed, and may be half applied: MySQL, MariaDB and SQLite keep each change to a "
-        f"table at once. {'These ran before it, and stay: ' + ran if ran else 'None ran before it'}."
-    )
+        return f"artisan migrate failed after it had run these, which stay: {ran}.", fix
+    before = f"These ran before it, and stay: {ran}." if ran else "None ran before it."
+    if is_undone:
+        run.fleet.post(_UNDONE)
+        return f"Migration {left[0].name} failed, and PostgreSQL undid it. {before}", "Fix it, and deploy again."
+    why = "no transaction is known to cover its changes to tables"
+    return f"Migration {left[0].name} failed, and may be half applied: {why}. {before}", fix
 
 
 def _await(run: Run, is_done: Callable[[], bool], on_round: Callable[[], object] = bool) -> None:
