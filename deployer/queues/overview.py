@@ -102,8 +102,8 @@ def _failed_counts(snapshot: Snapshot) -> Iterator[tuple[Queue, int]]:
 
 def _with_failures_only(snapshot: Snapshot) -> list[Queue]:
     """A store lists only the queues that hold jobs."""
-    listed = {(queue.store, queue.name) for queue in snapshot.queues}
-    searched = {queue.store for queue in snapshot.queues if queue.running is not None}
+    listed = {(queue.store, name) for queue in snapshot.queues for name in queue.names}
+    searched = {queue.store for queue in snapshot.queues if queue.overdue is not None and not snapshot.unread}
     found = {(queue.store, queue.name): queue for queue, _ in _failed_counts(snapshot) if queue.store in searched}
     return [queue for key, queue in found.items() if key not in listed]
 
@@ -111,7 +111,7 @@ def _with_failures_only(snapshot: Snapshot) -> list[Queue]:
 def _queue(snapshot: Snapshot, queue: Queue) -> QueueStatus:
     readers = [host for host, _ in snapshot.readers(queue)]
     counts = [
-        count for other, count in _failed_counts(snapshot) if (other.store, other.name) == (queue.store, queue.name)
+        count for other, count in _failed_counts(snapshot) if other.store == queue.store and other.name in queue.names
     ]
     return build(
         QueueStatus,

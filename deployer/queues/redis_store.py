@@ -1,4 +1,7 @@
-"""Reading queues and locks with redis-py. Each command takes a time that does not grow with a queue's length."""
+"""Reading queues and locks with redis-py or, on a cluster or behind Sentinel, with the app's own client.
+
+Each command takes a time that does not grow with a queue's length.
+"""
 
 import re
 import time
@@ -37,6 +40,7 @@ end
 return {redis.call('llen', list), due(delayed), due(reserved),
     ends('lrange', list, sample), ends('zrange', delayed, sample), ends('zrange', reserved, 500)}
 """
+_READ_LOCK = "return {redis.call('ttl', KEYS[1]), redis.call('get', KEYS[1])}"
 
 
 class _Relayed:
@@ -97,56 +101,76 @@ def _execute(pipeline: Any) -> list[Any]:
         raise Failure(f"Redis refused a command: {str(error).rpartition('caused error: ')[2]}") from None
 
 
-def _keys(client: "redis.Redis", prefix: str, pattern: str) -> set[str]:
+def _keys(line: Line, store: Store, prefix: str, pattern: str) -> set[str]:
     """The keys under `prefix`, without it."""
-    match, deadline = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + pattern, time.monotonic() + _SCAN_SECONDS
-    found: set[str] = set()
-    cursor = 0
+    match = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + pattern
+    if store.through_app:
+        keys = line.ask_app("redis:keys", redis=store.redis, match=match, step=_SCAN_STEP, limit=_SCAN_SECONDS)
+    else:
+        keys = _scan(_client(line, store), match)
+    if keys is None:
+        raise TimeoutError(f"Redis holds too many keys to list in {_SCAN_SECONDS} s")
+    return {key.removeprefix(prefix) for key in keys}
+
+
+def _scan(client: "redis.Redis", match: str) -> list[str] | None:
+    found, cursor, deadline = list[str](), 0, time.monotonic() + _SCAN_SECONDS
     while time.monotonic() < deadline:
         ((cursor, keys),) = _execute(client.pipeline(transaction=False).scan(cursor, match, _SCAN_STEP))
-        found.update(key.removeprefix(prefix) for key in keys)
+        found += keys
         if not cursor:
             return found
-    raise TimeoutError(f"Redis holds too many keys to list in {_SCAN_SECONDS} s")
+    return None
 
 
 def queue_names(line: Line, store: Store) -> set[str]:
-    keys = _keys(_client(line, store), f"{store.prefix}queues:", "*")
+    keys = _keys(line, store, f"{store.prefix}queues:", "*")
     return {_SUFFIXES.sub("", key) for key in keys if not key.endswith(":notify")}
 
 
-def read_queues(line: Line, store: Store, names: Sequence[str], now: float, sample: int) -> list[Message]:
-    """In the shape that the app gives for the database driver."""
-    pipeline = _client(line, store).pipeline(transaction=False)
-    for name in names:
-        key = f"{store.prefix}queues:{name}"
-        pipeline.eval(_READ_QUEUE, 3, key, f"{key}:delayed", f"{key}:reserved", str(int(now)), str(sample))
-    return [
-        {
-            "name": name,
-            "waiting": waiting,
-            "delayed": delayed[0] - delayed[1],
-            "overdue": delayed[1],
-            "overdue_for": max(0, int(now) - float(delayed[2])),
-            "reserved": reserved[0],
-            "expired": reserved[1],
-            "expired_for": max(0, int(now) - float(reserved[2])),
-            "head": first,
-            "queued": first + later,
-            "running": running,
-        }
-        for name, (waiting, delayed, reserved, first, later, running) in zip(names, _execute(pipeline), strict=True)
-    ]
+def read_queues(
+    line: Line, store: Store, connection: str, names: Sequence[str], now: float, sample: int
+) -> list[Message]:
+    """In the shape that the app gives for the database driver. One that a cluster cannot give has only an `error`."""
+    values = [str(int(now)), str(sample)]
+    if store.through_app:
+        rows = line.ask_app("redis:each_queue", connection=connection, names=names, script=_READ_QUEUE, values=values)
+    else:
+        pipeline = _client(line, store).pipeline(transaction=False)
+        for name in names:
+            key = f"{store.prefix}queues:{name}"
+            pipeline.eval(_READ_QUEUE, 3, key, f"{key}:delayed", f"{key}:reserved", *values)
+        rows = [{"name": name, "answer": answer} for name, answer in zip(names, _execute(pipeline), strict=True)]
+    return [row if "error" in row else row | _counts(row["answer"], int(now)) for row in rows]
+
+
+def _counts(answer: Sequence[Any], now: int) -> Message:
+    waiting, delayed, reserved, first, later, running = answer
+    return {
+        "waiting": waiting,
+        "delayed": delayed[0] - delayed[1],
+        "overdue": delayed[1],
+        "overdue_for": max(0, now - float(delayed[2])),
+        "reserved": reserved[0],
+        "expired": reserved[1],
+        "expired_for": max(0, now - float(reserved[2])),
+        "head": first,
+        "queued": first + later,
+        "running": running,
+    }
 
 
 def lasting_locks(line: Line, store: Store, among: Iterable[str] | None = None) -> dict[str, str]:
     """The owners of the locks that never expire, by key."""
-    client, prefix = _client(line, store), store.prefix + store.key_prefix
+    prefix = store.prefix + store.key_prefix
     # One pattern for laravel_unique and laravel-queue, since each would take a pass over the database.
-    keys = sorted(_keys(client, prefix, "laravel?[uq][nu][ie][qu][ue]*") if among is None else among)[:5000]
-    pipeline = client.pipeline(transaction=False)
-    for key in keys:
-        pipeline.ttl(prefix + key)
-        pipeline.get(prefix + key)
-    answers = _execute(pipeline)
-    return {key: owner for key, ttl, owner in zip(keys, answers[::2], answers[1::2], strict=True) if ttl == -1}
+    keys = sorted(_keys(line, store, prefix, "laravel?[uq][nu][ie][qu][ue]*") if among is None else among)[:5000]
+    if store.through_app:
+        whole = [store.key_prefix + key for key in keys]
+        answers = line.ask_app("redis:each_key", redis=store.redis, keys=whole, script=_READ_LOCK)
+    else:
+        pipeline = _client(line, store).pipeline(transaction=False)
+        for key in keys:
+            pipeline.eval(_READ_LOCK, 1, prefix + key)
+        answers = _execute(pipeline)
+    return {key: owner for key, (ttl, owner) in zip(keys, answers, strict=True) if ttl == -1}

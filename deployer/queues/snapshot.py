@@ -66,11 +66,12 @@ class Store:
     error: str = ""
     table: str = ""
     missing: bool = False
-    redis: str = ""  # The app's name for the Redis connection, if the relay can reach it.
+    redis: str = ""  # The app's name for the Redis connection.
     prefix: str = ""
     key_prefix: str = ""
     queue: str = "default"
     retry_after: float | None = None
+    through_app: bool = False  # The relay cannot reach this Redis: it is a cluster, or behind Sentinel.
 
     @property
     def is_readable(self) -> bool:
@@ -161,6 +162,11 @@ class Queue:
     paused: bool = False
     running: list[Job] | None = None
     queued: list[Job] = field(default_factory=list)  # The first few that wait or are delayed.
+    alias: str | None = None  # `{mail}` for `mail`, or the reverse, where Laravel adds a cluster's hash tag itself.
+
+    @property
+    def names(self) -> set[str]:
+        return {self.name, self.alias or self.name}
 
     @property
     def label(self) -> str:
@@ -169,6 +175,9 @@ class Queue:
     @property
     def size(self) -> int:
         return self.waiting + (self.delayed or 0) + (self.overdue or 0) + (self.reserved or 0)
+
+    def is_read_by(self, worker: Worker, store: Store | None) -> bool:
+        return store is not None and store.id == self.store and not self.names.isdisjoint(worker.queues)
 
 
 @dataclass(frozen=True)
@@ -211,12 +220,11 @@ class Snapshot:
     def readers(self, queue: Queue) -> Iterator[tuple[Host, Worker]]:
         for host in self.hosts:
             for worker in host.takers:
-                if queue.name in worker.queues and (store := host.store_of(worker)) and store.id == queue.store:
+                if queue.is_read_by(worker, host.store_of(worker)):
                     yield host, worker
 
     def queues_of(self, host: Host, worker: Worker) -> list[Queue]:
-        store = host.store_of(worker)
-        return [queue for queue in self.queues if store and queue.store == store.id and queue.name in worker.queues]
+        return [queue for queue in self.queues if queue.is_read_by(worker, host.store_of(worker))]
 
 
 def build(kind: type[T], given: Mapping[str, Any], **more: Any) -> T:

@@ -128,11 +128,17 @@ class Survey:
             if source.store.redis:
                 from deployer.queues import redis_store
 
-                rows = redis_store.read_queues(by.line, source.store, names, time.time() + by.offset, sample)
+                now = time.time() + by.offset
+                rows = redis_store.read_queues(by.line, source.store, source.connection, names, now, sample)
             else:
                 rows = by.line.ask_app("counts:queues", connection=source.connection, known=names, sample=sample)
             now = time.time() + by.offset
-            queues = [_queue(source, row, now) for row in rows if not row["name"].startswith(_PING_REPLIES)]
+            for row in rows:
+                if "error" in row:
+                    label = f"{source.connection}:{row['name']}"
+                    self._unread.append((by.host.name, f"Could not read {label}: {row['error']}"))
+                elif not row["name"].startswith(_PING_REPLIES):
+                    queues.append(_queue(source, row, now))
         if queues and by.host.app and by.host.app.can_pause:
             with self._reading(by, "the pauses in the cache"):
                 paused = by.line.ask_app("counts:paused", queues=[(queue.connection, queue.name) for queue in queues])
@@ -174,7 +180,8 @@ def _sources(seen: Sequence[_Seen]) -> list[_Source]:
 
 
 def _queue(source: _Source, row: Message, now: float) -> Queue:
-    jobs = {part: [payloads.parse(payload) for payload in row[part]] for part in ("running", "queued") if part in row}
+    parts = [part for part in ("running", "queued") if row.get(part) is not None]
+    jobs = {part: [payloads.parse(payload) for payload in row[part]] for part in parts}
     if "head" in row:
         stamp = next(filter(None, (payloads.parse(payload).ready_at for payload in row["head"])), None)
         row = {**row, "oldest_wait": round(max(0, now - stamp), 1) if stamp else None if row["waiting"] else 0}

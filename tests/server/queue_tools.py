@@ -68,6 +68,16 @@ def sql(server, query):
     ).stdout.split()
 
 
+def psql(server, query):
+    return server.run("psql -qAt -v ON_ERROR_STOP=1 -U app app", stdin=query).stdout.splitlines()
+
+
+def counts(result):
+    """Each queue's workers, and its waiting, delayed, overdue, reserved and failed jobs, from `status --json`."""
+    names = ("workers", "waiting", "delayed", "overdue", "reserved", "failed")
+    return {(queue["connection"], queue["name"]): [queue[name] for name in names] for queue in result.json["queues"]}
+
+
 def redis(server, command):
     return server.run("redis-cli", stdin=command).stdout.strip()
 

@@ -5,6 +5,7 @@ from lab import WORKER
 from tests.server.queue_tools import (
     ODD,
     complaints,
+    counts,
     doctor,
     php,
     redis,
@@ -21,11 +22,6 @@ true = time.time
 time.time = lambda: true() + 60
 exec(sys.argv[sys.argv.index("-c") + 1])
 """
-COUNTS = ("workers", "waiting", "delayed", "overdue", "reserved", "failed")
-
-
-def counts(result):
-    return {(queue["connection"], queue["name"]): [queue[name] for name in COUNTS] for queue in result.json["queues"]}
 
 
 def test_both_drivers_give_the_same_picture(live, project):
@@ -156,3 +152,7 @@ def test_a_long_table_is_counted_in_full_and_split_by_estimate(live, project):
     result = project.run("status", "--json").expect(0)
     assert counts(result)["database", "default"] == [0, 15000, 5000, 0, 0, 20000]
     assert "~15,000" in result.stderr
+
+    # Behind so many delayed jobs, the one that a worker holds is out of sight.
+    sql(live, "update jobs set available_at = 4e9 where id <= 6000; update jobs set reserved_at = 4e9 where id = 6001")
+    assert counts(project.run("status", "--json").expect(0))["database", "default"][4] is None

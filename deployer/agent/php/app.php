@@ -5,6 +5,8 @@
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Foundation\Http\MaintenanceModeBypassCookie;
 use Illuminate\Http\Request;
+use Illuminate\Queue\DatabaseQueue;
+use Illuminate\Queue\RedisQueue;
 use Illuminate\Support\ConfigurationUrlParser;
 
 $sqliteFiles = function ($app): object {
@@ -31,6 +33,8 @@ $isRouted = function ($app, string $path): bool {
 $reach = function (string $what, callable $attempt) {
     try {
         $attempt();
+    } catch (DeployerFailure $error) {
+        throw $error;
     } catch (Throwable $error) {
         throw new DeployerFailure("The release cannot reach its $what.", "Check that it is running, and its settings in .env.", $error);
     }
@@ -98,7 +102,14 @@ return [
             $reach('cache', fn () => $app['cache']->get('illuminate:queue:restart'));
         }
         if ($usable(config('queue.connections.'.config('queue.default').'.driver'))) {
-            $reach('queue', fn () => $app['queue']->size());
+            $reach('queue', function () use ($app) {
+                $queue = $app['queue']->connection();
+                if ($queue instanceof RedisQueue) {
+                    DeployerStores::queueKey($queue, null);
+                }
+                // size() would count a table's every job.
+                $queue instanceof DatabaseQueue ? DeployerStores::jobs(config('queue.default'))->max('id') : $queue->size();
+            });
         }
     },
 

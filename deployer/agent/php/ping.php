@@ -6,11 +6,7 @@ use Illuminate\Queue\CallQueuedClosure;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\RedisQueue;
 
-$table = fn ($app, $given) => $app['queue']->connection($given['connection'])->getDatabase()
-    ->table(config("queue.connections.{$given['connection']}.table"))->useWritePdo();
-
-$redisKey = fn (RedisQueue $queue, string $name) => (fn () => method_exists($this, 'getQueueRedisKey')
-    ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
+$inTable = fn (array $given, Closure $query) => DeployerStores::byIndex(DeployerStores::jobs($given['connection']), $query);
 
 return [
     'halted' => function ($app, $given) {
@@ -22,16 +18,16 @@ return [
     },
 
     // `ahead` says whether other jobs wait before it, and is null where the driver cannot tell.
-    'send' => function ($app, $given) use ($table, $redisKey) {
+    'send' => function ($app, $given) use ($inTable) {
         ['connection' => $connection, 'queue' => $name, 'reply' => $reply] = $given;
         $until = time() + $given['seconds'] + 60;
         $queue = $app['queue']->connection($connection);
         $ahead = null;
         if ($queue instanceof RedisQueue) {
-            $key = $redisKey($queue, $name);
+            $key = DeployerStores::queueKey($queue, $name);
             $ahead = $queue->getConnection()->zcount("$key:delayed", '-inf', time()) + $queue->getConnection()->llen($key) > 0;
         } elseif ($queue instanceof DatabaseQueue) {
-            $ahead = $table($app, $given)->where('queue', $name)->where('available_at', '<=', time())->exists();
+            $ahead = $inTable($given, fn ($jobs) => $jobs->where('queue', $name)->where('available_at', '<=', time())->exists());
         }
         // A closure is serialised by reading its file, whose name becomes the job's.
         $file = tempnam(sys_get_temp_dir(), $reply);
@@ -45,24 +41,24 @@ return [
         return ['id' => $id, 'ahead' => $ahead];
     },
 
-    'answer' => function ($app, $given) use ($table) {
+    'answer' => function ($app, $given) use ($inTable) {
         $queue = $app['queue']->connection($given['connection']);
-        $answer = $queue instanceof DatabaseQueue ? $table($app, $given)->where('queue', $given['reply'])->value('payload')
+        $answer = $queue instanceof DatabaseQueue ? $inTable($given, fn ($jobs) => $jobs->where('queue', $given['reply'])->value('payload'))
             : ($queue instanceof RedisQueue ? $queue->getConnection() : $app['cache'])->get($given['reply']);
 
         return $answer ? json_decode($answer) : null;
     },
 
     // Removes the answer, and the ping if no worker took it.
-    'withdraw' => function ($app, $given) use ($table, $redisKey) {
+    'withdraw' => function ($app, $given) use ($inTable) {
         $queue = $app['queue']->connection($given['connection']);
         if ($queue instanceof DatabaseQueue) {
-            $table($app, $given)->where('id', $given['id'])->where('payload', 'like', "%{$given['reply']}%")->whereNull('reserved_at')->delete();
-            $table($app, $given)->where('queue', $given['reply'])->delete();
+            $inTable($given, fn ($jobs) => $jobs->where('id', $given['id'])->where('payload', 'like', "%{$given['reply']}%")->whereNull('reserved_at')->delete());
+            $inTable($given, fn ($jobs) => $jobs->where('queue', $given['reply'])->delete());
         } elseif ($queue instanceof RedisQueue) {
             $redis = $queue->getConnection();
             $redis->del($given['reply']);
-            foreach ($given['answered'] ? [] : $redis->lrange($key = $redisKey($queue, $given['queue']), -200, -1) as $payload) {
+            foreach ($given['answered'] ? [] : $redis->lrange($key = DeployerStores::queueKey($queue, $given['queue']), -200, -1) as $payload) {
                 if (str_contains($payload, $given['reply']) && $redis->eval("return redis.call('lrem', KEYS[1], -1, ARGV[1])", 1, $key, $payload)) {
                     $redis->lpop("$key:notify");
                 }

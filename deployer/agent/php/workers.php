@@ -12,13 +12,7 @@ use Symfony\Component\Console\Output\NullOutput;
 
 $stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
 
-$redisKey = fn (RedisQueue $queue, string $name) => (fn () => method_exists($this, 'getQueueRedisKey')
-    ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
-
 $jobName = fn ($payload) => (string) (json_decode((string) $payload, true)['displayName'] ?? 'an unnamed job');
-
-$failedJobs = fn ($app) => str_starts_with((string) config('queue.failed.driver', 'database'), 'database')
-    ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table')) : null;
 
 return [
     // Another account may have made the file cache's directories.
@@ -58,18 +52,20 @@ return [
     },
 
     // The jobs that some worker holds, as [id => name]. Null for a driver that cannot tell.
-    'reserved' => function ($app, $given) use ($redisKey, $jobName) {
+    'reserved' => function ($app, $given) use ($jobName) {
         $queue = $app['queue']->connection($given['connection']);
         $jobs = [];
         if ($queue instanceof RedisQueue) {
             foreach ($given['queues'] as $name) {
-                foreach ($queue->getConnection()->zrange($redisKey($queue, $name).':reserved', 0, 999) as $payload) {
+                foreach ($queue->getConnection()->zrange(DeployerStores::queueKey($queue, $name).':reserved', 0, 999) as $payload) {
                     $jobs[md5($payload)] = $jobName($payload);
                 }
             }
         } elseif ($queue instanceof DatabaseQueue) {
-            $rows = $queue->getDatabase()->table(config("queue.connections.{$given['connection']}.table"))->useWritePdo()
-                ->whereIn('queue', $given['queues'])->whereNotNull('reserved_at')->limit(1000)->get();
+            $rows = DeployerStores::byIndex(
+                DeployerStores::jobs($given['connection']),
+                fn ($table) => $table->whereIn('queue', $given['queues'])->whereNotNull('reserved_at')->limit(1000)->get()
+            );
             foreach ($rows as $row) {
                 $jobs["$row->id/$row->reserved_at"] = $jobName($row->payload);
             }
@@ -81,21 +77,21 @@ return [
     },
 
     // A worker blocked by `block_for` hears neither the stamp nor a signal. A token with no job behind it frees one.
-    'unblock' => function ($app, $given) use ($redisKey) {
+    'unblock' => function ($app, $given) {
         $queue = $app['queue']->connection($given['connection']);
         foreach ($queue instanceof RedisQueue ? $given['queues'] : [] as $name) {
-            $key = $redisKey($queue, $name).':notify';
+            $key = DeployerStores::queueKey($queue, $name).':notify';
             if (! $queue->getConnection()->llen($key)) {
                 $queue->getConnection()->rpush($key, 1);
             }
         }
     },
 
-    'last_failed' => fn ($app) => ($table = $failedJobs($app)) ? (int) $table->max('id') : 0,
+    'last_failed' => fn () => ($table = DeployerStores::failedJobs()) ? (int) $table->max('id') : 0,
 
-    'failed_since' => function ($app, $given) use ($failedJobs, $jobName) {
-        $jobs = ($table = $failedJobs($app))
-            ? $table->where('id', '>', $given['id'])->limit(1000)->get()->all()
+    'failed_since' => function ($app, $given) use ($jobName) {
+        $jobs = ($table = DeployerStores::failedJobs())
+            ? DeployerStores::byIndex($table, fn ($all) => $all->where('id', '>', $given['id'])->limit(1000)->get()->all())
             : array_filter($app['queue.failer']->all(), fn ($job) => strtotime($job->failed_at) >= (int) $given['time']);
 
         return array_values(array_map(fn ($job) => [$jobName($job->payload), strtok($job->exception, "\n")], $jobs));

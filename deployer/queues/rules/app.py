@@ -21,7 +21,8 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
             message = f"{problem.message}\n{problem.detail}".strip()
             yield Finding("app-broken", "error", host.name, message, problem.fix or "Fix that, or `invoke rollback`.")
         stores = {f"the queue connection {name}": store for name, store in host.connections_in_use().items()}
-        for what, store in (stores | ({"the failed jobs": host.app.failed} if host.app else {})).items():
+        stores |= {"the failed jobs": host.app.failed, "the cache": host.app.locks} if host.app else {}
+        for what, store in stores.items():
             if store.error:
                 yield Finding("store-unreadable", "error", host.name, f"Could not read {what}: {store.error}", fix)
     for name, message in snapshot.unread:

@@ -12,10 +12,7 @@ $isLocked = function ($app, string $key): bool {
         return (bool) $store->lockConnection()->exists($store->getPrefix().$key);
     }
     if ($store instanceof DatabaseStore) {
-        $config = config('cache.stores.'.config('cache.default'));
-
-        return $app['db']->connection($config['lock_connection'] ?? $config['connection'] ?? null)->table($config['lock_table'] ?? 'cache_locks')
-            ->useWritePdo()->where('key', $store->getPrefix().$key)->exists();
+        return DeployerStores::locks()->where('key', $store->getPrefix().$key)->exists();
     }
 
     return ! $app['cache']->lock($key, 1)->get(fn () => true);

@@ -1,6 +1,6 @@
 <?php
 
-// Counting jobs through the app. Laravel indexes only `id` and `queue`, so no query here reads more than $rows rows.
+// Counting jobs through the app. Laravel indexes only `id` and `queue`, so a long queue is counted in the index, and sampled.
 
 $rows = 5000;
 
@@ -8,26 +8,47 @@ $excerpt = fn ($table, string $column, int $length) => $table->getConnection()->
     ($table->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr')."($column, 1, $length) as $column"
 );
 
-$ofTable = function ($app, string $connection, array $known, int $sample) use ($rows, $excerpt): array {
-    $jobs = fn () => $app['queue']->connection($connection)->getDatabase()->table(config("queue.connections.$connection.table"))->useWritePdo();
+/** The first rows of a queue that holds $total, in the order of their ids. */
+$first = function (string $connection, string $name, int $total, int $limit, string $order) {
+    $jobs = fn () => DeployerStores::jobs($connection);
+    $columns = ['id', 'reserved_at', 'available_at'];
+    if ($jobs()->getConnection()->getDriverName() !== 'pgsql') {
+        return $jobs()->where('queue', $name)->orderBy('id', $order)->limit($limit)->get($columns);
+    }
+    // PostgreSQL's index on `queue` is not in that order, and its planner guesses: it may sort a million rows, or pass
+    // a million of another queue. So walk the ids, but for no more rows than it would take to sort the queue's own.
+    $walk = $jobs()->select([...$columns, 'queue'])->orderBy('id', $order)->limit($total);
+    $found = $total <= $limit ? [] : $walk->newQuery()->useWritePdo()->fromSub($walk, 'walk')
+        ->where('queue', $name)->orderBy('id', $order)->limit($limit)->get($columns);
+
+    return count($found) === $limit ? $found : $jobs()->where('queue', $name)->orderByRaw("id + 0 $order")->limit($limit)->get($columns);
+};
+
+$ofTable = function (string $connection, array $known, int $sample) use ($rows, $excerpt, $first): array {
+    $jobs = fn () => DeployerStores::jobs($connection);
     $names = [];
     for ($name = $jobs()->min('queue'); $name !== null && count($names) < 1000; $name = $jobs()->where('queue', '>', $name)->min('queue')) {
         $names[] = $name;
     }
     $expiry = config("queue.connections.$connection.retry_after", 60);
 
-    return array_map(function ($name) use ($jobs, $rows, $sample, $expiry, $excerpt) {
+    return array_map(function ($name) use ($connection, $jobs, $rows, $sample, $expiry, $excerpt, $first) {
         $now = time();
-        $queue = fn () => $jobs()->where('queue', $name);
+        $total = $jobs()->where('queue', $name)->count();
         $isDelayed = fn ($row) => $row->reserved_at === null && $row->available_at > $now;
-        $head = $queue()->orderBy('id')->limit($rows)->get(['id', 'reserved_at', 'available_at']);
+        $head = $first($connection, $name, $total, $rows, 'asc');
+        // The rest is counted in the index, and split as the newest rows are.
+        $rest = count($head) < $rows ? 0 : max(0, $total - $rows);
+        $tail = $rest ? $first($connection, $name, $total, min($rest, 1000), 'desc') : collect();
+        if ($rest <= 1000) {
+            [$head, $rest] = [$head->concat($tail->reverse())->keyBy('id')->values(), 0];
+        }
+        $restDelayed = (int) round($rest * count($tail->filter($isDelayed)) / max(1, count($tail)));
         $reserved = $head->whereNotNull('reserved_at');
         $due = $head->whereNull('reserved_at')->reject($isDelayed);
         $delayed = $head->filter($isDelayed);
-        // The rest is counted in the index, and split as the newest rows are.
-        $rest = count($head) < $rows ? 0 : max(0, $queue()->count() - $rows);
-        $tail = $rest ? $queue()->orderByDesc('id')->limit(min($rest, 1000))->get(['reserved_at', 'available_at']) : collect();
-        $restDelayed = (int) round($rest * count($tail->filter($isDelayed)) / max(1, count($tail)));
+        // Workers take the first job that is due. If none here is, they may hold any of the rest.
+        $seesReserved = ! $rest || count($due);
         $payloads = fn ($some, $limit) => count($some) ? $jobs()->whereIntegerInRaw('id', $some->take($limit)->pluck('id')->all())
             ->get([$excerpt($jobs(), 'payload', 800)])->pluck('payload') : [];
 
@@ -36,12 +57,12 @@ $ofTable = function ($app, string $connection, array $known, int $sample) use ($
             'waiting' => count($due) + $rest - $restDelayed,
             'delayed' => count($delayed) + $restDelayed,
             'overdue' => 0,
-            'reserved' => count($reserved),
+            'reserved' => $seesReserved ? count($reserved) : null,
             'expired' => count($reserved->where('reserved_at', '<=', $now - $expiry)),
             'expired_for' => count($reserved) ? max(0, $now - $expiry - $reserved->min('reserved_at')) : 0,
             'oldest_wait' => count($due) ? $now - $due->min('available_at') : ($rest > $restDelayed ? null : 0),
-            'exact' => $rest <= count($tail),
-            'running' => $payloads($reserved, 1000),
+            'exact' => ! $rest,
+            'running' => $seesReserved ? $payloads($reserved, 1000) : null,
             'queued' => [...$payloads($due, $sample), ...$payloads($delayed, $sample)],
         ];
     }, array_values(array_unique([...$known, ...$names])));
@@ -60,23 +81,17 @@ $ofDriver = fn ($queue, array $known) => array_map(function ($name) use ($queue)
     ];
 }, $known);
 
-$lockTable = function ($app) {
-    $config = config('cache.stores.'.config('cache.default'));
-
-    return $app['db']->connection($config['lock_connection'] ?? $config['connection'] ?? null)->table($config['lock_table'] ?? 'cache_locks');
-};
-
 return [
     'queues' => fn ($app, $given) => config("queue.connections.{$given['connection']}.driver") === 'database'
-        ? $ofTable($app, $given['connection'], $given['known'], $given['sample'])
+        ? DeployerStores::byIndex(DeployerStores::jobs($given['connection']), fn () => $ofTable($given['connection'], $given['known'], $given['sample']))
         : $ofDriver($app['queue']->connection($given['connection']), $given['known']),
 
     'paused' => fn ($app, $given) => array_map(fn ($queue) => (bool) $app['queue']->isPaused(...$queue), $given['queues']),
 
     // The database gives a day to a lock that asked for no expiry. Returns the owners of long ones, by key.
-    'locks' => function ($app) use ($lockTable) {
+    'locks' => function ($app) {
         $prefix = $app['cache']->getStore()->getPrefix();
-        $locks = $lockTable($app)->where('key', 'like', '%laravel%')->where('expiration', '>', time() + 3600)->limit(1000)->get()
+        $locks = DeployerStores::locks()->where('key', 'like', '%laravel%')->where('expiration', '>', time() + 3600)->limit(1000)->get()
             ->filter(fn ($lock) => str_starts_with($lock->key, $prefix));
 
         return (object) $locks->mapWithKeys(fn ($lock) => [substr($lock->key, strlen($prefix)) => $lock->owner])->all();

@@ -3,13 +3,13 @@
 // The failed jobs. A table is read in pages and in excerpts, since the provider's all() would load every trace.
 
 use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Database\QueryException;
 use Illuminate\Queue\Failed\PrunableFailedJobProvider;
 use Illuminate\Support\Carbon;
 
 $driver = config('queue.failed.driver', 'database') ?? 'null';
 $key = $driver === 'database-uuids' ? 'uuid' : 'id';
-$table = fn ($app) => str_starts_with($driver, 'database') && config('queue.failed.table')
-    ? $app['db']->connection(config('queue.failed.database'))->table(config('queue.failed.table'))->useWritePdo() : null;
+$table = fn () => DeployerStores::failedJobs();
 
 $brief = function ($job) use ($key): array {
     preg_match('/"displayName":("(?:[^"\\\\]|\\\\.)*")/', $job->payload, $name);
@@ -32,20 +32,20 @@ $brief = function ($job) use ($key): array {
 
 /** Newest first. */
 $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $key, $brief): Generator {
-    if (! $table($app)) {
+    if (! $table()) {
         foreach ($app['queue.failer']->all() as $job) {
             yield $brief((object) $job);
         }
 
         return;
     }
-    $cut = $table($app)->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr';
+    $cut = $table()->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr';
     $before = null;
     do {
-        $jobs = $table($app)->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
+        $jobs = DeployerStores::byIndex($table(), fn ($all) => $all->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
             ->selectRaw("$cut(payload, 1, 800) as payload, $cut(exception, 1, 2000) as exception")
             ->when($queue !== null, fn ($query) => $query->where('queue', $queue))
-            ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get();
+            ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get());
         foreach ($jobs as $job) {
             $before = $job->id;
             yield $brief($job);
@@ -64,16 +64,23 @@ $matching = function ($app, array $given) use ($each): Generator {
     }
 };
 
-// MySQL would take the id "12abc" for 12, and PostgreSQL would throw.
+// MySQL would take the id "12abc" for 12. PostgreSQL throws, in class 22, at what does not fit the column's type.
 $find = function ($app, string $id) use ($driver): ?object {
-    $job = $driver === 'database' && ! ctype_digit($id) ? null : $app['queue.failer']->find($id);
+    try {
+        $job = $driver === 'database' && ! ctype_digit($id) ? null : $app['queue.failer']->find($id);
+    } catch (QueryException $error) {
+        if (! str_starts_with((string) $error->getCode(), '22')) {
+            throw $error;
+        }
+        $job = null;
+    }
 
     return $job ? (object) $job : null;
 };
 
 $olderThan = function ($app, ?float $hours) use ($table, $each): int {
-    if ($table($app)) {
-        return $table($app)->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))))->count();
+    if ($table()) {
+        return $table()->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))))->count();
     }
 
     return count(array_filter([...$each($app)], fn ($job) => $hours === null || $job['age'] > $hours * 3600));
@@ -88,11 +95,11 @@ return [
                 break;
             }
         }
-        $newest = $table($app) ? $table($app)->orderByDesc('id')->limit(2000)->get(['connection', 'queue'])
+        $newest = $table() ? DeployerStores::byIndex($table(), fn ($all) => $all->orderByDesc('id')->limit(2000)->get(['connection', 'queue']))
             : collect($app['queue.failer']->all())->map(fn ($job) => (object) $job);
 
         return [
-            'total' => $table($app) && count($newest) === 2000 ? $table($app)->count() : count($newest),
+            'total' => $table() && count($newest) === 2000 ? DeployerStores::byIndex($table(), fn ($all) => $all->count()) : count($newest),
             'newest' => $newest->groupBy(fn ($job) => "$job->connection\0$job->queue")
                 ->map(fn ($jobs) => [$jobs[0]->connection, $jobs[0]->queue, count($jobs)])->values(),
             'recent' => $recent,

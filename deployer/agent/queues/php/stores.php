@@ -8,8 +8,7 @@ use Illuminate\Support\ConfigurationUrlParser;
 use Illuminate\Support\Str;
 
 /** Null for what only the app's own client can reach: a cluster, or Sentinel. */
-$redis = function (?string $name): ?array {
-    $name = $name ?: 'default';
+$settings = function (string $name): ?array {
     $config = config("database.redis.$name") ? (new ConfigurationUrlParser)->parseConfiguration(config("database.redis.$name")) : [];
     if (! is_string($config['host'] ?? $config['path'] ?? null) || isset($config['options']['replication']) || isset($config['sentinel_service'])) {
         return null;
@@ -34,14 +33,42 @@ $redis = function (?string $name): ?array {
     ];
 };
 
+/** The agent connects by the `settings`. Without any, the server that holds one fixed key stands for the store. */
+$redis = function ($app, ?string $name) use ($settings): array {
+    $name = $name ?: 'default';
+    if ($found = $settings($name)) {
+        return ['id' => '', 'settings' => $found];
+    }
+    try {
+        [$key, $info] = $app['redis']->connection($name)->eval("return {KEYS[1], tostring(redis.pcall('info', 'server'))}", 1, '-') ?: [null, null];
+        if ($key === null) {
+            throw new RuntimeException("Redis refused a command: {$app['redis']->connection($name)->client()->getLastError()}");
+        }
+    } catch (Throwable $error) {
+        return ['id' => '', 'error' => $error->getMessage()];
+    }
+    $config = config("database.redis.$name") ?? config("database.redis.clusters.$name");
+    $server = preg_match('/run_id:(\w+)/', $info, $run) ? $run[1] : md5(json_encode($config));
+    $database = $config['database'] ?? $config['options']['parameters']['database'] ?? config('database.redis.options.parameters.database', 0);
+    $prefix = substr($key, 0, -1);
+
+    return ['id' => "redis:$server/$database/$prefix", 'redis' => $name, 'through_app' => true, 'prefix' => $prefix];
+};
+
 $table = function ($app, ?string $connection, string $table): array {
     try {
         $db = $app['db']->connection($connection);
-        $server = [
-            'mysql' => "select concat(@@hostname, ':', @@port) as id",
-            'mariadb' => "select concat(@@hostname, ':', @@port) as id",
-            'pgsql' => 'select extract(epoch from pg_postmaster_start_time()) as id',
-        ][$db->getDriverName()] ?? null;
+        if ($db->getDriverName() === 'pgsql') {
+            // The name is resolved as a query's would be. hasTable() looks in one schema, or in all, by Laravel's version.
+            $found = $db->selectOne(
+                "select extract(epoch from pg_postmaster_start_time()) || '/' || current_database() as db, to_regclass(?)::oid as oid",
+                [$db->getQueryGrammar()->wrapTable($table)],
+                false
+            );
+
+            return ['id' => "database:$found->db/".($found->oid ?? $table), 'table' => $table, 'missing' => ! $found->oid];
+        }
+        $server = in_array($db->getDriverName(), ['mysql', 'mariadb']) ? "select concat(@@hostname, ':', @@port) as id" : null;
         $where = $server ? $db->selectOne($server, [], false)->id : ($db->getConfig('host') ?: '@host');
 
         return [
@@ -56,22 +83,25 @@ $table = function ($app, ?string $connection, string $table): array {
 
 $connection = function ($app, array $config) use ($redis, $table): array {
     $driver = $config['driver'] ?? 'null';
-    $settings = $driver === 'redis' ? $redis($config['connection'] ?? null) : null;
-    $store = $driver === 'database' ? $table($app, $config['connection'] ?? null, $config['table'])
-        : ['id' => "$driver:".md5(json_encode(array_diff_key($config, array_flip(['queue', 'retry_after', 'key', 'secret']))))];
+    if ($driver === 'redis') {
+        $store = $redis($app, $config['connection'] ?? null);
+    } elseif ($driver === 'database') {
+        $store = $table($app, $config['connection'] ?? null, $config['table']);
+    } else {
+        $store = ['id' => "$driver:".md5(json_encode(array_diff_key($config, array_flip(['queue', 'retry_after', 'key', 'secret']))))];
+    }
 
     return $store + [
         'driver' => $driver,
         'queue' => (string) ($config['queue'] ?? 'default'),
         'retry_after' => $config['retry_after'] ?? (in_array($driver, ['redis', 'database']) ? 60 : null),
-        'settings' => $settings,
     ];
 };
 
 $failed = function ($app) use ($table): array {
     $driver = config('queue.failed.driver', 'database') ?? 'null';
-    if (str_starts_with($driver, 'database') && config('queue.failed.table')) {
-        return ['driver' => 'database'] + $table($app, config('queue.failed.database'), config('queue.failed.table'));
+    if ($place = DeployerStores::failedJobsPlace()) {
+        return ['driver' => 'database'] + $table($app, ...$place);
     }
 
     return ['driver' => $driver, 'id' => $driver === 'file' ? 'file:@host' : $driver];
@@ -80,12 +110,11 @@ $failed = function ($app) use ($table): array {
 $locks = function ($app) use ($redis, $table): array {
     $config = config('cache.stores.'.config('cache.default'));
     $store = in_array($config['driver'] ?? '', ['redis', 'database']) ? $app['cache']->getStore() : null;
-    $connection = $config['lock_connection'] ?? $config['connection'] ?? null;
-    if ($store instanceof RedisStore && $settings = $redis($connection)) {
-        return ['driver' => 'redis', 'id' => '', 'settings' => $settings, 'key_prefix' => $store->getPrefix()];
+    if ($store instanceof RedisStore) {
+        return ['driver' => 'redis', 'key_prefix' => $store->getPrefix()] + $redis($app, DeployerStores::locksPlace()[0]);
     }
     if ($store instanceof DatabaseStore) {
-        return ['driver' => 'database'] + $table($app, $connection, $config['lock_table'] ?? 'cache_locks');
+        return ['driver' => 'database'] + $table($app, ...DeployerStores::locksPlace());
     }
 
     return ['driver' => $config['driver'] ?? 'null', 'id' => ''];
