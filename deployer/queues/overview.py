@@ -109,7 +109,7 @@ def _with_failures_only(snapshot: Snapshot) -> list[Queue]:
 
 
 def _queue(snapshot: Snapshot, queue: Queue) -> QueueStatus:
-    readers = [host for host, _ in snapshot.readers(queue)]
+    readers = list(snapshot.readers(queue))
     counts = [
         count for other, count in _failed_counts(snapshot) if other.store == queue.store and other.name in queue.names
     ]
@@ -117,7 +117,7 @@ def _queue(snapshot: Snapshot, queue: Queue) -> QueueStatus:
         QueueStatus,
         vars(queue),
         workers=len(readers),
-        paused=queue.paused or (bool(readers) and all(host.app and host.app.horizon_paused for host in readers)),
+        paused=queue.paused or (bool(readers) and all(host.has_paused(worker) for host, worker in readers)),
         failed=sum(counts) if snapshot.failures else None,
         failed_exact=all(failed.total == sum(count for _, _, count in failed.newest) for failed in snapshot.failures),
     )

@@ -1,4 +1,4 @@
-"""What the two ends of a job's payload say. The middle is the job's own data, and can be large."""
+"""What an excerpt of a job's payload says. The rest is the job's own data, and can be large."""
 
 import json
 import re

@@ -18,16 +18,34 @@ from deployer.queues.snapshot import Store
 _SCAN_STEP = 5000
 _SCAN_SECONDS = 20
 _SUFFIXES = re.compile(r":(delayed|reserved|notify)$")
-# A script, so that a job that moves between the three keys is seen once, and only the ends of payloads travel.
+# A script, so that a job that moves between the three keys is seen once, and only a few fields of a payload travel.
+# Redis shuffles them when a worker takes the job, so they lie on either side of the job's own data.
 _READ_QUEUE = """
 local list, delayed, reserved, now, sample = KEYS[1], KEYS[2], KEYS[3], ARGV[1], tonumber(ARGV[2])
-local function ends(command, key, count)
+local function brief(payload)
+    local head, tail = payload:sub(1, 800), payload:sub(-300)
+    local is_in_order = head:find('^{"uuid":"[^"]*","displayName":') and tail:find('"attempts":0', 1, true)
+    if is_in_order then return head .. '\\n' .. tail end
+    if #payload > 32000 then payload = payload:sub(1, 16000) .. '\\n' .. payload:sub(-16000) end
+    local fields = {}
+    for _, name in ipairs{'displayName', 'commandName', 'timeout', 'createdAt', 'pushedAt', 'attempts', 'delay'} do
+        local from, to = payload:find('"' .. name .. '":', 1, true)
+        local last = from and select(2, payload:find('^"[^"]*"', to + 1))
+        while last and #payload:sub(from, last - 1):match('\\\\*$') % 2 == 1 do
+            last = payload:find('"', last + 1, true)
+        end
+        last = last or from and select(2, payload:find('^[%w.]+', to + 1))
+        fields[#fields + 1] = last and payload:sub(from, last)
+    end
+    return '{' .. table.concat(fields, ',') .. '}'
+end
+local function briefs(command, key, count)
     local found, budget = {}, 4000000
     for first = 0, count - 1, 5 do
         local payloads = redis.call(command, key, first, first + 4)
         for _, payload in ipairs(payloads) do
             budget = budget - #payload
-            found[#found + 1] = #payload > 1100 and payload:sub(1, 800) .. '\\n' .. payload:sub(-300) or payload
+            found[#found + 1] = #payload > 1100 and brief(payload) or payload
         end
         if #payloads < 5 or budget < 0 then break end
     end
@@ -38,7 +56,7 @@ local function due(key)
         redis.call('zrange', key, 0, 0, 'withscores')[2] or now}
 end
 return {redis.call('llen', list), due(delayed), due(reserved),
-    ends('lrange', list, sample), ends('zrange', delayed, sample), ends('zrange', reserved, 500)}
+    briefs('lrange', list, sample), briefs('zrange', delayed, sample), briefs('zrange', reserved, 500)}
 """
 _READ_LOCK = "return {redis.call('ttl', KEYS[1]), redis.call('get', KEYS[1])}"
 

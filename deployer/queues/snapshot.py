@@ -34,6 +34,7 @@ class Worker:
     last_output: dict[str, str] | None = None  # From a log that it alone writes.
     fix: str = ""
     log: str = ""
+    supervisor: str | None = None  # Horizon's.
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class App:
     cache_driver: str = "redis"
     cache_is_private: bool = False
     cache_in_release: bool = False
+    paused_supervisors: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,11 @@ class Host:
 
     def store_of(self, worker: Worker) -> Store | None:
         return self.app.connections.get(worker.connection) if self.app else None
+
+    def has_paused(self, worker: Worker) -> bool:
+        """Whether Horizon has. A worker that is not Horizon's goes on."""
+        app, is_horizons = self.app, worker.kind == "horizon:work"
+        return bool(app and is_horizons and (app.horizon_paused or worker.supervisor in app.paused_supervisors))
 
     def connections_in_use(self) -> dict[str, Store]:
         """A stock config also lists connections that were never set up."""

@@ -30,6 +30,9 @@ JOBS = {
     "Lengthy": "public $timeout = 4000; public function handle() {}",
     "Odd": "public $tries = 2; public $backoff = 0; public function displayName() { return $this->text; }"
     r" public function handle() { throw new \LogicException($this->text.' '.config('app.key')); }",
+    # Redis shuffles a payload's fields, and these tags and this text keep its name far from both ends.
+    "Large": "public $tries = 2; public $timeout = 41; public function tags() { return range(1000, 1300); }"
+    rf" public function handle() {{ {HOLD} throw new \LogicException('large'); }}",
     "Released": "public function handle() { $this->release(); }",
     "Leaky": "public function handle() { usleep(10_000); self::$kept[] = str_repeat('x', 300_000);"
     " usleep(10_000 + $this->text * count(self::$kept)); }",

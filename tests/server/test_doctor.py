@@ -202,6 +202,17 @@ def test_horizon_is_paused_and_resumed(project, go_live):
     project.run("resume").expect(0)
     assert server.wait_for_job(job).complete
 
+    # What horizon:pause-supervisor sends.
+    (supervisor,) = [process for process in server.processes() if process.command == "horizon:supervisor"]
+    name = supervisor.args.partition("horizon:supervisor ")[2].split()[0]
+    server.run(f"kill -USR2 {supervisor.pid}")
+    wait_until(lambda: redis(server, f"hget lab_horizon:supervisor:{name} status") == "paused")
+    assert f"has paused its supervisor {name}" in doctor(project)["queue-paused"]
+    assert [queue["paused"] for queue in project.run("status", "--json").json["queues"]] == [True]
+    assert f"{name} is paused" in project.run("ping", "--queue", "default", "--timeout", "0.1").expect(1).stdout
+    project.run("resume").expect(0)
+    assert redis(server, f"hget lab_horizon:supervisor:{name} status") == "running"
+
 
 def test_one_queue_is_paused_where_laravel_can(live, project):
     live.supervisor(count=1, command=f"{WORKER} --queue=high,default")

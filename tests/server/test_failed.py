@@ -1,7 +1,17 @@
 import pytest
 
-from lab import CURRENT
-from tests.server.queue_tools import ODD, add_jobs, assert_inert, dispatch_odd, php, redis, set_env, sql
+from lab import CURRENT, HORIZON, wait_until
+from tests.server.queue_tools import (
+    ODD,
+    add_jobs,
+    assert_inert,
+    dispatch_odd,
+    php,
+    redis,
+    set_env,
+    sql,
+    wait_for_failures,
+)
 
 FAILING = r"App\Jobs\FailingJob"
 
@@ -76,6 +86,39 @@ def test_retrying_and_deleting(site, project):
     assert (result.json["retried"], [error["id"] for error in result.json["errors"]]) == ([ids[4]], [ids[3]])
     assert project.run("flush-failed", "--yes", "--json").json == {"deleted": 2}
     assert stored(site) == []
+
+
+def test_large_jobs_keep_their_names_and_horizons_copies_go_too(project, go_live):
+    """On the lab's stand-in for Horizon, unless LAB_APP has the real one."""
+    add_jobs(project)
+    project.use_horizon(maxProcesses=1)
+    site = go_live()
+    site.supervisor("horizon", 1, HORIZON)
+    # The stand-in adds no tags. Wherever Redis puts the name, one of these fields or the job's text is on each side.
+    padding = "array_fill_keys(array_map(fn ($n) => \"field$n\", range(1, 200)), str_repeat('y', 40))"
+    large = r"foreach (range(1, 4) as $n) dispatch(new App\Jobs\Large(str_repeat('x', 50000)));"
+    php(site, rf"Illuminate\Queue\Queue::createPayloadUsing(fn () => {padding}); {large}")
+    wait_until(lambda: redis(site, "zcard lab_database_queues:default:reserved") == "1")
+    workers = project.run("status", "--json").expect(0).json["hosts"][0]["workers"]
+    assert [worker["job"] for worker in workers if worker["queues"]] == [r"App\Jobs\Large"]
+    site.let_go()
+    wait_for_failures(site, 4)
+    site.run("supervisorctl stop all")
+    listed = project.run("failed", "--json", "--class", "Large").json["jobs"]
+    assert [(job["job"], job["timeout"]) for job in listed] == [(r"App\Jobs\Large", 41)] * 4
+
+    def on_dashboard():
+        return set(redis(site, "zrange lab_horizon:failed_jobs 0 -1").split())
+
+    ids = stored(site)
+    redis(site, "".join(f"zadd lab_horizon:failed_jobs nx 0 {id}\n" for id in ids))  # As the real one has.
+    project.run("retry", "--ids", ids[0]).expect(0)
+    project.run("forget", ids[1]).expect(0)
+    sql(site, f"update failed_jobs set failed_at = datetime('now', '-25 hours') where uuid = '{ids[2]}'")
+    project.run("prune-failed", "--yes").expect(0)
+    assert (on_dashboard(), stored(site), waiting(site, "default")) == ({ids[3]}, ids[3:], 1)
+    project.run("flush-failed", "--yes").expect(0)
+    assert on_dashboard() == set()
 
 
 def test_a_provider_that_is_no_table(site, project):

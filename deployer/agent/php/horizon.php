@@ -27,9 +27,12 @@ return [
                 continue;
             }
             $names = array_map(fn ($short) => "$name:$short", $planned((string) ($master['environment'] ?? config('app.env'))));
-            $supervisors = [];
+            $supervisors = $pauses = [];
             foreach ([...$names, ...json_decode($master['supervisors'], true)] as $supervisor) {
                 $supervisors[$supervisor] = (object) json_decode($redis->hget("supervisor:$supervisor", 'processes') ?: '{}', true);
+                if ($status = $redis->hget("supervisor:$supervisor", 'status')) {
+                    $pauses[$supervisor] = $status === 'paused';
+                }
             }
             $masters[] = [
                 'name' => $name,
@@ -38,6 +41,7 @@ return [
                 'ours' => (bool) preg_match('/^'.preg_quote(Str::slug(gethostname()), '/').'-\w{4}$/', $name),
                 'matched' => str_starts_with($name, Str::slug(gethostname())),
                 'supervisors' => (object) $supervisors,
+                'pauses' => (object) $pauses, // horizon:pause-supervisor pauses one alone.
             ];
         }
 

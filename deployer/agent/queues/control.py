@@ -45,6 +45,10 @@ def pause_options(context: Context) -> Message:
     }
 
 
+def _is_wholly(paused: bool, record: Message | None) -> bool:
+    return record is not None and {record["paused"], *record["pauses"].values()} == {paused}
+
+
 def pause_horizon(context: Context, paused: bool) -> None:
     """The signal that horizon:pause sends. The command itself exits 0 when it reaches no master."""
     app = context.app(context.live())
@@ -54,7 +58,7 @@ def pause_horizon(context: Context, paused: bool) -> None:
             fix = "Allow it in sudoers: `invoke units` prints the line."
             raise Failure(f"Horizon runs as {master.user}, and the deploy account may not signal it.", fix)
     deadline = time.monotonic() + _HORIZON_SECONDS
-    while any((horizon.record_of(master, horizon.records(app)) or {}).get("paused") != paused for master in masters):
+    while not all(_is_wholly(paused, horizon.record_of(master, horizon.records(app))) for master in masters):
         if time.monotonic() > deadline:
             raise Failure(f"Horizon did not {'pause' if paused else 'resume'}.", "See `invoke doctor`.")
         time.sleep(0.1)

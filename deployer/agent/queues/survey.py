@@ -94,6 +94,7 @@ def _workers(context: Context, rows: Sequence[Row], sight: Sight, deep: bool) ->
                 timeout=invocation.timeout,
                 memory_limit=int(invocation.number("memory", 128)) << 20,
                 recycles=invocation.recycles,
+                supervisor=invocation.options.get("supervisor"),
                 transient=worker.is_transient,
                 last_output=_last_line(output) if output and writers[output] == 1 else None,
             )
@@ -117,6 +118,7 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
             store.update(relay.introduce(context, settings))
     masters = [worker for worker in sight.workers if worker.kind is kinds.HORIZON]
     known = horizon.records(app) if masters else []
+    records = [record for record in (horizon.record_of(master, known) for master in masters) if record]
     cache = found.pop("cache_path")
     return {
         **found,
@@ -124,5 +126,6 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
         "default": app.facts["queue"],
         "cache_is_private": app.facts["cache_driver"] in restart.PRIVATE_CACHES,
         "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
-        "horizon_paused": any((horizon.record_of(master, known) or {}).get("paused") for master in masters),
+        "horizon_paused": any(record["paused"] for record in records),
+        "paused_supervisors": [name for record in records for name, paused in record["pauses"].items() if paused],
     }

@@ -57,9 +57,19 @@ def send(app: App, feed: Feed, seconds: float, on_round: Callable[[], object] = 
     finally:
         with suppress(Failure):
             app.ask("php/ping:withdraw", 10, **where, id=sent["id"], answered=bool(answer))
-    if not answer and any(master["paused"] for master in horizon.records(app)):
-        excuse = "Horizon is paused"
+    excuse = "" if answer else _horizon_pause(app, feed) or excuse
     return Echo(answer, waited, "" if answer else excuse or app.ask("php/ping:halted", 10, **where), error)
+
+
+def _horizon_pause(app: App, feed: Feed) -> str:
+    for master in horizon.records(app):
+        if master["paused"]:
+            return "Horizon is paused"
+        for name, pools in master["supervisors"].items():
+            read = {(pool.partition(":")[0], queue) for pool in pools for queue in pool.partition(":")[2].split(",")}
+            if master["pauses"].get(name) and (feed.connection, feed.queues[0]) in read:
+                return f"Horizon's supervisor {name} is paused"
+    return ""
 
 
 def _error(app: App, reply: str, last_failed: int, since: float) -> str:

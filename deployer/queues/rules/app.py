@@ -71,6 +71,9 @@ def halted(host: Host) -> Iterator[Finding]:
         yield Finding("maintenance-mode", "warning", host.name, message, "Run `invoke up`.")
     if host.app and host.app.horizon_paused:
         yield Finding("queue-paused", "warning", host.name, "Horizon is paused.", "Run `invoke resume`.")
+    elif host.app and host.app.paused_supervisors:
+        message = f"Horizon has paused its supervisor {words.some(host.app.paused_supervisors)}."
+        yield Finding("queue-paused", "warning", host.name, message, "Run `invoke resume`.")
 
 
 def unwritable_storage(host: Host) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ $table = fn () => DeployerStores::failedJobs();
 
 $brief = function ($job) use ($key): array {
     preg_match('/"displayName":("(?:[^"\\\\]|\\\\.)*")/', $job->payload, $name);
-    preg_match('/"timeout":(\d+)/', $job->payload, $timeout);
+    preg_match('/"timeout":(\d+)/', $job->timeout ?? $job->payload, $timeout);
     // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line".
     $exception = preg_replace('~ in /\S+:\d+$~', '', explode("\n", $job->exception)[0]);
     // Half of a secret would not be recognised as one.
@@ -39,11 +39,17 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
 
         return;
     }
-    $cut = $table()->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr';
+    $database = $table()->getConnection()->getDriverName();
+    $cut = $database === 'sqlsrv' ? 'substring' : 'substr';
+    // Redis shuffles the fields of a job that it has released, so they may be anywhere.
+    $field = fn ($name, $length) => sprintf([
+        'pgsql' => 'substr(payload::text, strpos(payload::text, %s), %d)',
+        'sqlsrv' => 'substring(payload, charindex(%s, payload), %d)',
+    ][$database] ?? 'substr(payload, instr(payload, %s), %d)', "'\"$name\":'", $length);
     $before = null;
     do {
         $jobs = DeployerStores::byIndex($table(), fn ($all) => $all->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
-            ->selectRaw("$cut(payload, 1, 800) as payload, $cut(exception, 1, 2000) as exception")
+            ->selectRaw("{$field('displayName', 800)} as payload, {$field('timeout', 30)} as timeout, $cut(exception, 1, 2000) as exception")
             ->when($queue !== null, fn ($query) => $query->where('queue', $queue))
             ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get());
         foreach ($jobs as $job) {
@@ -78,12 +84,25 @@ $find = function ($app, string $id) use ($driver): ?object {
     return $job ? (object) $job : null;
 };
 
-$olderThan = function ($app, ?float $hours) use ($table, $each): int {
+$rowsOlderThan = fn (?float $hours) => $table()
+    ->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))));
+
+$olderThan = function ($app, ?float $hours) use ($table, $each, $rowsOlderThan): int {
     if ($table()) {
-        return $table()->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))))->count();
+        return $rowsOlderThan($hours)->count();
     }
 
     return count(array_filter([...$each($app)], fn ($job) => $hours === null || $job['age'] > $hours * 3600));
+};
+
+// Horizon's dashboard has its own copy of each failed job, and would go on offering to retry it.
+$hasHorizon = $key === 'uuid' && config('database.redis.horizon');
+$unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon) {
+    foreach ($hasHorizon ? $ids : [] as $id) {
+        if ($app['redis']->connection('horizon')->zrem('failed_jobs', $id) && ! $isQueued) {
+            $app['redis']->connection('horizon')->del($id);
+        }
+    }
 };
 
 return [
@@ -156,12 +175,13 @@ return [
     },
 
     // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
-    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find) {
+    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find, $unlist) {
         try {
             if (! $find($app, $id)) {
                 return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
             }
             $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
+            rescue(fn () => $code || $find($app, $id) || $unlist($app, [$id], true), null, false);
 
             return ['id' => $id, 'error' => $code ? "queue:retry exited with code $code." : null];
         } catch (Throwable $error) {
@@ -169,14 +189,17 @@ return [
         }
     }, $given['ids']),
 
-    'forget' => fn ($app, $given) => array_map(
-        fn ($id) => ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'], $given['ids']
-    ),
+    'forget' => fn ($app, $given) => array_map(function ($id) use ($app, $unlist) {
+        rescue(fn () => $unlist($app, [$id]), null, false);
+
+        return ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'];
+    }, $given['ids']),
 
     'count' => fn ($app, $given) => $olderThan($app, $given['hours']),
 
-    'delete' => function ($app, $given) use ($olderThan, $driver) {
+    'delete' => function ($app, $given) use ($olderThan, $rowsOlderThan, $driver, $hasHorizon, $unlist) {
         $failer = $app['queue.failer'];
+        rescue(fn () => $hasHorizon && $unlist($app, $rowsOlderThan($given['hours'])->pluck('uuid')->all()), null, false);
         if ($given['hours'] === null) {
             return tap($olderThan($app, null), fn () => $failer->flush());
         }
