@@ -85,10 +85,11 @@ class Container:
         """A command that runs a script inside, whatever state the container's network and sshd are in."""
         home = "/root" if user == "root" else f"/home/{user}"
         become = [] if user == "root" else ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
-        return [
-            *("nsenter", "--all", f"--target={self.init_pid}", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"),
-            *("LANG=C.UTF-8", f"HOME={home}", f"USER={user}", *become, "bash", "--norc", "-ec", script),
-        ]
+        env = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8", f"HOME={home}", f"USER={user}"]
+        return self._enter(["env", "-i", *env, *become, "bash", "--norc", "-ec", script])
+
+    def _enter(self, argv: list[str]) -> list[str]:
+        return ["nsenter", "--all", f"--target={self.init_pid}", *argv]
 
     def kill(self) -> None:
         """Pull the plug. The disks stay."""

@@ -10,6 +10,7 @@ from lab import images
 from lab.container import Container
 from lab.server import Server
 from lab.system import LabError, call
+from lab.virtual_machine import VirtualMachine
 
 STATE = Path("/var/lib/artisan-deployer-lab")
 MAX_LABS = 200
@@ -41,9 +42,9 @@ class Lab:
         """The address of web1, web2, ... in a range that is reserved for tests."""
         return f"198.19.{self.number}.{index + 1}"
 
-    def boot(self, hostname: str | None = None) -> Server:
+    def boot(self, hostname: str | None = None, own_kernel: bool = False) -> Server:
         """Add one server."""
-        server = self._start(hostname)
+        server = self._start(hostname, VirtualMachine if own_kernel else Container)
         server.wait_for_boot()
         return server
 
@@ -60,12 +61,12 @@ class Lab:
                 server.container.kill()
             self._claim.close()
 
-    def _start(self, hostname: str | None) -> Server:
+    def _start(self, hostname: str | None, kind: type[Container] = Container) -> Server:
         index = len(self.servers) + 1
         if index > MAX_SERVERS:
             raise LabError(f"A lab holds at most {MAX_SERVERS} servers")
         name = f"{self.bridge}-{index}"
-        container = Container(name, STATE / self.bridge / name)
+        container = kind(name, STATE / self.bridge / name)
         container.create(self.bridge, self.address(index), self.in_memory)
         server = Server(f"web{index}", self.address(index), container, self.image, hostname)
         self.servers.append(server)

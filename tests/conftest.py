@@ -8,6 +8,7 @@ from lab import Lab, Project
 from lab.snapshots import restore_or_build
 
 SERVER_TESTS = Path(__file__).parent / "server"
+KERNEL_TESTS = Path(__file__).parent / "kernel"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,6 +16,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SERVER_TESTS in item.path.parents or "lab" in item.fixturenames:
             item.add_marker(pytest.mark.lab)
+        if KERNEL_TESTS in item.path.parents:
+            item.add_marker(pytest.mark.kernel)
 
 
 @pytest.fixture
