@@ -131,3 +131,13 @@ def test_a_program_that_supervisor_has_not_loaded_is_no_reason_to_roll_back(live
     result = project.run("deploy", "--json").expect(3)
     assert "supervisorctl update" in result.stderr
     assert_all_on(live, result.json["release"], 1)
+
+
+def test_supervisor_itself_is_down(live, project):
+    live.supervisor()
+    live.wait_for_workers(2)
+    live.run("systemctl stop supervisor")
+    output = project.run("verify").expect(1).output
+    assert "Supervisor is not running" in output and "supervisorctl" not in output
+    live.run(output.partition("Run: sudo ")[2].splitlines()[0])
+    live.wait_for_workers(2)

@@ -272,7 +272,7 @@ def _basis(worker: Worker) -> str:
 
 def _absence(slot: Slot | None, waited: float) -> str:
     if slot and slot.state in (STOPPED, GAVE_UP):
-        return f"{slot.manager.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
+        return slot.manager.why_down(slot)
     return f"no process for {waited:.0f} s"
 
 

@@ -101,9 +101,8 @@ class Watch:
     def unstartable(self, sight: Sight) -> dict[str, tuple[str, str]]:
         if sight.at - self.first.at < self._wait:
             return {}
-        words = {STOPPED: "has it stopped", GAVE_UP: "gave up on it"}
-        down = [slot for slot in sight.slots if slot.state in words]
-        return {slot.name: (FAIL, f"{slot.manager.name} {words[slot.state]}") for slot in down}
+        down = [slot for slot in sight.slots if slot.state in (STOPPED, GAVE_UP)]
+        return {slot.name: (FAIL, slot.manager.why_down(slot)) for slot in down}
 
 
 class Proof(Watch):

@@ -76,6 +76,10 @@ class Slot:
         return self.settings.get("KillMode") in ("control-group", "mixed")
 
 
+def abandonment(slot: Slot) -> str:
+    return f"{slot.manager.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
+
+
 class Manager(Protocol):
     name: str
     slots: list[Slot]
@@ -95,6 +99,9 @@ class Manager(Protocol):
 
     def start(self, slot: Slot) -> str:
         """Start it, without waiting for it. Returns why not, as far as that is known yet."""
+
+    def why_down(self, slot: Slot) -> str:
+        """For a slot that is STOPPED or GAVE_UP."""
 
     def start_command(self, slots: Sequence[Slot]) -> str: ...
 

@@ -17,9 +17,9 @@ from typing import Iterator, Mapping, Sequence
 from .. import commands
 from ..commands import read_text, tail
 from ..site.paths import Site
-from . import procfs
+from . import procfs, systemd
 from .procfs import Process, Table
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment
 
 _USUAL_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
 _LOG_BYTES = 1 << 18
@@ -44,9 +44,13 @@ def find(site: Site, table: Table) -> list[Supervisor]:
             config_file = os.path.join(f"/proc/{process.pid}/cwd", named[1]) if named else usual
             found.append(Supervisor(site, config_file, process.pid))
     # One that should be running, and is not or is hidden from us, still says which workers are missing.
-    if not found and usual and glob.glob("/etc/systemd/system/*.wants/supervisor*.service"):
+    if not found and usual and _enabled_services():
         found.append(Supervisor(site, usual))
     return found
+
+
+def _enabled_services() -> list[str]:
+    return glob.glob("/etc/systemd/system/*.wants/supervisor*.service")
 
 
 def _expand(text: str, names: Mapping[str, object]) -> str:
@@ -185,6 +189,16 @@ class Supervisor:
         return slot, root
 
     @cached_property
+    def service(self) -> dict[str, str]:
+        """The systemd unit that runs Supervisor itself, if there is one."""
+        unit = next(filter(None, [systemd.service_cgroup(self.pid), *_enabled_services()]), "")
+        return systemd.show(os.path.basename(unit)) if unit else {}
+
+    @property
+    def _is_off(self) -> bool:
+        return self.service.get("MainPID") == "0" and self.service["ActiveState"] != "active"
+
+    @cached_property
     def _control(self) -> list[str] | None:
         control = ["supervisorctl", *self._option]
         tries = ([control] if os.access(self._socket, os.W_OK) or not self._socket else []) + [["sudo", "-n", *control]]
@@ -213,7 +227,12 @@ class Supervisor:
         elif said.startswith(("sudo:", "Sorry")):
             self._refused[slot.name] = said
 
+    def why_down(self, slot: Slot) -> str:
+        return "Supervisor is not running" if self._is_off else abandonment(slot)
+
     def start_command(self, slots: Sequence[Slot]) -> str:
+        if self._is_off:
+            return shlex.join(["sudo", "systemctl", "start", self.service["Id"]])
         return shlex.join(["sudo", "supervisorctl", *self._option, "start", *(slot.name for slot in slots)])
 
     def signal(self, slot: Slot, name: str) -> bool:

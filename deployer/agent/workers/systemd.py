@@ -13,12 +13,12 @@ from ..commands import read_text, tail
 from ..site.paths import Site
 from . import privileges, procfs
 from .procfs import Process
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, wrapper_lines
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, wrapper_lines
 
 _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
     "Restart,RestartUSec,NRestarts,StartLimitBurst,StartLimitIntervalUSec,TimeoutStopUSec,KillMode,MemoryMax,"
-    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput"
+    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy"
 )
 # A process that is started by one of these is in its cgroup, but is not its worker.
 _LAUNCHERS = re.compile(
@@ -47,9 +47,18 @@ def find(site: Site) -> list[Systemd]:
     return [Systemd(site, user=False), Systemd(site, user=True)] if os.path.isdir("/run/systemd/system") else []
 
 
-def _cgroup(pid: int) -> str:
+def service_cgroup(pid: int) -> str:
     found = re.search(r"^\d+:(?:name=systemd)?:(.*\.service)(?:/[^.\n]*)?$", procfs.read(pid, "cgroup"), re.MULTILINE)
     return found[1] if found else ""
+
+
+def show(name: str) -> dict[str, str]:
+    """A system unit's properties."""
+    return _properties(commands.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name]).output)
+
+
+def _properties(shown: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+)=(.*)$", shown, re.MULTILINE))
 
 
 def _named_in_files(directories: Sequence[str]) -> set[str]:
@@ -89,7 +98,7 @@ class Systemd:
     def update(self, shown: str) -> None:
         """Set each slot's state from what `systemctl show` printed."""
         for block in shown.split("\n\n"):
-            unit = dict(re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE))
+            unit = _properties(block)
             if unit.get("LoadState") != "loaded":
                 continue
             slot = next((slot for slot in self.slots if slot.name == unit["Id"]), None) or self._add(unit)
@@ -120,12 +129,12 @@ class Systemd:
         return slot
 
     def slot_of(self, lineage: Sequence[Process]) -> tuple[Slot | None, Process] | None:
-        cgroup = _cgroup(lineage[0].pid)
+        cgroup = service_cgroup(lineage[0].pid)
         name, owner = os.path.basename(cgroup), re.search(r"/user@(\d+)\.service/", cgroup)
         is_mine = bool(owner and int(owner[1]) == os.geteuid())
         if not name or _LAUNCHERS.match(name) or is_mine != self._is_user:
             return None
-        root = [process for process in lineage if process is lineage[0] or _cgroup(process.pid) == cgroup][-1]
+        root = [process for process in lineage if process is lineage[0] or service_cgroup(process.pid) == cgroup][-1]
         if owner and not is_mine:
             return None, root
         if name not in self._names and all(slot.name != name for slot in self.slots):
@@ -143,6 +152,9 @@ class Systemd:
         self.forget_starts(slot)
         started = self._control("start", slot.name)
         return "" if started.ok else tail(started.output, 1)
+
+    def why_down(self, slot: Slot) -> str:
+        return abandonment(slot)
 
     def start_command(self, slots: Sequence[Slot]) -> str:
         prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
