@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from deployer.queues.memory import MemoryKills, Place
 from deployer.reports import Problem
 
 T = TypeVar("T")
@@ -102,7 +103,7 @@ class Evidence:
     slots: list[Slot] = field(default_factory=list)
     switch_ages: list[float] = field(default_factory=list)
     ram: int | None = None
-    oom_kills: list[str] = field(default_factory=list)
+    memory: MemoryKills = field(default_factory=MemoryKills)
     env_age: float | None = None
     config_age: float | None = None
     root_schedulers: list[str] = field(default_factory=list)
@@ -253,6 +254,8 @@ def host_from(name: str, needs_workers: bool, given: Mapping[str, Any]) -> Host:
         connections = {connection: store_from(name, store) for connection, store in app["connections"].items()}
         others = {part: store_from(name, app[part]) for part in ("failed", "locks")}
         app = build(App, app, connections=connections, **others)
+    slots, memory = [build(Slot, slot) for slot in evidence.get("slots", [])], evidence.get("memory", {})
+    kills = build(MemoryKills, memory, places=[Place(**place) for place in memory.get("places", [])])
     return Host(
         name,
         needs_workers,
@@ -260,5 +263,5 @@ def host_from(name: str, needs_workers: bool, given: Mapping[str, Any]) -> Host:
         app=app,
         app_problem=Problem(**given["app_problem"]) if "app_problem" in given else None,
         workers=[build(Worker, worker) for worker in given["workers"]],
-        evidence=build(Evidence, evidence, slots=[build(Slot, slot) for slot in evidence.get("slots", [])]),
+        evidence=build(Evidence, evidence, slots=slots, memory=kills),
     )

@@ -89,17 +89,22 @@ def wait_for_failures(server, count):
     wait_until(lambda: sql(server, "select count(*) from failed_jobs") == [str(count)], what=f"{count} failed jobs")
 
 
-def doctor(project, *flags):
-    """Each id's findings as one text, with their severity and fix. The exit code must follow the errors."""
-    result = project.run("doctor", "--json", *flags)
+def by_id(findings):
+    """Each id's findings as one text, with their severity and fix."""
     found = {}
-    for finding in result.json["findings"]:
+    for finding in findings:
         assert list(finding) == ["id", "severity", "host", "message", "fix"]
         assert finding["message"] and finding["fix"] and finding["host"]
         text = "{severity} on {host}: {message} {fix}\n".format(**finding)
         found[finding["id"]] = found.get(finding["id"], "") + text
-    result.expect(int(any(finding["severity"] == "error" for finding in result.json["findings"])))
     return found
+
+
+def doctor(project, *flags):
+    """The exit code must follow the errors."""
+    result = project.run("doctor", "--json", *flags)
+    result.expect(int(any(finding["severity"] == "error" for finding in result.json["findings"])))
+    return by_id(result.json["findings"])
 
 
 def complaints(found):

@@ -17,10 +17,11 @@ from ..site.history import History
 from ..site.state import State
 from ..steps.prove import worker_refusals
 from ..wire import Message
-from ..workers import privileges, procfs, refusals
+from ..workers import privileges, refusals
 from ..workers.census import Sight
 from ..workers.slots import Slot
 from ..workers.supervisor import Supervisor
+from . import memory
 
 RESTART_WINDOW = 600
 # A slot whose process is older than this is not restarting often now.
@@ -37,7 +38,7 @@ def gather(context: Context, sight: Sight, app: Message | None) -> Message:
         "slots": [_slot(slot, sight) for slot in sight.slots],
         "switch_ages": [sight.at - moment for moment, _ in history.switches],
         "ram": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        "oom_kills": _oom_kills(sight),
+        "memory": memory.gather(sight),
         "env_age": sight.at - os.path.getmtime(env) if env else None,
         "config_age": sight.at - os.path.getmtime(cached) if cached else None,
         "root_schedulers": _root_schedulers(context),
@@ -103,34 +104,6 @@ def _recent_exits(slot: Slot, sight: Sight) -> tuple[list[str], float]:
 def exits_in_log(log: str, process: str, since: float) -> list[str]:
     earliest = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
     return [how for moment, name, how in _EXITED.findall(log) if name == process and moment >= earliest]
-
-
-def _oom_kills(sight: Sight) -> list[str]:
-    ended = [slot.name for slot in sight.slots if slot.settings.get("Result") == "oom-kill"]
-    found = [f"systemd ended {name} with the result oom-kill" for name in ended]
-    if not re.search(r"^oom_kill [1-9]", _kernel_file("/proc/vmstat"), re.MULTILINE):
-        return found
-    for group in sorted({group for worker in sight.workers for group in cgroups(worker.process.pid)}):
-        kills = re.search(r"^oom_kill ([1-9]\d*)", _kernel_file(f"/sys/fs/cgroup{group}/memory.events"), re.MULTILINE)
-        found += [f"{group} counts {kills[1]} killed"] if kills else []
-    killed = [pid for slot in sight.slots for pid, code in slot.exits.items() if code == -9]
-    return found + (kills_in_log(commands.run(["dmesg"]).output, killed) if killed else [])
-
-
-def _kernel_file(path: str) -> str:
-    with suppress(OSError), open(path) as file:
-        return file.read()
-    return ""
-
-
-def cgroups(pid: int) -> list[str]:
-    """A worker's own, and its template's slice, whose counts outlive a restart."""
-    found = re.search(r"^0::(.*\.service)", procfs.read(pid, "cgroup"), re.MULTILINE)
-    return [found[1], *([os.path.dirname(found[1])] if re.search(r"@[^/]*$", found[1]) else [])] if found else []
-
-
-def kills_in_log(log: str, pids: Sequence[int]) -> list[str]:
-    return [found[0] for found in re.finditer(r"Killed process (\d+) \(.*?\)", log) if int(found[1]) in pids]
 
 
 def _root_schedulers(context: Context) -> list[str]:

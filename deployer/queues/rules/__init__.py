@@ -2,7 +2,7 @@
 
 from deployer.config.queues import Doctor
 from deployer.queues.findings import Diagnosis, ranked
-from deployer.queues.rules import app, jobs, limits, workers
+from deployer.queues.rules import app, jobs, limits, memory, workers
 from deployer.queues.snapshot import Snapshot
 
 _OF_HOST = (
@@ -14,7 +14,7 @@ _OF_HOST = (
     workers.restart_rate,
     limits.idle_start_limit,
     limits.memory_order,
-    limits.oom_kill,
+    memory.oom_kill,
     app.inline_jobs,
     app.stale_config,
     app.cache_unshared,

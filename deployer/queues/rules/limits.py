@@ -66,13 +66,6 @@ def memory_order(host: Host) -> Iterator[Finding]:
         yield Finding("memory-order", "warning", host.name, message, fix)
 
 
-def oom_kill(host: Host) -> Iterator[Finding]:
-    if kills := host.evidence.oom_kills:
-        message = f"The kernel has killed workers for lack of memory: {words.some(kills)}."
-        fix = "Lower --memory or the number of workers, or raise MemoryMax. `invoke watch` names a job that grows."
-        yield Finding("oom-kill", "warning", host.name, message, fix)
-
-
 def idle_start_limit(host: Host) -> Iterator[Finding]:
     for slot in (slot for slot in host.evidence.slots if slot.manager == "systemd"):
         harm = "so a crash loop never shows as failed."

@@ -1,4 +1,4 @@
-"""The rules on written snapshots: their edges, and the faults that the lab cannot make."""
+"""The rules on written snapshots: their edges."""
 
 import ast
 import re
@@ -8,7 +8,6 @@ from typing import get_args
 
 import pytest
 
-from deployer.agent.queues import evidence
 from deployer.config.queues import Doctor, FindingId
 from deployer.queues.overview import status_of
 from deployer.queues.rules import diagnose
@@ -89,20 +88,9 @@ def test_an_ignored_id_is_left_out():
 
 @pytest.mark.parametrize(("clock", "expected"), [((29.9, 30.1), ["warning clock-drift"]), ((-0.1, 9), [])])
 def test_clock_drift_in_a_written_snapshot(clock, expected):
-    """Containers share one clock. The second case is a slow answer, which proves nothing."""
+    """The second case is a slow answer, which proves nothing."""
     hosts = [Host("a", False, app=APP, clock=(-0.1, 0.1)), Host("b", False, app=APP, clock=clock)]
     assert found(Snapshot(hosts)) == expected
-
-
-def test_oom_kill_in_a_written_snapshot():
-    """The lab does not run its machine out of memory. The lines are in the kernel's format."""
-    log = (
-        "[91.1] Memory cgroup out of memory: Killed process 412 (php8.4) total-vm:301200kB, anon-rss:101004kB\n"
-        "[95.7] Out of memory: Killed process 77 (java) total-vm:9301200kB, anon-rss:901004kB\n"
-    )
-    kills = evidence.kills_in_log(log, [412, 413])
-    assert kills == ["Killed process 412 (php8.4)"]
-    assert found(site(facts={"oom_kills": kills})) == ["warning oom-kill"]
 
 
 @pytest.mark.parametrize(

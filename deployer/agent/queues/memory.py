@@ -1,0 +1,73 @@
+"""The traces that a kill for lack of memory leaves. Most are closed to a plain account, or gone after a restart."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+from signal import SIGKILL
+from typing import Iterable
+
+from .. import commands
+from ..wire import Message
+from ..workers.census import Sight
+from ..workers.slots import Slot
+from ..workers.supervisor import Supervisor
+
+_JOURNAL = ("journalctl", "-q", "-k", "-o", "short-monotonic", "-n", "50000")
+_OF_A_KILL = re.compile(r"oom-kill:|Killed process")
+
+
+def gather(sight: Sight) -> Message:
+    # A container's counters and log are those of the machine around it.
+    total = 0 if os.path.exists("/run/systemd/container") else _count("/proc/vmstat")
+    return {
+        "total": total,
+        "uptime": time.monotonic(),
+        "log": _kernel_log() if total else [],
+        "places": [_place(slot) for slot in sight.slots],
+    }
+
+
+def _place(slot: Slot) -> Message:
+    manager = slot.manager
+    unit = manager.service if isinstance(manager, Supervisor) else slot.settings
+    group = unit.get("ControlGroup", "")
+    # systemd makes a new cgroup at each restart, but the slice that holds a template's instances stays.
+    is_template = "@" in unit.get("Id", "") and unit["Id"].partition("@")[0].replace("-", r"\x2d") in unit["Slice"]
+    return {
+        "slot": slot.name,
+        "file": slot.config_file,
+        "unit": unit.get("Id", ""),
+        "result": unit.get("Result", ""),
+        "policy": unit.get("OOMPolicy", ""),
+        "restarts": int(unit.get("NRestarts", 0)),
+        "own_count": _cgroup_count(os.path.dirname(group) if is_template else group),
+        "slice_count": _cgroup_count(os.path.dirname(group)),
+        "killed": _killed([slot]),
+        "others_killed": _killed(other for other in manager.slots if other is not slot),
+    }
+
+
+def _killed(slots: Iterable[Slot]) -> list[int]:
+    return [pid for slot in slots for pid, code in slot.exits.items() if code == -SIGKILL]
+
+
+def _cgroup_count(group: str) -> int:
+    return _count(f"/sys/fs/cgroup{group}/memory.events") if group else 0
+
+
+def _count(path: str) -> int:
+    with suppress(OSError), open(path) as file:
+        return sum(int(line.split()[1]) for line in file if line.startswith("oom_kill "))
+    return 0
+
+
+def _kernel_log() -> list[str]:
+    """The time of its first line, which shows how far back it goes, and the lines about kills."""
+    for argv in _JOURNAL, ("dmesg",), ("sudo", "-n", *_JOURNAL):
+        lines = re.findall(r"^(\[ *[\d.]+\])(.*)", commands.run(argv).output, re.MULTILINE)
+        if lines:
+            return [lines[0][0], *(stamp + text for stamp, text in lines if _OF_A_KILL.search(text))]
+    return []
