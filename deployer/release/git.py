@@ -10,6 +10,7 @@ from typing import IO
 
 from deployer.agent.failure import Failure
 from deployer.agent.tree.entries import CHUNK
+from deployer.ssh.environment import without_secrets
 
 _TIMEOUT = 300
 # Set when we run inside a git hook, where they would make a submodule answer for its parent.
@@ -17,7 +18,7 @@ _LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_CO
 
 
 def _environment(**extra: str) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
+    inherited = {name: value for name, value in without_secrets().items() if name not in _LOCATORS}
     return {**inherited, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **extra}
 
 

@@ -189,3 +189,13 @@ def test_exclude_patterns_mean_what_they_mean_to_git(tmp_path, write, git):
             if rules.allow(path, False) and all(rules.allow(parent, True) for parent in entries.parents(path))
         }
         assert kept == expected, patterns
+
+
+def test_programs_that_git_starts_do_not_get_the_ssh_key(app, write, commit, git, tmp_path, monkeypatch):
+    commit(write(app, {".gitattributes": "artisan filter=spy\n"}))
+    git(app, "config", "filter.spy.clean", f"env >{tmp_path}/seen; cat")
+    write(app, {"artisan": "<?PHP"})
+    monkeypatch.setenv("DEPLOYER_SSH_KEY", "the-key")
+    from_git(app)
+    seen = (tmp_path / "seen").read_text()
+    assert "PATH=" in seen and "the-key" not in seen
