@@ -52,3 +52,13 @@ def test_pruning_spares_data_and_its_trouble_fails_no_deploy(live, project):
 
     project.configure({"hooks": [{"before": "prune", "run": f"chmod 0 {SITE}/.deployer/trees; false"}]})
     assert "Could not" in project.run("deploy").expect(0).stdout
+
+
+def test_a_release_that_cannot_be_flushed_never_goes_live(live, project):
+    """A stand-in for sync(1) plays the failing disk. tests/kernel cuts the power for real."""
+    old = live.current()
+    live.write("/usr/local/bin/sync", "#!/bin/sh\necho 'sync: Input/output error'; exit 1\n", mode=0o755)
+    project.change()
+    output = project.run("deploy").expect(1).output
+    assert "Writing the release to the disk failed" in output and "Input/output error" in output
+    assert live.releases() == [old] and live.get().release == old

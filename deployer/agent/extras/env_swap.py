@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import suppress
 
-from .. import envfile
+from .. import envfile, flush
 from ..context import Context
 from ..failure import Failure
 from ..site import access, accounts
@@ -68,11 +68,13 @@ class Change:
                 os.unlink(f"{directory}/{name}")
         os.rename(self.staged, self.path)
         self.is_installed = True
+        flush.names_in(os.path.dirname(self.path))
 
     def undo(self) -> None:
         if self.is_installed and self.old is not None:
             os.rename(self._undo, self.path)
             self.is_installed = False
+            flush.names_in(os.path.dirname(self.path))
             self._context.note("The previous .env is back in place.")
 
     def clean_up(self) -> None:

@@ -7,6 +7,7 @@ import os
 import time
 from typing import Callable
 
+from .. import flush
 from ..failure import Failure
 from ..wire import Message
 from .state import State
@@ -98,6 +99,7 @@ class Lock:
             self._state.write("journal", self.interrupted)
         else:
             self._state.remove("journal")
+        flush.names_in(self._state.directory)
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)  # Also for any daemon that a migration started.
 
     def wanted(self) -> bool:

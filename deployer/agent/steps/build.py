@@ -6,6 +6,7 @@ import os
 from contextlib import closing
 
 from ..app import App
+from ..background import meanwhile
 from ..run import Run
 from ..site import accounts, databases, history, open_up, shared
 from ..site.paths import CONFIG_CACHE, VIEW_CACHE, own_views
@@ -50,7 +51,8 @@ def build(run: Run) -> None:
     with context.step("trial") as step:
         app = context.app(run.record.id)  # It boots while the release is finished.
         _finish(run, app)
-        with go_live.trying_health_url(run):
+        go_live.prepare(run, run.record.id)
+        with meanwhile(lambda: go_live.flush_release(run)), meanwhile(lambda: go_live.try_health_url(run)):
             migrate.plan(run)
             has_database = run.config.migrate.when != "never"
             app.ask("php/app:trial", database=has_database, tables=not run.pending, services=True)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from contextlib import contextmanager, suppress
-from typing import Iterator
+from contextlib import suppress
 
+from .. import flush
 from ..failure import Failure
 from ..run import Run
 from ..web import assets
@@ -19,25 +18,14 @@ def prepare(run: Run, release: str) -> None:
     run.web = Web(run.context, release) if run.context.serves_web else None
 
 
-@contextmanager
-def trying_health_url(run: Run) -> Iterator[None]:
-    """Ask the live site while the block runs, so that a URL that cannot pass stops a deploy before it migrates."""
-    prepare(run, run.record.id)
-    refusals: list[Exception] = []
+def try_health_url(run: Run) -> None:
+    """Ask the live site, so that a URL that cannot pass stops a deploy before it migrates."""
+    if run.web:
+        run.web.require_passable(run.is_octane)
 
-    def ask() -> None:
-        try:
-            if run.web:
-                run.web.require_passable(run.is_octane)
-        except Exception as error:
-            refusals.append(error)
 
-    asking = threading.Thread(target=ask, daemon=True)
-    asking.start()
-    yield
-    asking.join()
-    if refusals:
-        raise refusals[0]
+def flush_release(run: Run) -> None:
+    flush.file_systems(run.site.release(run.record.id), run.site.state)
 
 
 def switch(run: Run, release: str) -> None:
@@ -48,6 +36,8 @@ def switch(run: Run, release: str) -> None:
     before = run.site.current()
     is_resolved_afresh = bool(run.web and (run.is_rollback or run.is_going_back) and resolves_afresh(run.web, release))
     with run.step("switch") as step:
+        if run.config.hooks and not (run.is_rollback or run.is_going_back):  # They may have added to it.
+            flush_release(run)
         if not run.is_going_back:
             run.fleet.commit(run.wave)
         _move_link(run, release)
@@ -80,6 +70,7 @@ def _move_link(run: Run, release: str) -> None:
     if run.is_rollback:  # Whatever happens to another host, this one has nothing better to go to.
         run.fleet.retreat()
     run.history.switches.append((run.switched_at, release))
+    flush.names_in(run.site.root)
     with run.tolerating("record the switch"):
         run.save_history()
 

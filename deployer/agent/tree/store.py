@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator, Mapping
 
+from .. import flush
 from ..failure import Failure
 from ..wire import Pipe
 from . import composer as dependencies
@@ -167,6 +168,7 @@ class Trees:
         with suppress(disk.Stopped):
             tree.restore_source()
             tree.restore_vendor()
+            flush.unless_stopped(self._spare, checkpoint)  # Now, so that the next deploy need not wait for it.
             time.sleep(0.011)  # One tick of the kernel's clock, after which the manifest can vouch for the last files.
         manifest.save(f"{self._spare}.list")
 

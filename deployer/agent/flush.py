@@ -1,0 +1,38 @@
+"""Making what was written outlast a power cut. The kernel keeps file contents in memory for longer than their names."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from typing import Callable
+
+from . import commands
+
+_SYNC = ("sync", "-f")
+_SECONDS = 600
+
+
+def file_systems(*paths: str) -> None:
+    """One pass over a file system takes far less than an fsync for each of a release's thousands of files."""
+    done = commands.run([*_SYNC, *paths], timeout=_SECONDS)
+    commands.require(done, "Writing the release to the disk", "Look for disk errors with: sudo dmesg -T")
+
+
+def unless_stopped(path: str, checkpoint: Callable[[], None]) -> None:
+    """The same, as background work: `checkpoint` may raise to end the wait."""
+    child = subprocess.Popen([*_SYNC, path], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while child.poll() is None:
+        checkpoint()
+        time.sleep(0.005)
+
+
+def names_in(directory: str) -> None:
+    """After a rename or a removal, which has happened whether or not this succeeds."""
+    with suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
