@@ -1,9 +1,12 @@
 """Time status and doctor on an empty queue, and with 1,000,000 queued and 100,000 failed jobs."""
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -14,15 +17,36 @@ from lab.server import Server
 from lab.system import LabError
 from lab.workers import SITE, WORKER
 
-STORES = ("redis", "sqlite", "mariadb")
+STORES = ("redis", "sqlite", "mariadb", "postgresql")
 TASKS = ("status", "doctor")
 MOST_SLOWER = 2
 # Redis's own default for what counts as a slow command.
 SLOW_MICROSECONDS = 10_000
+COMMAND = f'O:8:"stdClass":1:{{s:4:"text";s:270:"{"x" * 270}";}}'
 PAYLOAD = json.dumps(
-    {"uuid": "0" * 36, "displayName": "Bulk", "timeout": None, "data": {"commandName": "Bulk", "command": "x" * 300}},
+    {"uuid": "0" * 36, "displayName": "Bulk", "timeout": None, "data": {"commandName": "Bulk", "command": COMMAND}},
     separators=(",", ":"),
 )
+CLIENTS = {
+    "sqlite": f"sqlite3 -cmd '.timeout 60000' {SITE}/shared/database.sqlite",
+    "mariadb": "mariadb app",
+    "postgresql": "psql -v ON_ERROR_STOP=1 -U app app",
+}
+# `{id}` is another failed job each time. The last two use up the table, so they run once.
+ACTIONS = (
+    "ping",
+    "watch --duration 3",
+    "failed",
+    "failed --show {id}",
+    "failed --group",
+    "failed --error nowhere",
+    "retry --ids {id}",
+    "forget {id}",
+    "prune-failed --hours 48 --yes",
+    "retry --all",
+    "flush-failed --yes",
+)
+FEW = 100
 EXCEPTION = "RuntimeException: " + "x" * 2000
 
 
@@ -32,19 +56,24 @@ def fill(server: Server, store: str, queued: int, failed: int) -> None:
     def numbers(count: int) -> str:
         if store == "mariadb":
             return f"(select seq as i from seq_1_to_{count}) n"
-        return f"(with recursive n(i) as (select 1 union all select i + 1 from n where i < {count}) select i from n)"
+        return f"(with recursive n(i) as (select 1 union all select i + 1 from n where i < {count}) select i from n) m"
 
+    server.run("supervisorctl stop all")
+    payload = PAYLOAD.replace("\\", "\\\\") if store == "mariadb" else PAYLOAD
     query = f"""insert into failed_jobs (uuid, connection, queue, payload, exception)
-        select i, '{_connection(store)}', 'bulk', '{PAYLOAD}', '{EXCEPTION}' from {numbers(failed)};"""
+        select i, '{_connection(store)}', 'bulk', '{payload}', '{EXCEPTION}' from {numbers(failed)};"""
     if store == "redis":
         push = f"*3\r\n$5\r\nRPUSH\r\n$24\r\nlab_database_queues:bulk\r\n${len(PAYLOAD)}\r\n{PAYLOAD}\r\n"
         write = f"import sys; push = sys.stdin.buffer.read(); [sys.stdout.buffer.write(push) for _ in range({queued})]"
         server.run(f"python3 -c '{write}' | redis-cli --pipe", stdin=push, timeout=1800)
     else:
         query += f"""insert into jobs (queue, payload, attempts, available_at, created_at)
-            select 'bulk', '{PAYLOAD}', 0, {int(time.time())}, 0 from {numbers(queued)};"""
-    client = "mariadb app" if store == "mariadb" else f"sqlite3 -cmd '.timeout 60000' {SITE}/shared/database.sqlite"
-    server.run(client, stdin=query, timeout=1800)
+            select 'bulk', '{payload}', 0, {int(time.time())}, 0 from {numbers(queued)};"""
+    if store == "postgresql":  # Its autovacuum would soon do this, in the middle of the timing.
+        query += "vacuum analyze;"
+    server.run(CLIENTS.get(store, CLIENTS["sqlite"]), stdin=query, timeout=1800)
+    server.run("sync; supervisorctl start all")
+    server.wait_for_workers(4)
 
 
 def _connection(store: str) -> str:
@@ -62,34 +91,62 @@ def timed(project: Project, task: str, runs: int) -> float:
     return median(seconds)
 
 
-def measure(store: str, options: argparse.Namespace) -> bool:
+@contextmanager
+def site(store: str, round_trip: float) -> Iterator[tuple[Server, Project]]:
     with Lab(in_memory=False) as lab, tempfile.TemporaryDirectory() as directory:
         server, project = lab.boot(), Project(Path(directory), lab)
         server.set_env(QUEUE_CONNECTION=_connection(store))
+        # The lab shrinks the databases' memory to boot many servers. These are their own defaults.
         if store == "mariadb":
-            server.start_mariadb()
-            # The lab shrinks the pool to boot many servers. This is MariaDB's own default.
             server.run("echo innodb_buffer_pool_size=128M >>/etc/mysql/mariadb.conf.d/90-lab.cnf")
-            server.run("systemctl restart mariadb")
+            server.start_mariadb()
+        if store == "postgresql":
+            server.run(
+                r"sed -Ei '/^(shared_buffers|fsync|jit|max_wal_size)=/d' /var/lib/postgresql/lab/postgresql.conf"
+            )
+            server.start_postgresql()
         project.run("deploy").expect(0)
-        with DelayProxy(server.address, options.round_trip) as proxy:
+        with DelayProxy(server.address, round_trip) as proxy:
             project.connect_through(server.name, proxy.address, proxy.port)
             server.supervisor(count=4, command=f"{WORKER} --sleep=3")
             server.wait_for_workers(4)
-            empty = {task: timed(project, task, options.runs) for task in TASKS}
-            server.run("supervisorctl stop all")
-            fill(server, store, options.queued, options.failed)
-            server.run("sync; supervisorctl start all")
-            server.wait_for_workers(4)
-            server.run("redis-cli config set slowlog-log-slower-than 0; redis-cli config set slowlog-max-len 100000")
-            full = {task: timed(project, task, options.runs) for task in TASKS}
-            seen = project.run("status", "--json").json
+            yield server, project
+
+
+def time_actions(store: str, options: argparse.Namespace) -> None:
+    seconds: dict[str, list[float]] = {action: [] for action in ACTIONS}
+    with site(store, options.round_trip) as (server, project):
+        for queued, failed in (FEW, FEW), (options.queued, options.failed):
+            fill(server, store, queued, failed)
+            ids = itertools.count(1)
+            for action in ACTIONS:
+                if action == "flush-failed --yes":
+                    fill(server, store, 1, failed)
+                runs = []
+                for _ in range(1 if action in ACTIONS[-2:] else options.runs):
+                    started = time.perf_counter()
+                    result = project.run(*action.format(id=next(ids)).split(), timeout=3600)
+                    runs.append(time.perf_counter() - started)
+                    # The backlog crosses a threshold of `watch`.
+                    result.expect(result.code if action.startswith("watch") and "backlog" in result.output else 0)
+                seconds[action].append(median(runs))
+    for action, (few, many) in seconds.items():
+        print(f"{store:10} {action:30} {few:6.2f} s {many:6.2f} s", flush=True)
+
+
+def measure(store: str, options: argparse.Namespace) -> bool:
+    with site(store, options.round_trip) as (server, project):
+        empty = {task: timed(project, task, options.runs) for task in TASKS}
+        fill(server, store, options.queued, options.failed)
+        server.run("redis-cli config set slowlog-log-slower-than 0; redis-cli config set slowlog-max-len 100000")
+        full = {task: timed(project, task, options.runs) for task in TASKS}
+        seen = project.run("status", "--json").json
         if (sum(queue["waiting"] for queue in seen["queues"]), seen["failed"]) != (options.queued, options.failed):
             raise LabError(f"status miscounted: {seen}")
         slowest = max(entry[2] for entry in json.loads(server.run("redis-cli --json slowlog get -1").stdout))
     for task in TASKS:
-        print(f"{store:8} {task:7} {empty[task]:6.2f} s {full[task]:6.2f} s {full[task] / empty[task]:5.2f}x")
-    print(f"{store:8} slowest Redis command: {slowest / 1000:.1f} ms", flush=True)
+        print(f"{store:10} {task:7} {empty[task]:6.2f} s {full[task]:6.2f} s {full[task] / empty[task]:5.2f}x")
+    print(f"{store:10} slowest Redis command: {slowest / 1000:.1f} ms", flush=True)
     return slowest < SLOW_MICROSECONDS and all(full[task] < MOST_SLOWER * empty[task] for task in TASKS)
 
 
@@ -100,8 +157,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--failed", type=int, default=100_000)
     parser.add_argument("--runs", type=int, default=5, help="the median of so many")
     parser.add_argument("--round-trip", type=float, default=0, help="milliseconds added to the SSH connection")
+    parser.add_argument("--actions", action="store_true", help="time ping, watch and the failed-job tasks instead")
     options = parser.parse_args(argv)
-    print(f"{'store':8} {'task':7} {'empty':>8} {'full':>8}", flush=True)
+    if options.actions:
+        print(f"{'store':10} {'task':30} {f'{FEW} jobs':>8} {'full':>8}", flush=True)
+        for store in options.store or STORES:
+            time_actions(store, options)
+        return 0
+    print(f"{'store':10} {'task':7} {'empty':>8} {'full':>8}", flush=True)
     met = [measure(store, options) for store in options.store or STORES]
     print(
         "Met." if all(met) else f"Missed: over {MOST_SLOWER}x, or a Redis command over {SLOW_MICROSECONDS // 1000} ms."
