@@ -70,6 +70,22 @@ def test_a_paused_horizon_stays_paused_and_is_not_called_proven(horizon, project
     assert site.wait_for_job(job).release == site.current()
 
 
+def test_a_paused_supervisor_stays_paused_while_the_other_works(horizon, project):
+    mail = {"connection": "redis", "queue": ["mail"], "balance": "simple", "maxProcesses": 1, "sleep": 1}
+    site = horizon({"defaults": {"mail": mail}, "environments": {"production": {"mail": {}}}}, workers=3)
+    (paused,) = [one.pid for one in site.processes() if one.command == "horizon:supervisor" and ":mail " in one.args]
+    site.run(f"kill -USR2 {paused}")  # What horizon:pause-supervisor sends.
+    wait_until(lambda: "has paused" in project.run("doctor").stdout)
+    project.run("verify").expect(0)
+    held = site.dispatch(queue="mail")
+    assert "it is paused" in project.run("deploy").expect(3).stdout
+    assert site.wait_for_job(site.dispatch()).release == site.current()
+    assert releases(site) == {site.current()} and len(site.workers()) == 2
+    assert site.jobs(held) == []
+    project.run("resume").expect(0)
+    assert site.wait_for_job(held).release == site.current()
+
+
 def test_orphans_are_found_and_made_to_leave(horizon, project):
     site = horizon()
     site.run(f"kill -9 {' '.join(map(str, pids(site, 'horizon:supervisor') + pids(site, 'horizon')))}")

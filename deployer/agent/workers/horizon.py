@@ -36,6 +36,11 @@ def record_of(master: Worker, known: Sequence[Message]) -> Message | None:
     return max(same_pid, key=lambda record: bool(record["ours"]), default=None)
 
 
+def _configured_name(supervisor: str) -> str:
+    """Without its master's name, which is new at each start."""
+    return supervisor.partition(":")[2]
+
+
 def expectations(
     workers: Sequence[Worker], known: Sequence[Message], now: float
 ) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
@@ -55,6 +60,10 @@ def expectations(
         for name, pools in record["supervisors"].items() if record and not record["paused"] else ():
             expected[name] = 1
             supervisor = supervisors.get(name)
+            has_workers = any(worker.invocation.options.get("supervisor") == name for worker in workers)
+            if supervisor and record and record["pauses"].get(name) and not has_workers:
+                unready[supervisor.process.pid] = DOUBT, "it is paused, and takes no jobs until `invoke resume`"
+                continue
             if supervisor and not any(pools.values()):
                 unready[supervisor.process.pid] = WAIT, "it has no workers"
             for pool, count in pools.items() if supervisor else ():
@@ -77,6 +86,7 @@ class Horizon:
         self._ended: set[tuple[int, int]] = set()
         self._is_winding_down = False
         self._pause_next = False
+        self._supervisors_to_pause: set[str] = set()
         self._paused: set[tuple[int, int]] = set()
         self._known: list[Message] = []
         self._read_at = 0.0
@@ -85,11 +95,18 @@ class Horizon:
         for master in (worker for worker in old if worker.kind is kinds.HORIZON):
             record = record_of(master, records(jobs.app_of(self._context, master)))
             self._pause_next |= bool(record and record["paused"])
+            pauses = record["pauses"] if record and not record["paused"] else {}
+            self._supervisors_to_pause.update(_configured_name(name) for name, paused in pauses.items() if paused)
         # Paused supervisors respawn nothing, and SIGCONT would set them to work.
         for worker in () if self._pause_next else old:
             prefix = privileges.kill_prefix(worker.process) if worker.kind is kinds.HORIZON_SUPERVISOR else None
-            if prefix is not None:
+            if prefix is not None and not self._is_to_be_paused(worker):
                 self._suspended.append(privileges.Suspension(worker.process, prefix))
+
+    def _is_to_be_paused(self, worker: Worker) -> bool:
+        if worker.kind is kinds.HORIZON_SUPERVISOR:
+            return _configured_name(worker.pool) in self._supervisors_to_pause
+        return worker.kind is kinds.HORIZON and self._pause_next
 
     def release(self) -> None:
         while self._suspended:
@@ -144,10 +161,11 @@ class Horizon:
 
     def watch(self, new: Sequence[Worker], app: App) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
         masters = [worker for worker in new if worker.kind is kinds.HORIZON]
-        for master in masters:
-            if self._pause_next and master.process.in_loop and master.process.key not in self._paused:
-                self._paused.add(master.process.key)
-                restart.send(master, signal.SIGUSR2)
+        # Each sleeps for a second before it starts its first child.
+        for worker in filter(self._is_to_be_paused, new):
+            if worker.process.in_loop and worker.process.key not in self._paused:
+                self._paused.add(worker.process.key)
+                restart.send(worker, signal.SIGUSR2)
         if masters and time.time() - self._read_at > _RECORD_SECONDS:
             self._known, self._read_at = records(app), time.time()
         return expectations(new, self._known, time.time())

@@ -145,7 +145,7 @@ def horizon_process(pid, line):
 
 
 def record(supervisors, **fields):
-    return {"pid": 5, "ours": True, "paused": False, "supervisors": supervisors, **fields}
+    return {"pid": 5, "ours": True, "paused": False, "pauses": {}, "supervisors": supervisors, **fields}
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,7 @@ def record(supervisors, **fields):
         ("", [record({"s": {}})], {"s": 1}, {6: WAIT}),
         ("", [record({})], {}, {5: FAIL}),
         ("", [record({"s": {"redis:a": 2}}, paused=True)], {}, {5: DOUBT}),
+        ("", [record({"s": {"redis:a": 2}, "t": {}}, pauses={"s": True})], {"s": 1, "t": 1}, {6: DOUBT}),
         ("", [record({"s": {"redis:a": 2}}, pid=50)], {}, {5: WAIT}),
         ("", [record({"x": {}}, ours=False), record({"s": {"redis:a": 1}})], {"s": 1, "s a": 1}, {}),
     ],
