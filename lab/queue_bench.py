@@ -101,9 +101,7 @@ def site(store: str, round_trip: float) -> Iterator[tuple[Server, Project]]:
             server.run("echo innodb_buffer_pool_size=128M >>/etc/mysql/mariadb.conf.d/90-lab.cnf")
             server.start_mariadb()
         if store == "postgresql":
-            server.run(
-                r"sed -Ei '/^(shared_buffers|fsync|jit|max_wal_size)=/d' /var/lib/postgresql/lab/postgresql.conf"
-            )
+            server.run("sed -Ei '/^(shared_buffers|fsync|jit|max_wal_size)=/d' ~postgres/lab/postgresql.conf")
             server.start_postgresql()
         project.run("deploy").expect(0)
         with DelayProxy(server.address, round_trip) as proxy:

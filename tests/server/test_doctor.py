@@ -70,7 +70,8 @@ def test_jobs_that_nothing_moves(site, project):
 
     site.run("systemctl stop redis-server")
     found = doctor(project)
-    assert "Connection refused" in found["store-unreadable"]
+    for store in ("the queue connection redis", "the cache"):
+        assert re.search(f"Could not read {store}: .*Connection refused", found["store-unreadable"])
     assert "redis:default" not in found["queue-unserved"]
 
     set_env(site, QUEUE_CONNECTION="database")
