@@ -12,14 +12,15 @@ from deployer.queues.line import HostFailure, Line, open_lines
 from deployer.queues.snapshot import store_from
 
 _BATCH = 200
+_PROGRESS_EVERY = 5 * _BATCH
 _SEARCH_SECONDS = 600
 
 
 class FailedJobs:
     """A filter has the keys `queue`, `job` and `error`."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
-        self._lines = lines
+    def __init__(self, lines: Sequence[Line], progress: Progress) -> None:
+        self._lines, self._progress = lines, progress
 
     def newest(self, limit: int, filter: Message) -> list[Message]:
         return sorted(self._gather("list", limit=limit, **filter), key=lambda job: job["age"])[:limit]
@@ -48,12 +49,14 @@ class FailedJobs:
 
     def act(self, action: str, chosen: dict[Line, list[str]]) -> list[Message]:
         """`retry` or `forget`. Each job's result has its `error`, if any."""
-        return [
-            {"host": line.host, **result}
-            for line, ids in chosen.items()
-            for first in range(0, len(ids), _BATCH)
-            for result in line.ask_app(f"failed:{action}", seconds=_SEARCH_SECONDS, ids=ids[first : first + _BATCH])
-        ]
+        results: list[Message] = []
+        for line, ids in chosen.items():
+            for first in range(0, len(ids), _BATCH):
+                if first and not first % _PROGRESS_EVERY:
+                    self._progress.event(line.host, {"event": "status", "text": f"{first:,} of {len(ids):,} jobs"})
+                answers = line.ask_app(f"failed:{action}", seconds=_SEARCH_SECONDS, ids=ids[first : first + _BATCH])
+                results += [{"host": line.host, **answer} for answer in answers]
+        return results
 
     def count(self, hours: float | None) -> int:
         """Those older than so many hours, or all."""
@@ -79,4 +82,4 @@ def failed_jobs(project: Project, progress: Progress) -> Iterator[FailedJobs]:
                 why = store.error or (f"there is no table {store.table}" if store.missing else "the app keeps none")
                 raise HostFailure(line.host, f"Could not read the failed jobs: {why}.", "See `invoke doctor`.")
             keepers.setdefault(store.id, line)
-        yield FailedJobs(list(keepers.values()))
+        yield FailedJobs(list(keepers.values()), progress)

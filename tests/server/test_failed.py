@@ -88,6 +88,17 @@ def test_retrying_and_deleting(site, project):
     assert stored(site) == []
 
 
+def test_a_long_retry_says_how_far_it_is(site, project):
+    site.dispatch(mode="fail")
+    work(site)
+    rows = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 1000)"
+    copies = "select null, i, connection, queue, payload, 'E', failed_at from n, failed_jobs"
+    sql(site, f"{rows} insert into failed_jobs {copies};")
+    output = project.run("retry", "--all").expect(0).output
+    assert "1,000 of 1,001 jobs" in output and "1,001 jobs retried" in output
+    assert (stored(site), waiting(site, "default")) == ([], 1001)
+
+
 def test_large_jobs_keep_their_names_and_horizons_copies_go_too(project, go_live):
     """On the lab's stand-in for Horizon, unless LAB_APP has the real one."""
     add_jobs(project)

@@ -175,13 +175,13 @@ return [
     },
 
     // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
-    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find, $unlist) {
+    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
         try {
             if (! $find($app, $id)) {
                 return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
             }
             $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
-            rescue(fn () => $code || $find($app, $id) || $unlist($app, [$id], true), null, false);
+            rescue(fn () => ! $hasHorizon || $code || $find($app, $id) || $unlist($app, [$id], true), null, false);
 
             return ['id' => $id, 'error' => $code ? "queue:retry exited with code $code." : null];
         } catch (Throwable $error) {
