@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import time
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 from .. import commands
 from ..failure import Failure
@@ -30,9 +30,15 @@ def decide(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 
 def install(
-    root: str, manifest: Manifest, php: str, program: str | None, env: Mapping[str, str], timeout: float
+    root: str,
+    manifest: Manifest,
+    php: str,
+    program: str | None,
+    env: Mapping[str, str],
+    timeout: float,
+    discard: Callable[[str], None],
 ) -> str:
-    """Brings the manifest's `vendor` and `build` up to date as well."""
+    """Brings the manifest's `vendor` and `build` up to date as well. `discard` takes a directory out of the tree."""
     if "vendor/autoload.php" in manifest.files or ("vendor" in manifest.files and not manifest.files["vendor"].is_dir):
         return "vendor/ came with the source"
     root = os.path.realpath(root)
@@ -63,7 +69,7 @@ def install(
     if work != _NOTHING:
         if not _is_intact(root, manifest.vendor):
             work = _FRESH
-        _clear(root, work, manifest, inputs)
+        _clear(root, work, manifest, inputs, discard)
         composer.run(*_INSTALL, "--no-scripts")
         # Recorded before any script or hook can touch it. Only now do we know which packages are links.
         manifest.vendor = _scan_vendor(root, manifest.vendor)
@@ -161,10 +167,10 @@ def _stamp(directory: str) -> str:
     return f"{len(times)} {sum(times)} {os.stat(directory).st_ctime_ns}"
 
 
-def _clear(root: str, work: str, manifest: Manifest, now: Mapping[str, Any]) -> None:
+def _clear(root: str, work: str, manifest: Manifest, now: Mapping[str, Any], discard: Callable[[str], None]) -> None:
     """Remove what Composer would wrongly keep."""
     if work == _FRESH:
-        disk.remove(f"{root}/vendor")
+        discard(f"{root}/vendor")
         return
     disk.remove(f"{root}/vendor/autoload.php")  # It lends its class name to the next one.
     disk.remove(f"{root}/vendor/bin")
@@ -172,7 +178,7 @@ def _clear(root: str, work: str, manifest: Manifest, now: Mapping[str, Any]) -> 
     for kind in "locked", "local":
         for name, state in now[kind].items():
             if manifest.build[kind].get(name) != state and f"vendor/{name}" in manifest.vendor:
-                disk.remove(f"{root}/vendor/{name}")
+                discard(f"{root}/vendor/{name}")
 
 
 def _scan_vendor(root: str, known: Entries) -> Entries:

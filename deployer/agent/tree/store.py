@@ -58,7 +58,11 @@ class Trees:
         manifest = self._building.get(release) or self._manifest(release) or Manifest()
         with _explained(f"Installing the dependencies of release {release}"):
             build, vendor = manifest.build, manifest.vendor
-            done = dependencies.install(self._root(release), manifest, php, composer, env, timeout)
+            # Deleting old packages can take as long as installing new ones. Put it off, if there is room for both.
+            size = sum(entry.size for entry in vendor.values())
+            is_tight = disk.shortage(os.statvfs(self._releases), 4 * size, 4 * len(vendor))
+            discard = disk.remove if is_tight else self._discard
+            done = dependencies.install(self._root(release), manifest, php, composer, env, timeout, discard)
             if manifest.build != build or manifest.vendor is not vendor:
                 manifest.save(self._record(release, "manifest"))
         return done
@@ -84,11 +88,7 @@ class Trees:
     def retire(self, release: str) -> None:
         self._building.pop(release, None)
         with _explained(f"Removing release {release}"):
-            try:
-                os.makedirs(self._state, exist_ok=True)
-                os.rename(self._root(release), f"{self._state}/{os.urandom(8).hex()}.retired")
-            except OSError:  # A disk too full even for that, or releases/ is a file system of its own.
-                disk.remove(self._root(release))
+            self._discard(self._root(release))
             for kind in "manifest", "seal":
                 disk.remove(self._record(release, kind))
 
@@ -171,6 +171,14 @@ class Trees:
             flush.unless_stopped(self._spare, checkpoint)  # Now, so that the next deploy need not wait for it.
             time.sleep(0.011)  # One tick of the kernel's clock, after which the manifest can vouch for the last files.
         manifest.save(f"{self._spare}.list")
+
+    def _discard(self, path: str) -> None:
+        """Leave the deleting to `tidy`."""
+        try:
+            os.makedirs(self._state, exist_ok=True)
+            os.rename(path, f"{self._state}/{os.urandom(8).hex()}.retired")
+        except OSError:  # A disk too full even for that, or releases/ is a file system of its own.
+            disk.remove(path)
 
     def _make_room(self, size: int, count: int) -> None:
         if disk.shortage(os.statvfs(self._releases), size, count):

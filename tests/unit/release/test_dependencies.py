@@ -1,6 +1,7 @@
 """When Composer is run. The program here is a stand-in; tests/server/test_composer.py uses the real one."""
 
 import json
+import os
 import random
 
 import pytest
@@ -74,6 +75,21 @@ def test_composer_runs_only_for_what_changed(change, calls, calls_next_time, ins
     assert install() == calls
     assert install() == calls_next_time
     assert (site.root() / "vendor/a/b/file").exists() == ("vendor/autoload.php" not in change)
+
+
+@pytest.mark.parametrize(("free_inodes", "kept"), [(10**6, 1), (70, 0)])
+def test_a_replaced_package_is_deleted_later_unless_room_is_short(free_inodes, kept, install, app, site, monkeypatch):
+    install()
+    site.tidy()
+    (app / "composer.lock").write_text(lock(version="2"))
+    site.deploy(from_directory(app))
+    stand_in = os.statvfs_result((4096, 4096, 10**9, 10**9, 10**9, 10**9, free_inodes, free_inodes, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: stand_in)
+    programs = (str(app.parent / name) for name in ("php", "composer"))
+    site.trees.install_dependencies(site.live, *programs, {"CALLS": os.devnull}, 60)
+    assert len(list(app.parent.glob("site/**/*.retired/file"))) == kept
+    site.tidy()
+    assert not list(app.parent.glob("site/**/*.retired"))
 
 
 def test_an_edited_vendor_is_not_reused(install, site, write):
