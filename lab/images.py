@@ -45,13 +45,13 @@ def image(laravel: int) -> Image:
     """The image for a Laravel version, built now unless it is cached."""
     require_lab()
     suite = SUITES[laravel]
-    base = _cached(f"{suite}-base", [PACKAGES.encode()], lambda target: _build_base(suite, target))
+    base = cached(f"{suite}-base", [PACKAGES.encode()], lambda target: _build_base(suite, target))
     sources = [*sorted(path for path in RECIPE.rglob("*") if path.is_file()), APP / "composer.json"]
     recipe = [base.name.encode(), *(path.name.encode() + path.read_bytes() for path in sources)]
-    return Image(laravel, base, _cached(f"{suite}-layer", recipe, lambda target: _build_layer(base, target)))
+    return Image(laravel, base, cached(f"{suite}-layer", recipe, lambda target: _build_layer(base, target)))
 
 
-def _cached(name: str, recipe: list[bytes], build: Callable[[Path], None]) -> Path:
+def cached(name: str, recipe: list[bytes], build: Callable[[Path], None]) -> Path:
     target = CACHE / f"{name}-{hashlib.sha256(b''.join(recipe)).hexdigest()[:12]}"
     with locked(CACHE / f"{name}.lock"):
         if not target.exists():

@@ -118,4 +118,4 @@ def _kernel() -> Path:
         stale_is_fine = '--aptopt=Acquire::Check-Valid-Until "false"'
         call("mmdebstrap", "--variant=extract", stale_is_fine, f"--include={_KERNEL_PACKAGES}", "trixie", target)
 
-    return images._cached("kernel", [_KERNEL_PACKAGES.encode()], unpack)
+    return images.cached("kernel", [_KERNEL_PACKAGES.encode()], unpack)

@@ -19,13 +19,13 @@ EXPECTED = {
     ),
     "unit-killed": (
         "oom-kill",
-        r"warning on web1: The kernel killed for lack of memory: php \(pid \d+ of plain\.service\) \d+ \w+ ago,"
+        r"warning on web1: The kernel killed for lack of memory: php \(pid \d+ of plain\.service\) \d+ \w+ ago"
         r" at its memory limit\. Raise MemoryMax for plain\.service, .*"
         r"info on web1: [^,]*other\.service[^,]*, workers.*",
     ),
     "instance-killed-log-closed": (
         "oom-kill",
-        r"warning on web1: A process of queue-worker@1\.service was killed for lack of memory\. .*",
+        r"warning on web1: A process of queue-worker@\*\.service was killed for lack of memory\. .*",
     ),
     "supervisor-stopped-log-closed": (
         "oom-kill",
@@ -37,7 +37,7 @@ EXPECTED = {
     ),
     "supervisor-back": (
         "oom-kill",
-        r"warning on web1: The kernel killed for lack of memory: php \(pid \d+ of worker:worker_0\d\) \d+ \w+ ago,"
+        r"warning on web1: The kernel killed for lack of memory: php \(pid \d+ of worker:worker_0\d\) \d+ \w+ ago"
         r" when the host ran out\. Run fewer workers, .*OOMPolicy=continue.*",
     ),
     "horizon-child-killed": (

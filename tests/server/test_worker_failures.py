@@ -141,3 +141,9 @@ def test_supervisor_itself_is_down(live, project):
     assert "Supervisor is not running" in output and "supervisorctl" not in output
     live.run(output.partition("Run: sudo ")[2].splitlines()[0])
     live.wait_for_workers(2)
+
+    # Started by hand, it runs although its unit does not.
+    live.run("systemctl stop supervisor; supervisord -c /etc/supervisor/supervisord.conf")
+    live.wait_for_workers(2)
+    live.run("supervisorctl stop all")
+    assert "Run: sudo supervisorctl start" in project.run("verify").expect(1).output

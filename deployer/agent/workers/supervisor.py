@@ -191,12 +191,17 @@ class Supervisor:
     @cached_property
     def service(self) -> dict[str, str]:
         """The systemd unit that runs Supervisor itself, if there is one."""
-        unit = next(filter(None, [systemd.service_cgroup(self.pid), *_enabled_services()]), "")
+        unit = systemd.service_cgroup(self.pid) if self._is_seen else next(iter(_enabled_services()), "")
         return systemd.show(os.path.basename(unit)) if unit else {}
 
     @property
+    def _is_seen(self) -> bool:
+        return os.path.exists(f"/proc/{self.pid}")
+
+    @property
     def _is_off(self) -> bool:
-        return self.service.get("MainPID") == "0" and self.service["ActiveState"] != "active"
+        """Its unit must say so too, since /proc may hide it from us."""
+        return not self._is_seen and self.service.get("MainPID") == "0"
 
     @cached_property
     def _control(self) -> list[str] | None:

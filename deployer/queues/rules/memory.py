@@ -54,11 +54,13 @@ def oom_kill(host: Host) -> Iterator[Finding]:
         return Finding("oom-kill", severity, host.name, message, "\n".join(dict.fromkeys(filter(None, fixes))))
 
     if ours:
-        named = words.some(f"{_describe(kill, place)}, {_cause(kill)}" for kill, place in ours)
+        named = words.some(f"{_describe(kill, place)} {_cause(kill)}" for kill, place in ours)
         fixes = [fix for kill, place in ours for fix in (_fix_of_size(kill, place), _fix_of_policy(place))]
         yield finding("warning", f"The kernel killed for lack of memory: {named}.", *fixes, _FIX_OF_JOB)
     elif marked:
-        message = f"A process of {words.some(place.unit for place in marked)} was killed for lack of memory."
+        # The instances of a template share one count.
+        units = (place.unit if place.result == "oom-kill" else re.sub(r"@.*\.", "@*.", place.unit) for place in marked)
+        message = f"A process of {words.some(units)} was killed for lack of memory."
         yield finding("warning", message, *map(_fix_of_policy, marked), _FIX_OF_JOB, "" if is_whole else _FIX_OF_LOG)
     elif not is_whole and (count := _count(traces)):
         suspects = words.some(place.unit or place.slot for place in traces.places if place.killed or place.restarts)
