@@ -111,6 +111,9 @@ class Census:
                 worker = None
             else:
                 worker = self._identify(process, invocation, table, workers.get(process.parent))
+                # One that ends under our eyes seems to have no manager, and we would wait for a pool that never was.
+                if worker and not (worker.slot or invocation.kind.is_child) and procfs.has_ended(process):
+                    continue
             if worker:
                 workers[process.pid] = worker._replace(process=process)
         in_use = [worker.slot for worker in workers.values()]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Dict, Iterator, NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_EXITING = 0x4  # PF_EXITING, which a zombie keeps.
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -50,12 +51,22 @@ def read(pid: int, name: str) -> str:
         return ""
 
 
+def _stat(pid: int) -> list[str]:
+    # The name before these fields may itself hold spaces and parentheses.
+    return read(pid, "stat").rpartition(")")[2].split()
+
+
+def has_ended(process: Process) -> bool:
+    """Since it was scanned. What was read of it meanwhile may be missing for that reason alone."""
+    fields = _stat(process.pid)
+    return not fields or bool(int(fields[6]) & _EXITING) or int(fields[19]) != process.ticks
+
+
 def scan() -> Table:
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     table = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        # The name before these fields may itself hold spaces and parentheses.
-        fields = read(pid, "stat").rpartition(")")[2].split()
+        fields = _stat(pid)
         if fields:
             with suppress(OSError):
                 argv = tuple(read(pid, "cmdline").rstrip("\0").split("\0"))
