@@ -151,16 +151,15 @@ class Server(Workers):
 
     def start_mariadb(self) -> dict[str, str]:
         """Start MariaDB and point this server's .env at it. Returns those settings, for other servers' `set_env`."""
-        self.run("systemctl enable --now mariadb")
-        settings = {"DB_CONNECTION": "mysql", "DB_HOST": self.address, "DB_DATABASE": "app", "DB_USERNAME": "app"}
-        settings["DB_PASSWORD"] = "lab-database-password"
-        self.set_env(**settings)
-        return settings
+        return self._start_database("mariadb", "mysql")
 
     def start_postgresql(self) -> dict[str, str]:
-        """Start PostgreSQL and point this server's .env at it. Returns those settings, as `start_mariadb` does."""
-        self.run("systemctl enable --now postgresql")
-        settings = {"DB_CONNECTION": "pgsql", "DB_HOST": self.address, "DB_DATABASE": "app", "DB_USERNAME": "app"}
+        """The same for PostgreSQL."""
+        return self._start_database("postgresql", "pgsql")
+
+    def _start_database(self, unit: str, driver: str) -> dict[str, str]:
+        self.run(f"systemctl enable --now {unit}")
+        settings = {"DB_CONNECTION": driver, "DB_HOST": self.address, "DB_DATABASE": "app", "DB_USERNAME": "app"}
         settings["DB_PASSWORD"] = "lab-database-password"
         self.set_env(**settings)
         return settings

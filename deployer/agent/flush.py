@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import time
 from contextlib import suppress
 from typing import Callable
@@ -22,7 +21,7 @@ def file_systems(*paths: str) -> None:
 
 def unless_stopped(path: str, checkpoint: Callable[[], None]) -> None:
     """The same, as background work: `checkpoint` may raise to end the wait."""
-    child = subprocess.Popen([*_SYNC, path], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = commands.start([*_SYNC, path], "/", None)
     while child.poll() is None:
         checkpoint()
         time.sleep(0.005)

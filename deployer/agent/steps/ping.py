@@ -57,8 +57,8 @@ def send(app: App, feed: Feed, seconds: float, on_round: Callable[[], object] = 
     finally:
         with suppress(Failure):
             app.ask("php/ping:withdraw", 10, **where, id=sent["id"], answered=bool(answer))
-    excuse = "" if answer else _horizon_pause(app, feed) or excuse
-    return Echo(answer, waited, "" if answer else excuse or app.ask("php/ping:halted", 10, **where), error)
+    excuse = "" if answer else _horizon_pause(app, feed) or excuse or app.ask("php/ping:halted", 10, **where)
+    return Echo(answer, waited, excuse, error)
 
 
 def _horizon_pause(app: App, feed: Feed) -> str:
