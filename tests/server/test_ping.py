@@ -1,6 +1,6 @@
 import pytest
 
-from lab import SITE, WORKER, faults
+from lab import CURRENT, SITE, WORKER, faults
 from tests.server.checks import assert_all_on
 from tests.server.queue_tools import redis, sql
 
@@ -17,6 +17,26 @@ def test_a_ping_names_its_worker_and_leaves_nothing(live, project, connection):
     assert "no worker took it" in unserved.stdout
     assert (redis(live, "keys *"), sql(live, "select id from jobs; select id from failed_jobs")) == ("", [])
     assert live.run("ls /tmp | grep deployer-ping", check=False).stdout == ""
+
+
+def test_a_ping_leaves_the_table_alone_until_its_worker_has_finished(live, project):
+    """A worker reads a job's row, then deletes it. On SQLite, any write in between fails that delete."""
+    between = "usleep(500_000); if (file_exists('/var/lib/lab/fail')) throw new \\RuntimeException('No delete');"
+    listen = f"""$this->app['db']->listen(function ($query) {{
+        if (str_starts_with($query->sql, 'select * from "jobs" where "id"')) {{ {between} }}
+    }});"""
+    provider = f"{CURRENT}/app/Providers/AppServiceProvider.php"
+    live.write(provider, live.read(provider).replace("// on boot", listen), owner="deploy")
+    live.supervisor(count=1, command=f"{WORKER} database")
+    live.wait_for_workers(1)
+    log, rows = f"cat {SITE}/shared/storage/logs/*", "select id from jobs; select id from failed_jobs"
+
+    project.run("ping", "--connection", "database").expect(0)
+    assert (sql(live, rows), live.run(log, check=False).stdout) == ([], "")
+
+    live.run("touch /var/lib/lab/fail")
+    project.run("ping", "--connection", "database").expect(0)
+    assert sql(live, rows) == [] and "No delete" in live.run(log).stdout
 
 
 def test_a_ping_shows_old_code_and_refuses_sync(live, project):

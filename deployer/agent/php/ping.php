@@ -49,12 +49,18 @@ return [
         return $answer ? json_decode($answer) : null;
     },
 
-    // Removes the answer, and the ping if no worker took it.
+    // Removes the answer, and the ping if no worker has finished it.
     'withdraw' => function ($app, $given) use ($inTable) {
         $queue = $app['queue']->connection($given['connection']);
         if ($queue instanceof DatabaseQueue) {
-            $inTable($given, fn ($jobs) => $jobs->where('id', $given['id'])->where('payload', 'like', "%{$given['reply']}%")->whereNull('reserved_at')->delete());
-            $inTable($given, fn ($jobs) => $jobs->where('queue', $given['reply'])->delete());
+            // A ping that was released for another try has a later id.
+            $pings = fn () => $inTable($given, fn ($jobs) => $jobs->where('id', '>=', $given['id'])->where('payload', 'like', "%{$given['reply']}%")->pluck('reserved_at', 'id'));
+            // A worker answers before it deletes the job, and on SQLite a write of ours would fail that delete.
+            for ($until = microtime(true) + 3; ($left = $pings())->filter()->isNotEmpty() && microtime(true) < $until;) {
+                usleep(10_000);
+            }
+            $ids = $left->keys()->merge($inTable($given, fn ($jobs) => $jobs->where('queue', $given['reply'])->pluck('id')));
+            $inTable($given, fn ($jobs) => $jobs->whereIn('id', $ids)->delete());
         } elseif ($queue instanceof RedisQueue) {
             $redis = $queue->getConnection();
             $redis->del($given['reply']);
