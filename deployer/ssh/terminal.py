@@ -12,6 +12,7 @@ from typing import Any
 from fabric import Config
 from fabric.runners import Remote
 from invoke.context import Context
+from invoke.terminals import pty_size
 from paramiko import Channel, SSHConfig
 
 from deployer.ssh.links import in_background
@@ -22,7 +23,7 @@ class _Session:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._sizes: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
+        self._resized: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     def get_pty(self, width: int, height: int) -> None:
         self._channel.get_pty(os.environ.get("TERM", "vt100"), width, height)
@@ -30,14 +31,15 @@ class _Session:
 
     def resize_pty(self, width: int, height: int) -> None:
         # This runs in a signal handler. Sending from here deadlocks when the next signal comes during the send.
-        self._sizes.put((width, height))
+        self._resized.put(True)
 
     def _send_sizes(self) -> None:
-        while size := self._sizes.get():
-            self._channel.resize_pty(*size)
+        # Measured again here: a handler that the next one interrupts would deliver its older size last.
+        while self._resized.get():
+            self._channel.resize_pty(*pty_size())
 
     def close(self) -> None:
-        self._sizes.put(None)
+        self._resized.put(False)
         self._channel.close()
 
     def __getattr__(self, name: str) -> Any:
