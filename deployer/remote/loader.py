@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -34,6 +35,7 @@ class MemoryImporter:
 
 
 def start(files: dict[str, str]) -> None:
+    gc.set_threshold(100_000)  # Imports and lists of files make many objects and little garbage.
     sys.meta_path.insert(0, MemoryImporter(files))
     # Whatever the account's shell printed comes before this.
     sys.stdout.buffer.write(READY)

@@ -1,5 +1,6 @@
 """What all tasks have in common: the shared flags, `--dry`, JSON, and errors without a traceback."""
 
+import gc
 import inspect
 import json
 import sys
@@ -28,6 +29,8 @@ _SHARED_FLAGS: dict[str, tuple[object, str]] = {
     "json": (False, "Print one JSON document, with progress on stderr."),
     "verbose": (False, "Show each command and its output."),
 }
+# Imports and lists of files make many objects and little garbage, so frequent collections only cost time.
+_OBJECTS_PER_COLLECTION = 100_000
 _CONFIRM_FLAG = {"confirm": (None, "The stage's name, in place of the question that `confirm = true` asks.")}
 
 
@@ -157,6 +160,8 @@ def command(
             context: Context = bound.arguments.pop("context")
             is_dry = context.config.run.dry or bound.arguments.get("dry_run", False)
             call = Call(task_name, is_dry, {flag: bound.arguments.pop(flag) for flag in flags})
+            thresholds = gc.get_threshold()
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
             try:
                 if changes and call.dry and "dry_run" not in bound.arguments:
                     call.skip()
@@ -168,6 +173,7 @@ def command(
                 call.close()
                 code = call.fail(Failure.of(error))
             finally:
+                gc.set_threshold(*thresholds)
                 call.close()
             if code:
                 raise Exit(code=code)
