@@ -57,7 +57,7 @@ class Container:
     def start(self, image: Image, hostname: str) -> None:
         (cgroups() / self.name).mkdir()
         Path("/run/systemd").mkdir(exist_ok=True)
-        arguments = [self.name, str(self.state), f"{image.layer}:{image.base}", str(cgroups()), hostname]
+        arguments = [self.name, str(self.state), image.layers, str(cgroups()), hostname]
         with (self.state / "boot.log").open("w") as log:
             self.launcher = subprocess.Popen(
                 ["unshare", "--mount", "--propagation", "private", "sh", "-ec", BOOT, "-", *arguments],

@@ -29,6 +29,12 @@ class Image:
     laravel: int
     base: Path
     layer: Path
+    light: Path | None = None
+
+    @property
+    def layers(self) -> str:
+        """As overlayfs takes them."""
+        return ":".join(str(layer) for layer in (self.light, self.layer, self.base) if layer)
 
     @property
     def exports(self) -> Path:
@@ -41,14 +47,19 @@ def chosen_laravel() -> int:
 
 
 @cache
-def image(laravel: int) -> Image:
-    """The image for a Laravel version, built now unless it is cached."""
+def image(laravel: int, light: bool = False) -> Image:
+    """The image for a Laravel version, built now unless it is cached. image/light.sh says what `light` changes."""
     require_lab()
     suite = SUITES[laravel]
     base = cached(f"{suite}-base", [PACKAGES.encode()], lambda target: _build_base(suite, target))
     sources = [*sorted(path for path in RECIPE.rglob("*") if path.is_file()), APP / "composer.json"]
     recipe = [base.name.encode(), *(path.name.encode() + path.read_bytes() for path in sources)]
-    return Image(laravel, base, cached(f"{suite}-layer", recipe, lambda target: _build_layer(base, target)))
+    layer = cached(f"{suite}-layer", recipe, lambda target: _build_layer(base, target))
+    stock = Image(laravel, base, layer)
+    if not light:
+        return stock
+    top = cached(f"{suite}-light", recipe, lambda target: _run_script("light.sh", stock.layers, target))
+    return Image(laravel, base, layer, top)
 
 
 def cached(name: str, recipe: list[bytes], build: Callable[[Path], None]) -> Path:
@@ -79,15 +90,20 @@ def _build_base(suite: str, target: Path) -> None:
 def _build_layer(base: Path, target: Path) -> None:
     shutil.copytree(RECIPE, target / "opt/lab/recipe")
     shutil.copy(APP / "composer.json", target / "opt/lab/recipe")
+    _run_script("setup.sh", str(base), target)
+
+
+def _run_script(name: str, lower: str, target: Path) -> None:
+    """Run a script of the recipe on these layers. What it changes lands in `target`."""
     scratch = target.with_suffix(".work")
     script = """
-        mkdir -p "$3/work" "$3/root"
+        mkdir -p "$2" "$3/work" "$3/root"
         mount -t overlay overlay -o "lowerdir=$1,upperdir=$2,workdir=$3/work" "$3/root"
         mount --rbind /dev "$3/root/dev"
         mount -t proc proc "$3/root/proc"
-        env -i HOME=/root PATH=/usr/sbin:/usr/bin chroot "$3/root" bash /opt/lab/recipe/setup.sh
+        env -i HOME=/root PATH=/usr/sbin:/usr/bin chroot "$3/root" bash "/opt/lab/recipe/$4"
     """
     try:
-        call("unshare", "--mount", "--net", "--pid", "--fork", "sh", "-ec", script, "-", base, target, scratch)
+        call("unshare", "--mount", "--net", "--pid", "--fork", "sh", "-ec", script, "-", lower, target, scratch, name)
     finally:
         shutil.rmtree(scratch)

@@ -20,8 +20,8 @@ MAX_SERVERS = 32
 class Lab:
     """Use it as a context manager. Disks are in memory unless `in_memory` is off, as a benchmark wants."""
 
-    def __init__(self, laravel: int | None = None, in_memory: bool = True) -> None:
-        self.image = images.image(laravel or images.chosen_laravel())
+    def __init__(self, laravel: int | None = None, in_memory: bool = True, light: bool = False) -> None:
+        self.image = images.image(laravel or images.chosen_laravel(), light)
         self.in_memory = in_memory
         self.servers: list[Server] = []
         self.number, self._claim = _claim_number()

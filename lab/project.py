@@ -16,6 +16,8 @@ from lab.workers import SITE
 
 BY_HAND = Path(__file__).parent / "release-by-hand.sh"
 FIRST_COMMIT_AT = 1_700_000_000
+# Python's last garbage collections are a fifth of a command's CPU time.
+QUICK_EXIT = "import atexit, gc\natexit.register(gc.freeze)\n"
 MIGRATION = r"""<?php
 
 use Illuminate\Database\Migrations\Migration;
@@ -52,7 +54,7 @@ class Project:
         shutil.copy(lab.image.exports / "composer.lock", self.path)
         if ready_app := os.environ.get("LAB_APP"):
             shutil.copytree(ready_app, self.path, dirs_exist_ok=True)
-        self.write("tasks.py", "from deployer.tasks import *\n")
+        self.write("tasks.py", "from deployer.tasks import *\n" + (QUICK_EXIT if lab.image.light else ""))
         self._write_ssh_files()
         self.configure({"path": SITE, "hosts": ["web1"], "ssh": {"config": "ssh_config"}})
         self.git("init", "--quiet", "--initial-branch=main", "--template=")

@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
         selection = ["-m", "not lab", f"--numprocesses={min(cores, 4)}"]
     else:
         os.environ["LAB_LARAVEL"] = str(options.laravel)
-        images.image(options.laravel)
+        images.image(options.laravel, light=True)
         # Lab tests mostly wait, so there are more processes than cores. An emulated machine takes a whole one.
         processes = min(cores, 4) if options.kernel else min(2 * cores + 1, 16)
         selection = ["-m", "kernel" if options.kernel else "not kernel", f"--numprocesses={processes}"]

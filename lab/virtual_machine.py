@@ -59,7 +59,7 @@ class VirtualMachine(Container):
         self.key, disk = image.exports / "id_ed25519", self.state / "disk.raw"
         if not disk.exists():
             self._seed(hostname)
-            call("unshare", "--mount", "sh", "-ec", _FORMAT, "-", self.state, f"{image.layer}:{image.base}")
+            call("unshare", "--mount", "sh", "-ec", _FORMAT, "-", self.state, image.layers)
         mac = "02:ad:00:01:{2:02x}:{3:02x}".format(*map(int, self.address.split(".")))
         qemu = [
             *("qemu-system-x86_64", "-accel", "tcg", "-m", str(MEMORY_MB), "-nodefaults", "-display", "none"),

@@ -1,5 +1,4 @@
 import os
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -18,11 +17,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.lab)
         if KERNEL_TESTS in item.path.parents:
             item.add_marker(pytest.mark.kernel)
+            item.add_marker(pytest.mark.stock)
 
 
 @pytest.fixture
-def lab():
-    with Lab() as lab:
+def lab(request):
+    is_stock = request.node.get_closest_marker("stock") or os.environ.get("LAB_STOCK")
+    with Lab(light=not is_stock) as lab:
         yield lab
 
 
@@ -75,7 +76,7 @@ def go_live(server, project, snapshots, tmp_path):
     def go_live():
         assert project.config["hosts"] == ["web1"], "go_live() is for a project that deploys to web1 alone"
         inputs = [project.git("rev-parse", "HEAD"), project.config, server.read(f"{server.path}/shared/.env")]
-        restore_or_build(server, snapshots / f"live-{sha256(repr(inputs).encode()).hexdigest()[:16]}.tar", deploy)
+        restore_or_build(server, snapshots, inputs, deploy)
         return server
 
     return go_live
@@ -90,5 +91,5 @@ def live(go_live):
 @pytest.fixture
 def by_hand(server, project, snapshots):
     """web1 serving the project's first commit as the release `first`, which the product has never touched."""
-    restore_or_build(server, snapshots / "by-hand.tar", lambda: project.release_by_hand(server, "first"))
+    restore_or_build(server, snapshots, "by hand", lambda: project.release_by_hand(server, "first"))
     return server

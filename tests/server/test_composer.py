@@ -6,6 +6,7 @@ import pytest
 
 from lab import CURRENT
 
+pytestmark = pytest.mark.stock
 SCRATCH = "/var/www/app/scratch"
 PROVIDER = r"""<?php
 namespace Shop;

@@ -12,13 +12,15 @@ from tests.server.checks import assert_all_on, states
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(params=["supervisor", "systemd"])
-def site(request, live):
-    getattr(live, request.param)()
+@pytest.fixture
+def site(live):
+    live.supervisor(count=1)
+    live.systemd(count=1)
     live.wait_for_workers(2)
     return live
 
 
+@pytest.mark.stock
 def test_ten_deploys_and_a_rollback_under_traffic_lose_nothing(site, project):
     releases = [site.current()]
     with Traffic(site, requests=8, jobs=2) as traffic:
@@ -36,15 +38,18 @@ def test_ten_deploys_and_a_rollback_under_traffic_lose_nothing(site, project):
     assert site.releases() == releases[-6:-1]
 
 
-def test_workers_that_crash_roll_the_release_back(site, project):
-    site.allow_sudo("/usr/bin/supervisorctl, /usr/bin/systemctl, /usr/bin/journalctl")
-    before = site.current()
+@pytest.mark.parametrize("manager", ["supervisor", "systemd"])
+def test_workers_that_crash_roll_the_release_back(live, project, manager):
+    getattr(live, manager)()
+    live.wait_for_workers(2)
+    live.allow_sudo("/usr/bin/supervisorctl, /usr/bin/systemctl, /usr/bin/journalctl")
+    before = live.current()
     faults.workers_crash(project)
-    with Traffic(site) as traffic:
+    with Traffic(live) as traffic:
         result = project.run("deploy").expect(2)
-        assert [worker.release for worker in site.workers()] == [before] * 2
+        assert [worker.release for worker in live.workers()] == [before] * 2
     assert traffic.problems == {}
-    assert_all_on(site, before, 2)
+    assert_all_on(live, before, 2)
     assert "Worker crashed on purpose" in result.stdout
     assert result.stdout.splitlines()[-1].startswith(f"Rolled back: {before} is live")
 

@@ -10,6 +10,7 @@ FILL = {
 }
 
 
+@pytest.mark.stock
 @pytest.mark.parametrize("lacking", ["bytes", "inodes"])
 def test_a_full_disk_aborts_a_deploy_and_still_allows_a_rollback(live, project, lacking):
     first = live.current()

@@ -5,12 +5,15 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from lab import SITE
 from lab.server import ENV
 from tests.server.checks import assert_all_on
 from tests.server.installs import ROOT, copy_of_source, package_index
 
 
+@pytest.mark.stock
 def test_five_commands_from_a_wheel_to_a_verified_deploy(server, project, tmp_path):
     server.run(f"rm -r {SITE}/shared")
     server.allow_sudo()
