@@ -10,7 +10,7 @@ find src -type f -not -name ComposerScripts.php -delete
 find src -type d -empty -delete
 echo "<?php require_once '/usr/share/php/Illuminate/autoload.php';" >load.php
 
-phpdismod -v "$php" intl mysqli uuid xmlreader xmlwriter
+phpdismod -v "$php" mysqli uuid xmlreader xmlwriter
 
 # No file of a site is cached, so PHP still reads each release as it is on the disk.
 echo /var/www/ >/etc/php/uncached
