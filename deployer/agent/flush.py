@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
-from contextlib import suppress
 from typing import Callable
 
 from . import commands
 
 _SYNC = ("sync", "-f")
 _SECONDS = 600
+_FIX = "Look for disk errors with: sudo dmesg -T"
 
 
 def file_systems(*paths: str) -> None:
     """One pass over a file system takes far less than an fsync for each of a release's thousands of files."""
     done = commands.run([*_SYNC, *paths], timeout=_SECONDS)
-    commands.require(done, "Writing the release to the disk", "Look for disk errors with: sudo dmesg -T")
+    commands.require(done, "Writing the release to the disk", _FIX)
 
 
 def unless_stopped(path: str, checkpoint: Callable[[], None]) -> None:
@@ -27,11 +28,14 @@ def unless_stopped(path: str, checkpoint: Callable[[], None]) -> None:
         time.sleep(0.005)
 
 
-def names_in(directory: str) -> None:
+def names_in(directory: str, note: Callable[[str], object]) -> None:
     """After a rename or a removal, which has happened whether or not this succeeds."""
-    with suppress(OSError):
+    try:
         descriptor = os.open(directory, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # A file system that has no such call.
+            note(f"Could not flush {directory} ({error.strerror}): a power cut could undo its last change. {_FIX}")

@@ -79,7 +79,7 @@ def _write(context: Context, change: Change, lock_wait: float) -> Message:
         change.install()
     finally:
         change.clean_up()
-        lock.release()
+        lock.release(context.note)
     return {"written": change.path, "backup": change.backup, "current": context.site.current()}
 
 

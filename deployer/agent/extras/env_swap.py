@@ -68,13 +68,13 @@ class Change:
                 os.unlink(f"{directory}/{name}")
         os.rename(self.staged, self.path)
         self.is_installed = True
-        flush.names_in(os.path.dirname(self.path))
+        flush.names_in(os.path.dirname(self.path), self._context.note)
 
     def undo(self) -> None:
         if self.is_installed and self.old is not None:
             os.rename(self._undo, self.path)
             self.is_installed = False
-            flush.names_in(os.path.dirname(self.path))
+            flush.names_in(os.path.dirname(self.path), self._context.note)
             self._context.note("The previous .env is back in place.")
 
     def clean_up(self) -> None:

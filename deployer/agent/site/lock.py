@@ -93,13 +93,13 @@ class Lock:
         self._journal.update(fields, step=step)
         self._state.write("journal", self._journal)
 
-    def release(self, keep_interruption: bool = True) -> None:
+    def release(self, note: Callable[[str], object] = bool, keep_interruption: bool = True) -> None:
         """Let the next run in. Tidying stays ours until this process ends."""
         if keep_interruption and self.interrupted:
             self._state.write("journal", self.interrupted)
         else:
             self._state.remove("journal")
-        flush.names_in(self._state.directory)
+        flush.names_in(self._state.directory, note)
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)  # Also for any daemon that a migration started.
 
     def wanted(self) -> bool:

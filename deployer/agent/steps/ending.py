@@ -150,6 +150,6 @@ def _unlock(run: Run) -> None:
         other_tools.drop_deployer_lock(run.site)
     with run.tolerating("release the lock"):
         # A run that changed nothing leaves the word of an interrupted one for the next.
-        run.lock.release(keep_interruption=not run.has_switched)
+        run.lock.release(run.context.note, keep_interruption=not run.has_switched)
     live = run.site.current()
     run.context.afterwards.append(lambda: run.trees.tidy(live, run.lock.wanted))

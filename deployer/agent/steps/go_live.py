@@ -70,7 +70,7 @@ def _move_link(run: Run, release: str) -> None:
     if run.is_rollback:  # Whatever happens to another host, this one has nothing better to go to.
         run.fleet.retreat()
     run.history.switches.append((run.switched_at, release))
-    flush.names_in(run.site.root)
+    flush.names_in(run.site.root, run.context.note)
     with run.tolerating("record the switch"):
         run.save_history()
 
