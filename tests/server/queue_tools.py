@@ -4,6 +4,7 @@ from lab import CURRENT, wait_until
 
 # Markup, a terminal escape, a CI command, quotes and a second line.
 ODD = '[bold red]x[/] \x1b]0;title\x07 "é" \\ {a}\n::error::boom'
+ODD_IN_PHP = f"hex2bin('{ODD.encode().hex()}')"
 JOB = r"""<?php
 
 namespace App\Jobs;
@@ -34,6 +35,9 @@ JOBS = {
     "Large": "public $tries = 2; public $timeout = 41; public function tags() { return range(1000, 1300); }"
     rf" public function handle() {{ {HOLD} throw new \LogicException('large'); }}",
     "Released": "public function handle() { $this->release(); }",
+    "OddLeak": "public function displayName() { return $this->text; }"
+    " public function handle() { usleep(10_000); self::$kept[] = str_repeat('x', 600_000); usleep(10_000); }",
+    "OddHold": f"public function displayName() {{ return $this->text; }} public function handle() {{ {HOLD} }}",
     "Leaky": "public function handle() { usleep(10_000); self::$kept[] = str_repeat('x', 300_000);"
     " usleep(10_000 + $this->text * count(self::$kept)); }",
     "Caching": "public function handle() { usleep(10_000);"
@@ -55,8 +59,8 @@ def php(server, code):
     return server.run(f"cd {CURRENT}; php", user="deploy", stdin=f"<?php {facades} {boot} {code}").stdout
 
 
-def dispatch_odd(server):
-    php(server, rf"dispatch(new App\Jobs\Odd(hex2bin('{ODD.encode().hex()}')));")
+def dispatch_odd(server, job="Odd", connection="redis"):
+    php(server, rf"dispatch(new App\Jobs\{job}({ODD_IN_PHP}))->onConnection('{connection}');")
 
 
 def set_env(server, **values):

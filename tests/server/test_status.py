@@ -1,11 +1,14 @@
 import re
 import subprocess
 
-from lab import WORKER
+from lab import WORKER, wait_until
 from tests.server.queue_tools import (
     ODD,
+    add_jobs,
+    assert_inert,
     complaints,
     counts,
+    dispatch_odd,
     doctor,
     php,
     redis,
@@ -64,6 +67,18 @@ def test_both_drivers_give_the_same_picture(live, project):
     )
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
     assert 'laravel_queue_jobs{host="web1",connection="redis",queue="default",state="waiting"} 2\n' in metrics
+
+
+def test_a_running_jobs_name_stays_text(project, go_live):
+    add_jobs(project)
+    site = go_live()
+    for connection in ("redis", "database"):
+        site.systemd(connection, 1, f"{WORKER} {connection}")
+        dispatch_odd(site, "OddHold", connection)
+    wait_until(lambda: sql(site, "select attempts from jobs") == ["1"] and redis(site, "keys *:reserved"))
+    result = project.run("status", "--json").expect(0)
+    assert [worker["job"] for worker in result.json["hosts"][0]["workers"]] == [ODD, ODD]
+    assert_inert(result.stderr)
 
 
 def test_redis_by_password_socket_and_tls_without_forwarding(live, project):

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from lab import WORKER, wait_until
-from tests.server.queue_tools import add_jobs, php, redis, wait_for_failures
+from tests.server.queue_tools import ODD, ODD_IN_PHP, add_jobs, assert_inert, php, redis, wait_for_failures
 
 
 @pytest.fixture
@@ -50,6 +50,14 @@ def test_one_leak_among_three_jobs_is_named(site, project):
     assert [finding["id"] for finding in result.json["findings"] if finding["severity"] != "info"] == ["memory-leak"]
     assert max(result.json["series"]["redis:default waiting"]) > 100
     assert "█" in result.stderr
+
+
+def test_a_leaking_jobs_name_stays_text(site, project):
+    site.supervisor(count=1, command=f"{WORKER} --memory=512")
+    site.wait_for_workers(1)
+    result = watch_through(site, project, mix([f"OddLeak({ODD_IN_PHP})", "Spiky"], 100), drained(site)).expect(1)
+    assert result.json["leaking_jobs"] == [ODD]
+    assert_inert(result.stderr)
 
 
 def test_a_cache_that_levels_off_is_not_blamed(site, project):
