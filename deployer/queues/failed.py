@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
@@ -21,6 +22,7 @@ class FailedJobs:
 
     def __init__(self, lines: Sequence[Line], progress: Progress) -> None:
         self._lines, self._progress = lines, progress
+        self.horizon_errors: dict[str, str] = {}  # Why changed jobs may still be on a host's dashboard.
 
     def newest(self, limit: int, filter: Message) -> list[Message]:
         return sorted(self._gather("list", limit=limit, **filter), key=lambda job: job["age"])[:limit]
@@ -54,7 +56,7 @@ class FailedJobs:
             for first in range(0, len(ids), _BATCH):
                 if first and not first % _PROGRESS_EVERY:
                     self._progress.event(line.host, {"event": "status", "text": f"{first:,} of {len(ids):,} jobs"})
-                answers = line.ask_app(f"failed:{action}", seconds=_SEARCH_SECONDS, ids=ids[first : first + _BATCH])
+                answers = self._change(line, action, ids=ids[first : first + _BATCH])
                 results += [{"host": line.host, **answer} for answer in answers]
         return results
 
@@ -63,7 +65,13 @@ class FailedJobs:
         return sum(line.ask_app("failed:count", seconds=_SEARCH_SECONDS, hours=hours) for line in self._lines)
 
     def delete(self, hours: float | None) -> int:
-        return sum(line.ask_app("failed:delete", seconds=_SEARCH_SECONDS, hours=hours) for line in self._lines)
+        return sum(self._change(line, "delete", hours=hours) for line in self._lines)
+
+    def _change(self, line: Line, action: str, **arguments: object) -> Any:
+        answer = line.ask_app(f"failed:{action}", seconds=_SEARCH_SECONDS, **arguments)
+        if answer["horizon"]["error"] is not None:
+            self.horizon_errors[line.host] = answer["horizon"]["error"]
+        return answer["result"]
 
     def _gather(self, question: str, **arguments: object) -> list[Message]:
         answers = {

@@ -1,10 +1,14 @@
 """The tasks for failed jobs."""
 
 import re
+from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
 from deployer.tasks.command import Call, command, number
+
+if TYPE_CHECKING:
+    from deployer.queues.failed import FailedJobs
 
 _FILTERS = {
     "queue": "Only those from this queue.",
@@ -86,7 +90,7 @@ def retry(
         chosen = store.matching(filter) if ids is None else store.locate(_ids(ids))
         if filter and not any(chosen.values()):
             raise Failure("No failed job matches.", "See `invoke failed --group`.")
-        return _report(call, "retried", store.act("retry", chosen))
+        return _report(call, store, "retried", store.act("retry", chosen))
 
 
 @command(changes=True, positional=["ids"], ids=_IDS)
@@ -95,18 +99,30 @@ def forget(call: Call, ids: str) -> int:
     from deployer.queues.failed import failed_jobs
 
     with failed_jobs(call.project, call.progress) as store:
-        return _report(call, "forgotten", store.act("forget", store.locate(_ids(ids))))
+        return _report(call, store, "forgotten", store.act("forget", store.locate(_ids(ids))))
 
 
-def _report(call: Call, done: str, results: list[Message]) -> int:
+def _report(call: Call, store: "FailedJobs", done: str, results: list[Message]) -> int:
     from deployer.queues import words
 
     errors = [result for result in results if result["error"]]
     for result in errors:
         call.terminal.line(("error ", "bold red"), f"{result['id']}: {words.clipped(result['error'], 500)}")
     call.terminal.line(f"{words.jobs(len(results) - len(errors))} {done}.")
-    call.print_json({done: [result["id"] for result in results if not result["error"]], "errors": errors})
+    ids = [result["id"] for result in results if not result["error"]]
+    call.print_json({done: ids, "errors": errors, "warnings": _warn_of_horizon(call, store)})
     return int(bool(errors))
+
+
+def _warn_of_horizon(call: Call, store: "FailedJobs") -> list[str]:
+    warnings = [
+        f"{host}: Horizon's Redis failed ({error.strip()}), so its dashboard may still list these jobs as failed."
+        " Do not retry them there."
+        for host, error in store.horizon_errors.items()
+    ]
+    for warning in warnings:
+        call.terminal.line(("warning ", "bold yellow"), warning)
+    return warnings
 
 
 @command(changes=True, hours="Keep those that failed within so many hours.", yes=_YES)
@@ -130,4 +146,4 @@ def _delete(call: Call, hours: float | None, yes: bool) -> None:
             raise Failure(f"This would delete {words.jobs(store.count(hours))} for good.", "Add --yes to do it.")
         deleted = store.delete(hours)
     call.terminal.line(f"{words.jobs(deleted)} deleted.")
-    call.print_json({"deleted": deleted})
+    call.print_json({"deleted": deleted, "warnings": _warn_of_horizon(call, store)})

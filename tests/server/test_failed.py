@@ -77,14 +77,14 @@ def test_retrying_and_deleting(site, project):
     assert (set(stored(site)), waiting(site, "default"), waiting(site, "mail")) == ({odd, *ids[2:5]}, 1, 2)
 
     sql(site, f"update failed_jobs set failed_at = datetime('now', '-25 hours') where uuid = '{ids[2]}'")
-    assert project.run("prune-failed", "--yes", "--json").json == {"deleted": 1}
+    assert project.run("prune-failed", "--yes", "--json").json == {"deleted": 1, "warnings": []}
     # One that cannot be unserialised must not hold up the rest.
     sql(
         site, f"""update failed_jobs set payload = json_set(payload, '$.data.command', 'O:1') where uuid = '{ids[3]}'"""
     )
     result = project.run("retry", "--class", FAILING, "--json").expect(1)
     assert (result.json["retried"], [error["id"] for error in result.json["errors"]]) == ([ids[4]], [ids[3]])
-    assert project.run("flush-failed", "--yes", "--json").json == {"deleted": 2}
+    assert project.run("flush-failed", "--yes", "--json").json == {"deleted": 2, "warnings": []}
     assert stored(site) == []
 
 
@@ -128,8 +128,23 @@ def test_large_jobs_keep_their_names_and_horizons_copies_go_too(project, go_live
     sql(site, f"update failed_jobs set failed_at = datetime('now', '-25 hours') where uuid = '{ids[2]}'")
     project.run("prune-failed", "--yes").expect(0)
     assert (on_dashboard(), stored(site), waiting(site, "default")) == ({ids[3]}, ids[3:], 1)
-    project.run("flush-failed", "--yes").expect(0)
+    assert "warning" not in project.run("flush-failed", "--yes").expect(0).output
     assert on_dashboard() == set()
+
+
+def test_jobs_that_cannot_leave_horizons_list_are_changed_with_a_warning(project, go_live):
+    project.use_horizon()
+    site = go_live()
+    php(site, r"foreach (range(1, 3) as $n) dispatch(new App\Jobs\FailingJob($n));")
+    work(site)
+    ids = stored(site)
+    redis(site, "set lab_horizon:failed_jobs not-a-list")
+    (warning,) = project.run("retry", "--ids", ids[0], "--json").expect(0).json["warnings"]
+    assert warning.startswith("web1: Horizon's Redis failed (WRONGTYPE") and waiting(site, "default") == 1
+    site.run("systemctl stop redis-server")
+    for task in (["forget", ids[1]], ["flush-failed", "--yes"]):
+        assert "Horizon's Redis failed (Connection refused)" in project.run(*task).expect(0).stdout
+    assert stored(site) == []
 
 
 def test_a_provider_that_is_no_table(site, project):

@@ -97,13 +97,25 @@ $olderThan = function ($app, ?float $hours) use ($table, $each, $rowsOlderThan):
 
 // Horizon's dashboard has its own copy of each failed job, and would go on offering to retry it.
 $hasHorizon = $key === 'uuid' && config('database.redis.horizon');
-$unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon) {
-    foreach ($hasHorizon ? $ids : [] as $id) {
-        if ($app['redis']->connection('horizon')->zrem('failed_jobs', $id) && ! $isQueued) {
-            $app['redis']->connection('horizon')->del($id);
+$horizon = (object) ['error' => null];
+$unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon, $horizon) {
+    try {
+        // After one failure, each further try could wait for a timeout.
+        foreach ($hasHorizon && $horizon->error === null ? $ids : [] as $id) {
+            $redis = $app['redis']->connection('horizon');
+            // phpredis answers an error with false.
+            if (($wasListed = $redis->zrem('failed_jobs', $id)) === false) {
+                throw new RuntimeException((string) $redis->client()->getLastError());
+            }
+            if ($wasListed && ! $isQueued) {
+                $redis->del($id);
+            }
         }
+    } catch (Throwable $error) {
+        $horizon->error = $error->getMessage();
     }
 };
+$changed = fn ($result) => ['result' => $result, 'horizon' => $horizon];
 
 return [
     // The total is exact. The split by queue is that of the newest 2,000.
@@ -175,38 +187,41 @@ return [
     },
 
     // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
-    'retry' => fn ($app, $given) => array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
+    'retry' => fn ($app, $given) => $changed(array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
         try {
             if (! $find($app, $id)) {
                 return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
             }
             $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
-            rescue(fn () => ! $hasHorizon || $code || $find($app, $id) || $unlist($app, [$id], true), null, false);
+            // One that is there again has already failed again.
+            if ($hasHorizon && ! $code && ! rescue(fn () => $find($app, $id), null, false)) {
+                $unlist($app, [$id], true);
+            }
 
             return ['id' => $id, 'error' => $code ? "queue:retry exited with code $code." : null];
         } catch (Throwable $error) {
             return ['id' => $id, 'error' => get_class($error).": {$error->getMessage()}"];
         }
-    }, $given['ids']),
+    }, $given['ids'])),
 
-    'forget' => fn ($app, $given) => array_map(function ($id) use ($app, $unlist) {
-        rescue(fn () => $unlist($app, [$id]), null, false);
+    'forget' => fn ($app, $given) => $changed(array_map(function ($id) use ($app, $unlist) {
+        $unlist($app, [$id]);
 
         return ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'];
-    }, $given['ids']),
+    }, $given['ids'])),
 
     'count' => fn ($app, $given) => $olderThan($app, $given['hours']),
 
-    'delete' => function ($app, $given) use ($olderThan, $rowsOlderThan, $driver, $hasHorizon, $unlist) {
+    'delete' => function ($app, $given) use ($olderThan, $rowsOlderThan, $driver, $hasHorizon, $unlist, $changed) {
         $failer = $app['queue.failer'];
-        rescue(fn () => $hasHorizon && $unlist($app, $rowsOlderThan($given['hours'])->pluck('uuid')->all()), null, false);
+        $unlist($app, $hasHorizon ? $rowsOlderThan($given['hours'])->pluck('uuid')->all() : []);
         if ($given['hours'] === null) {
-            return tap($olderThan($app, null), fn () => $failer->flush());
+            return $changed(tap($olderThan($app, null), fn () => $failer->flush()));
         }
         if (! $failer instanceof PrunableFailedJobProvider) {
             throw new DeployerFailure("The failed-job driver $driver cannot prune.", 'Use `invoke forget` or `invoke flush-failed`.');
         }
 
-        return $failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600)));
+        return $changed($failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600))));
     },
 ];
