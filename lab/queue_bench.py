@@ -17,7 +17,10 @@ from lab.server import Server
 from lab.system import LabError
 from lab.workers import SITE, WORKER
 
-STORES = ("redis", "sqlite", "mariadb", "postgresql")
+STORES = ("redis", "redis-large", "redis-cluster", "sqlite", "mariadb", "postgresql", "postgresql-unvacuumed")
+# In redis-large, so many of the first waiting jobs, and as many delayed ones, have this size.
+LARGE_JOBS, LARGE_BYTES = 100, 1_000_000
+CLUSTER_PORTS = (7001, 7002, 7003)
 TASKS = ("status", "doctor")
 MOST_SLOWER = 2
 # Redis's own default for what counts as a slow command.
@@ -59,25 +62,47 @@ def fill(server: Server, store: str, queued: int, failed: int) -> None:
         return f"(with recursive n(i) as (select 1 union all select i + 1 from n where i < {count}) select i from n) m"
 
     server.run("supervisorctl stop all")
+    database, queue = _database(store), "{bulk}" if store == "redis-cluster" else "bulk"
     payload = PAYLOAD.replace("\\", "\\\\") if store == "mariadb" else PAYLOAD
     query = f"""insert into failed_jobs (uuid, connection, queue, payload, exception)
-        select i, '{_connection(store)}', 'bulk', '{payload}', '{EXCEPTION}' from {numbers(failed)};"""
-    if store == "redis":
-        push = f"*3\r\n$5\r\nRPUSH\r\n$24\r\nlab_database_queues:bulk\r\n${len(PAYLOAD)}\r\n{PAYLOAD}\r\n"
-        write = f"import sys; push = sys.stdin.buffer.read(); [sys.stdout.buffer.write(push) for _ in range({queued})]"
-        server.run(f"python3 -c '{write}' | redis-cli --pipe", stdin=push, timeout=1800)
+        select i, '{_connection(store)}', '{queue}', '{payload}', '{EXCEPTION}' from {numbers(failed)};"""
+    if _connection(store) == "redis":
+        _fill_redis(server, store, f"lab_database_queues:{queue}", queued)
     else:
         query += f"""insert into jobs (queue, payload, attempts, available_at, created_at)
             select 'bulk', '{payload}', 0, {int(time.time())}, 0 from {numbers(queued)};"""
     if store == "postgresql":  # Its autovacuum would soon do this, in the middle of the timing.
         query += "vacuum analyze;"
-    server.run(CLIENTS.get(store, CLIENTS["sqlite"]), stdin=query, timeout=1800)
+    server.run(CLIENTS[database], stdin=query, timeout=1800)
     server.run("sync; supervisorctl start all")
     server.wait_for_workers(4)
 
 
+def _fill_redis(server: Server, store: str, key: str, queued: int) -> None:
+    def send(times: int, *words: str) -> None:
+        command = f"*{len(words)}\r\n" + "".join(f"${len(word)}\r\n{word}\r\n" for word in words)
+        write = f"import sys; one = sys.stdin.buffer.read(); [sys.stdout.buffer.write(one) for _ in range({times})]"
+        server.run(f"python3 -c '{write}' | redis-cli -p {port} --pipe", stdin=command, timeout=1800)
+
+    port = next(port for port in _ports(store) if "MOVED" not in server.run(f"redis-cli -p {port} llen {key}").stdout)
+    large = min(LARGE_JOBS, queued) if store == "redis-large" else 0
+    for number in range(large):
+        payload = PAYLOAD.replace("x" * 270, f"{number:x>{LARGE_BYTES}}")
+        send(1, "RPUSH", key, payload)
+        send(1, "ZADD", f"{key}:delayed", str(time.time() + 86400), payload)
+    send(queued - large, "RPUSH", key, PAYLOAD)
+
+
+def _ports(store: str) -> tuple[int, ...]:
+    return CLUSTER_PORTS if store == "redis-cluster" else (6379,)
+
+
 def _connection(store: str) -> str:
-    return "redis" if store == "redis" else "database"
+    return "redis" if store.startswith("redis") else "database"
+
+
+def _database(store: str) -> str:
+    return "sqlite" if store.startswith("redis") else store.partition("-")[0]
 
 
 def timed(project: Project, task: str, runs: int) -> float:
@@ -100,7 +125,11 @@ def site(store: str, round_trip: float) -> Iterator[tuple[Server, Project]]:
         if store == "mariadb":
             server.run("echo innodb_buffer_pool_size=128M >>/etc/mysql/mariadb.conf.d/90-lab.cnf")
             server.start_mariadb()
-        if store == "postgresql":
+        if store == "redis-cluster":
+            server.start_redis_cluster()
+        if store == "postgresql-unvacuumed":
+            server.run("echo autovacuum=off >>~postgres/lab/postgresql.conf")
+        if _database(store) == "postgresql":
             server.run("sed -Ei '/^(shared_buffers|fsync|jit|max_wal_size)=/d' ~postgres/lab/postgresql.conf")
             server.start_postgresql()
         project.run("deploy").expect(0)
@@ -129,22 +158,25 @@ def time_actions(store: str, options: argparse.Namespace) -> None:
                     result.expect(result.code if action.startswith("watch") and "backlog" in result.output else 0)
                 seconds[action].append(median(runs))
     for action, (few, many) in seconds.items():
-        print(f"{store:10} {action:30} {few:6.2f} s {many:6.2f} s", flush=True)
+        print(f"{store:21} {action:30} {few:6.2f} s {many:6.2f} s", flush=True)
 
 
 def measure(store: str, options: argparse.Namespace) -> bool:
     with site(store, options.round_trip) as (server, project):
         empty = {task: timed(project, task, options.runs) for task in TASKS}
         fill(server, store, options.queued, options.failed)
-        server.run("redis-cli config set slowlog-log-slower-than 0; redis-cli config set slowlog-max-len 100000")
+        clients = [f"redis-cli -p {port} --json" for port in _ports(store)]
+        for client in clients:
+            server.run(f"{client} config set slowlog-log-slower-than 0 slowlog-max-len 100000; {client} slowlog reset")
         full = {task: timed(project, task, options.runs) for task in TASKS}
         seen = project.run("status", "--json").json
         if (sum(queue["waiting"] for queue in seen["queues"]), seen["failed"]) != (options.queued, options.failed):
             raise LabError(f"status miscounted: {seen}")
-        slowest = max(entry[2] for entry in json.loads(server.run("redis-cli --json slowlog get -1").stdout))
+        logs = [json.loads(server.run(f"{client} slowlog get -1").stdout) for client in clients]
+        slowest = max(entry[2] for log in logs for entry in log)
     for task in TASKS:
-        print(f"{store:10} {task:7} {empty[task]:6.2f} s {full[task]:6.2f} s {full[task] / empty[task]:5.2f}x")
-    print(f"{store:10} slowest Redis command: {slowest / 1000:.1f} ms", flush=True)
+        print(f"{store:21} {task:7} {empty[task]:6.2f} s {full[task]:6.2f} s {full[task] / empty[task]:5.2f}x")
+    print(f"{store:21} slowest Redis command: {slowest / 1000:.1f} ms", flush=True)
     return slowest < SLOW_MICROSECONDS and all(full[task] < MOST_SLOWER * empty[task] for task in TASKS)
 
 
@@ -158,11 +190,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--actions", action="store_true", help="time ping, watch and the failed-job tasks instead")
     options = parser.parse_args(argv)
     if options.actions:
-        print(f"{'store':10} {'task':30} {f'{FEW} jobs':>8} {'full':>8}", flush=True)
+        print(f"{'store':21} {'task':30} {f'{FEW} jobs':>8} {'full':>8}", flush=True)
         for store in options.store or STORES:
             time_actions(store, options)
         return 0
-    print(f"{'store':10} {'task':7} {'empty':>8} {'full':>8}", flush=True)
+    print(f"{'store':21} {'task':7} {'empty':>8} {'full':>8}", flush=True)
     met = [measure(store, options) for store in options.store or STORES]
     print(
         "Met." if all(met) else f"Missed: over {MOST_SLOWER}x, or a Redis command over {SLOW_MICROSECONDS // 1000} ms."
