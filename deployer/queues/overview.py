@@ -144,6 +144,8 @@ def _activity(snapshot: Snapshot, host: Host, worker: Worker) -> dict[str, Any]:
     has_ended = bool(
         worker.last_output and re.search(r"(DONE|FAIL)$|\] (Processed|Failed): ", worker.last_output["text"])
     )
+    if not has_ended and any(len(queue.running or []) < (queue.reserved or 0) for queue in queues):
+        return {"busy": None, "job": None, "possible_jobs": []}  # It may hold one of those that were not read.
     if has_ended or not unclaimed:
         return {"busy": False, "job": None, "possible_jobs": []}
     is_sure = unclaimed.total() == logged.count(None) and not any(queue.expired for queue in queues)

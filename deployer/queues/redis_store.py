@@ -20,6 +20,7 @@ _SCAN_SECONDS = 20
 _SUFFIXES = re.compile(r":(delayed|reserved|notify)$")
 # A script, so that a job that moves between the three keys is seen once, and only a few fields of a payload travel.
 # Redis shuffles them when a worker takes the job, so they lie on either side of the job's own data.
+# Redis serves nobody else meanwhile, so the script stops at a budget of bytes.
 _READ_QUEUE = """
 local list, delayed, reserved, now, sample = KEYS[1], KEYS[2], KEYS[3], ARGV[1], tonumber(ARGV[2])
 local function brief(payload)
@@ -39,15 +40,14 @@ local function brief(payload)
     end
     return '{' .. table.concat(fields, ',') .. '}'
 end
-local function briefs(command, key, count)
-    local found, budget = {}, 4000000
-    for first = 0, count - 1, 5 do
-        local payloads = redis.call(command, key, first, first + 4)
-        for _, payload in ipairs(payloads) do
-            budget = budget - #payload
-            found[#found + 1] = #payload > 1100 and brief(payload) or payload
-        end
-        if #payloads < 5 or budget < 0 then break end
+local budget = 1000000
+local function briefs(command, key, count, at_least)
+    local found = {}
+    while #found < count and (budget > 0 or #found < at_least) do
+        local payload = redis.call(command, key, #found, #found)[1]
+        if not payload then break end
+        budget = budget - #payload
+        found[#found + 1] = #payload > 1100 and brief(payload) or payload
     end
     return found
 end
@@ -55,8 +55,9 @@ local function due(key)
     return {redis.call('zcard', key), redis.call('zcount', key, '-inf', now),
         redis.call('zrange', key, 0, 0, 'withscores')[2] or now}
 end
-return {redis.call('llen', list), due(delayed), due(reserved),
-    briefs('lrange', list, sample), briefs('zrange', delayed, sample), briefs('zrange', reserved, 500)}
+local running = briefs('zrange', reserved, 500, 0)
+local first = briefs('lrange', list, sample, 1)
+return {redis.call('llen', list), due(delayed), due(reserved), first, briefs('zrange', delayed, sample, 0), running}
 """
 _READ_LOCK = "return {redis.call('ttl', KEYS[1]), redis.call('get', KEYS[1])}"
 

@@ -81,6 +81,14 @@ def test_a_running_jobs_name_stays_text(project, go_live):
     assert_inert(result.stderr)
 
 
+def test_large_jobs_are_all_counted_and_hardly_read(live, project):
+    job = r"new App\Jobs\FailingJob(str_repeat('x', 400_000))"
+    php(live, f"foreach (range(1, 10) as $n) {{ Queue::push({job}); Queue::later(3600, {job}); }}")
+    redis(live, "config resetstat")
+    assert counts(project.run("status", "--json").expect(0))["redis", "default"][1:3] == [10, 10]
+    assert "cmdstat_lrange:calls=3," in redis(live, "info commandstats")
+
+
 def test_redis_by_password_socket_and_tls_without_forwarding(live, project):
     live.run(f"""
         cd /etc/redis

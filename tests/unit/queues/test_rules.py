@@ -119,3 +119,10 @@ def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
     in_manual = re.findall(r"^### (.+)$", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert in_rules == set(get_args(FindingId))
     assert sorted(in_manual) == sorted(in_rules)
+
+
+def test_a_worker_is_not_called_idle_while_a_reserved_job_is_unread():
+    outputs = [{"text": "2027 A ... RUNNING"}, {"text": "2027 A ... DONE"}, None]
+    workers = [replace(WORKER, last_output=output) for output in outputs]
+    snapshot = Snapshot([Host("web1", app=APP, workers=workers)], [replace(QUEUE, reserved=2, running=[Job("A")])])
+    assert [worker.busy for worker in status_of(snapshot).hosts[0].workers] == [True, False, None]
