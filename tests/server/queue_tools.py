@@ -59,8 +59,8 @@ def php(server, code):
     return server.run(f"cd {CURRENT}; php", user="deploy", stdin=f"<?php {facades} {boot} {code}").stdout
 
 
-def dispatch_odd(server, job="Odd", connection="redis"):
-    php(server, rf"dispatch(new App\Jobs\{job}({ODD_IN_PHP}))->onConnection('{connection}');")
+def dispatch_odd(server, job="Odd", connection=""):
+    php(server, rf"dispatch(new App\Jobs\{job}({ODD_IN_PHP}))->onConnection('{connection}' ?: null);")
 
 
 def set_env(server, **values):
