@@ -16,7 +16,8 @@ from .failure import Failure
 log = logging.getLogger("deployer")
 TIMED_OUT = 124
 NOT_FOUND = 127
-STRICT_SHELL = ("bash", "-euo", "pipefail", "-c")
+# Below sshd, bash would read ~/.bashrc again, which may print, fail or change the directory.
+STRICT_SHELL = ("bash", "--norc", "-euo", "pipefail", "-c")
 # Set by the agent, so that a cancelled deploy does not wait for a long build to end.
 should_abandon: Callable[[], bool] = bool
 

@@ -168,11 +168,12 @@ def test_the_account_may_have_any_shell_set_up(live, project, shell):
     live.write("/home/deploy/.bashrc", profile, owner="deploy")
     live.write("/home/deploy/json.py", "raise SystemExit('shadowed')", owner="deploy")
     live.run(f"cp /home/deploy/json.py /tmp; usermod -s {shell} deploy")
-    project.configure({"workers": {"mode": "none"}})
+    project.configure({"workers": {"mode": "none"}, "hooks": [{"after": "upload", "run": "echo hook >public/hook"}]})
     project.write("public/\u00e9.txt", "static")
     project.commit()
     project.run("deploy").expect(0)
     assert live.get("/%C3%A9.txt").text == "static"
+    assert live.get("/hook").text == "hook\n"
 
 
 def test_an_unknown_host_key_and_a_missing_python_are_refused_with_the_fix(server, project):
