@@ -1,5 +1,8 @@
 """The true state of a server, read without the product."""
 
+# For a hook: waits until the job with the id `long` has started.
+UNTIL_STARTED = "until grep -q long /var/lib/lab/jobs.jsonl; do sleep 0.05; done"
+
 
 def assert_all_on(server, release, workers):
     """`current`, the web tier and every worker are on one release."""

@@ -1,6 +1,7 @@
 """Other processes that pin a release. queue:listen and schedule:work are real; the rest are stand-ins."""
 
 from lab import CURRENT, Traffic, wait_until
+from tests.server.checks import UNTIL_STARTED
 
 # Each waits as its package does: for a key in the cache to change, or for a signal.
 STAND_INS = r"""
@@ -35,6 +36,21 @@ def test_a_listener_and_the_scheduler_restart_between_their_children(live, proje
     with Traffic(live, requests=1, jobs=1, job_seconds=0.3) as traffic:
         deploy_onto(live, project, ["queue:listen --sleep=1", "schedule:work"])
     assert traffic.problems == {}
+
+
+def test_a_listeners_child_that_is_born_during_the_restart_finishes_its_job(live, project):
+    """The listener is held, with no child at work, until the deploy has looked at it."""
+    live.systemd(count=1, command=f"/usr/bin/php {CURRENT}/artisan queue:listen --sleep=1")
+    wait_until(live.workers)
+    (listener,) = [process.pid for process in live.processes() if process.command == "queue:listen"]
+    live.run(f"kill -STOP {listener}")
+    wait_until(lambda: not live.workers())
+    before = live.current()
+    live.dispatch(2, id="long")
+    project.configure({"hooks": [{"after": "restart", "run": f"kill -CONT {listener}; {UNTIL_STARTED}"}]})
+    project.run("deploy").expect(0)
+    assert [run.complete for run in live.jobs()] == [True]
+    assert before not in {process.release for process in live.processes()}
 
 
 def test_stand_ins_for_octane_reverb_pulse_and_inertia_restart_in_their_own_way(server, project, go_live):

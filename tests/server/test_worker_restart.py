@@ -4,7 +4,7 @@ import pytest
 
 from lab import CURRENT, SITE, WORKER, faults, wait_until
 from lab.setups import SETUPS, open_to
-from tests.server.checks import assert_all_on, states
+from tests.server.checks import UNTIL_STARTED, assert_all_on, states
 
 
 def without_signals(server):
@@ -32,17 +32,38 @@ def test_a_stamp_in_the_same_second_as_the_last_still_restarts(live, project):
     assert [worker.release for worker in live.workers()] == [release] * 2
 
 
-@pytest.mark.parametrize("user", ["deploy", "www-data"])
-def test_a_worker_that_boots_during_the_switch_is_restarted_too(live, project, user):
-    """It has loaded the old code, and reads the stamp only after the new one is written."""
+@pytest.mark.parametrize(
+    ("user", "sudo", "cache"),
+    [("deploy", False, "redis"), ("deploy", False, "array"), ("www-data", False, "redis"), ("www-data", True, "redis")],
+)
+def test_a_worker_that_boots_during_the_switch_is_restarted_after_its_job(live, project, user, sudo, cache):
+    """It has loaded the old code, reads the stamp only after the new one is written, and takes a job at once."""
     hold = f"while ({faults.MANAGED_WORKER} && is_link('/tmp/hold') && ! file_exists('/tmp/go')) usleep(20000);"
     faults.on_boot(project, hold)
-    project.run("deploy").expect(3)
+    live.set_env(CACHE_STORE=cache)
+    before = project.run("deploy", "--json").expect(3).json["release"]
     open_to(live, "www-data")
+    if sudo:
+        live.allow_sudo()
     live.run("ln -s x /tmp/hold")
     live.systemd(count=1, user=user)
     wait_until(lambda: [worker for worker in live.workers() if worker.release])
-    project.configure({"hooks": [{"after": "restart", "run": "touch /tmp/go"}]})
+    live.dispatch(2, id="long")
+    project.configure({"hooks": [{"after": "restart", "run": f"touch /tmp/go; {UNTIL_STARTED}"}]})
+    release = project.run("deploy", "--json").expect(0).json["release"]
+    assert [worker.release for worker in live.workers()] == [release]
+    assert [(run.release, run.complete) for run in live.jobs()] == [(before, True)]
+
+
+@pytest.mark.parametrize("user", ["deploy", "www-data"])
+def test_an_old_worker_that_never_finishes_booting_is_replaced(live, project, user):
+    provider = f"{CURRENT}/app/Providers/AppServiceProvider.php"
+    hang = f"while ({faults.MANAGED_WORKER}) sleep(1);"
+    live.write(provider, live.read(provider).replace("// on boot", hang), owner="deploy")
+    open_to(live, "www-data")
+    live.allow_sudo()
+    live.systemd(count=1, user=user)
+    wait_until(lambda: [worker for worker in live.workers() if worker.release])
     release = project.run("deploy", "--json").expect(0).json["release"]
     assert [worker.release for worker in live.workers()] == [release]
 
@@ -57,8 +78,7 @@ def test_a_job_that_sleeps_across_a_deploy_sleeps_in_full_once_on_the_old_releas
     setup.start(server)
     server.wait_for_workers(2)
     dispatch = "curl -sf -H 'Host: app.test' 'localhost/dispatch?id=long&seconds=10&mode=sleep'"
-    started = "until grep -q long /var/lib/lab/jobs.jsonl; do sleep 0.05; done"
-    project.configure({"hooks": [{"before": "switch", "run": f"{dispatch}; {started}"}]})
+    project.configure({"hooks": [{"before": "switch", "run": f"{dispatch}; {UNTIL_STARTED}"}]})
 
     result = project.run("deploy").expect(0)
     [run] = server.jobs("long")

@@ -63,27 +63,39 @@ def has_ended(process: Process) -> bool:
 
 
 def scan() -> Table:
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    table = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        fields = _stat(pid)
-        if fields:
-            with suppress(OSError):
-                argv = tuple(read(pid, "cmdline").rstrip("\0").split("\0"))
-                ticks = int(fields[19])
-                table[pid] = Process(
-                    pid=pid,
-                    parent=int(fields[1]),
-                    argv=argv,
-                    state=fields[0],
-                    uid=os.stat(f"/proc/{pid}").st_uid,
-                    ticks=ticks,
-                    started=booted + ticks / _TICKS,
-                    caught=int(fields[31]),
-                    memory=int(fields[21]) * _PAGE,
-                    wait_status=int(fields[49]),
-                )
-    return table
+    booted = _booted()
+    found = (_process(pid, booted) for pid in map(int, filter(str.isdigit, os.listdir("/proc"))))
+    return {process.pid: process for process in found if process}
+
+
+def again(process: Process) -> Process | None:
+    """As it is now, or None when it is gone."""
+    found = _process(process.pid, _booted())
+    return found if found and found.key == process.key else None
+
+
+def _booted() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _process(pid: int, booted: float) -> Process | None:
+    fields = _stat(pid)
+    if fields:
+        with suppress(OSError):
+            ticks = int(fields[19])
+            return Process(
+                pid=pid,
+                parent=int(fields[1]),
+                argv=tuple(read(pid, "cmdline").rstrip("\0").split("\0")),
+                state=fields[0],
+                uid=os.stat(f"/proc/{pid}").st_uid,
+                ticks=ticks,
+                started=booted + ticks / _TICKS,
+                caught=int(fields[31]),
+                memory=int(fields[21]) * _PAGE,
+                wait_status=int(fields[49]),
+            )
+    return None
 
 
 def ancestors(process: Process, table: Table) -> Iterator[Process]:

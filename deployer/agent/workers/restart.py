@@ -13,7 +13,7 @@ from ..failure import Failure
 from . import jobs, kinds, privileges, procfs
 from .census import Sight, Worker
 from .jobs import Feed, Jobs
-from .procfs import Pulse
+from .procfs import Pulse, Table
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -24,6 +24,7 @@ _AGAIN_SECONDS = 0.25
 _COMMAND_SECONDS = 7
 # No PHP boots Laravel and takes a job this fast.
 _YOUNG_SECONDS = 0.04
+_HUNG_SECONDS = 2
 
 
 @dataclass
@@ -70,6 +71,7 @@ class Restart:
         self._context = context
         self._departures: dict[tuple[int, int], _Departure] = {}
         self._reservations = jobs.Reservations()
+        self._reached: set[App] = set()
 
     def is_awaiting_a_moment(self, old: Sequence[Worker]) -> bool:
         """Whether some process can be signalled only between two jobs, which takes a close watch."""
@@ -78,11 +80,12 @@ class Restart:
 
     def stamp(self, apps: Sequence[App], old: Sequence[Worker], second: int) -> None:
         """Run queue:restart through each release: an old one may have another cache store or prefix."""
-        reached = []
+        reached = set()
         for app in apps:
             with suppress(Failure):
                 if app.ask("php/workers:restart", second=second) and app.facts["cache_driver"] not in PRIVATE_CACHES:
-                    reached.append(app)
+                    reached.add(app)
+        self._reached |= reached
         for worker in old:
             app = jobs.app_of(self._context, worker)
             had_read = app in reached and (worker.process.in_loop or not app.facts["pcntl"])
@@ -92,7 +95,7 @@ class Restart:
         """Move each old process toward the door. Returns why some may stay, by pid."""
         takers = [worker for worker in old if worker.kind.restart in (kinds.STAMP, kinds.BETWEEN_CHILDREN)]
         # The order matters: a process that did not run between these pulses held then what the queue shows now.
-        pids = [pid for worker in takers for pid in self._hands(worker, sight)]
+        pids = [pid for worker in takers for pid in self._hands(worker, sight.table)]
         pulses = {pid: procfs.pulse(pid) for pid in pids}
         held: dict[tuple[App, Feed], Jobs] = {}
         excuses = {}
@@ -116,13 +119,11 @@ class Restart:
     def _departure(self, worker: Worker) -> _Departure:
         return self._departures.setdefault(worker.process.key, _Departure(time.time(), heard=False))
 
-    def _hands(self, worker: Worker, sight: Sight) -> list[int]:
+    def _hands(self, worker: Worker, table: Table) -> list[int]:
         """The processes that do its work."""
         if worker.kind.restart == kinds.STAMP:
             return [worker.process.pid]
-        return [
-            child.pid for child in sight.table.values() if child.parent == worker.process.pid and child.state != "Z"
-        ]
+        return [child.pid for child in table.values() if child.parent == worker.process.pid and child.state != "Z"]
 
     def _press_worker(self, worker: Worker, app: App, feed: Feed, held: Jobs, before: Pulse) -> str:
         departure, now = self._departure(worker), time.time()
@@ -143,7 +144,6 @@ class Restart:
         early = {job: name for job, name in (held or {}).items() if job in (departure.first_jobs or {})}
         poll = worker.invocation.sleep + worker.invocation.number("rest") + (feed.block_for or 0) * len(feed.queues)
         is_overdue = now - departure.noticed > poll + 2 and held is not None and not early and keeps_reservation
-        has_pcntl = not app.boots or app.facts["pcntl"]
 
         if now - departure.nudged > _AGAIN_SECONDS:
             if is_idle and (departure.heard or departure.terminated):
@@ -154,29 +154,51 @@ class Restart:
                 with suppress(Failure):
                     app.ask("php/workers:unblock", connection=feed.connection, queues=feed.queues)
         if (is_overdue or not departure.heard) and not departure.terminated:
-            is_booting = has_pcntl and not worker.process.in_loop
-            # With pcntl, SIGTERM lets the job finish. It is safe unless it interrupts a sleep.
-            if is_idle or is_booting or (has_pcntl and procfs.pulse(worker.process.pid).sleeping is False):
-                departure.terminated = send(worker)
-            can_signal = privileges.kill_prefix(worker.process) is not None
-            if not (departure.terminated or can_signal or departure.asked or is_booting):
-                departure.asked = True  # It may have read the stamp just after we wrote it.
-                self.stamp([app], [worker], propose_stamp([app]))
+            self._insist(worker, app, is_idle)
         if held:
             return jobs.describe(early or held)
         if departure.terminated or (departure.heard and (held is None or not keeps_reservation)):
             return "was told to stop, and may be finishing a job"
         return ""
 
+    def _insist(self, worker: Worker, app: App, is_idle: bool) -> None:
+        """For a worker that missed the stamp. It may have read it just after we wrote it."""
+        departure, has_pcntl = self._departure(worker), not app.boots or app.facts["pcntl"]
+        prefix = privileges.kill_prefix(worker.process)
+        # Read anew: since the census it may have finished booting, and taken a job.
+        process = procfs.again(worker.process)
+        if not process:
+            return
+        is_booting = has_pcntl and not process.in_loop
+        # A job can begin to sleep while a signal is on its way, above all through sudo. A stamp has no such gap.
+        may_stamp = not departure.asked and (prefix is None or (app in self._reached and not departure.heard))
+        is_prompt = prefix == () and (is_booting or is_idle)
+        is_hung = is_booting and time.time() - departure.noticed > _HUNG_SECONDS
+        if may_stamp and not (is_prompt or is_hung):
+            if not is_booting:
+                departure.asked = True
+                self.stamp([app], [worker._replace(process=process)], propose_stamp([app]))
+        # With pcntl, SIGTERM lets the job finish. It is safe unless it interrupts a sleep.
+        elif is_idle or is_booting or (has_pcntl and procfs.pulse(process.pid).sleeping is False):
+            departure.terminated = send(worker)
+
     def _press_parent(self, worker: Worker, sight: Sight, held: Jobs, pulses: dict[int, Pulse]) -> str:
         """SIGTERM ends it at once, and its manager may then kill its children."""
         departure = self._departure(worker)
         if departure.terminated:
             return ""
-        for pid in self._hands(worker, sight):
-            is_idle = held == {} and pulses[pid].sleeping is not False and pulses[pid] == procfs.pulse(pid)
-            if not is_idle and time.time() - sight.table[pid].started > _YOUNG_SECONDS:
-                return jobs.describe(held) if held else "waiting for its child to finish"
+
+        def has_working_child(table: Table) -> bool:
+            for pid in self._hands(worker, table):
+                before = pulses.get(pid)
+                is_idle = held == {} and before and before.sleeping is not False and before == procfs.pulse(pid)
+                if not is_idle and time.time() - table[pid].started > _YOUNG_SECONDS:
+                    return True
+            return False
+
+        # The second look finds a child that was born since the census.
+        if has_working_child(sight.table) or has_working_child(procfs.scan()):
+            return jobs.describe(held) if held else "waiting for its child to finish"
         departure.terminated = send(worker)
         return ""
 
