@@ -15,7 +15,7 @@ _TRACE_WIDTH = 15
 _SECRET_NAME = re.compile(r"KEY|SECRET|PASS|PWD|TOKEN|CREDENTIAL|AUTH|DSN|PRIVATE|SALT|WEBHOOK", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 _BLANK = " \t\n\v\0"
-_NAME = re.compile(r"""(?:(?=.{9})export[ \t]+)?(["']?)([\w.]+)\1""")
+_NAME = re.compile(r"""(?:export[ \t]+)?(["']?)([\w.]+)\1""")
 _VALUE = re.compile(r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(?!["'])([^\s#]*))\s*(?:#.*)?""", re.DOTALL | re.ASCII)
 _ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
 
@@ -81,9 +81,10 @@ def values(text: str) -> dict[str, str]:
 
 def secrets(text: str) -> list[str]:
     """Also those of a file that Laravel could not read."""
-    found = list(entries(text))
+    # Line by line as well: for the newest Laravel, a quote in a comment does not swallow the lines after it.
+    found = [entry for part in (text, *text.splitlines()) for entry in entries(part)]
     named = [entry.value for entry in found if _SECRET_NAME.search(entry.name)]
-    return named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]
+    return list(dict.fromkeys(named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]))
 
 
 def secrets_in(path: str | None) -> list[str]:

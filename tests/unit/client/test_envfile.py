@@ -17,6 +17,7 @@ from deployer.local import credentials, dotenv
         ("A=\nB=''\nC=\"\"\nD", {"A": "", "B": "", "C": "", "D": ""}),
         ('A=x#y\nB=\'x#y \\n\'\nC="x#y \\n\\""', {"A": "x", "B": "x#y \\n", "C": 'x#y \n"'}),
         ('A="one\r\n# two\r\nthree"\r\nB=${A}', {"A": "one\n# two\nthree", "B": "${A}"}),
+        ("export A=1", {"A": "1"}),
         ("A=base64:a=b==\nB=it's", {"A": "base64:a=b==", "B": "it's"}),
     ],
 )
@@ -46,6 +47,10 @@ def test_a_mistake_names_its_line_and_never_its_value(tmp_path, content, message
     with pytest.raises(Failure, match=message) as caught:
         dotenv.read(tmp_path / ".env")
     assert "hunter" not in caught.value.message + caught.value.fix
+
+
+def test_a_secret_after_a_comment_with_an_open_quote_is_known():
+    assert envfile.secrets('# as in NAME="\nDB_PASSWORD=hunter22\nNAME="x"') == ["hunter22"]
 
 
 def test_any_values_survive_being_written_and_read_and_are_then_hidden():
