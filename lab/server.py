@@ -15,6 +15,7 @@ from lab.system import LabError, call, wait_until
 from lab.workers import CURRENT, SITE, Workers
 
 DEPLOY_UID = 1000
+MS_REMOUNT = 32
 ENV = f"""\
 APP_NAME=Lab
 APP_ENV=production
@@ -182,6 +183,11 @@ class Server(Workers):
         settings = {"REDIS_HOST": self.address, "REDIS_CLUSTER_PORTS": "7001,7002,7003", "REDIS_QUEUE": "{default}"}
         self.set_env(**settings)
         return settings
+
+    def mount(self, path: str, kind: str, options: str = "", remount: bool = False) -> None:
+        """By the system call, since not every image has mount(8)."""
+        arguments = kind.encode(), path.encode(), kind.encode(), MS_REMOUNT * remount, options.encode()
+        self.run("python3", stdin=f"import ctypes; exit(ctypes.CDLL(None).mount(*{arguments!r}))")
 
     def limit_disk(self, free_bytes: int | None = None, free_inodes: int | None = None) -> None:
         """Resize the in-memory filesystem of /var/www so that this much is left. No argument lifts the limits."""

@@ -40,11 +40,13 @@ def count_composer_runs(server):
 
 
 def assert_as_from_scratch(server, project):
+    # The Composer of that image names its classes at random.
+    random_names = "-I 'Composer[A-Za-z]*Init'" if project.laravel == 8 else ""
     project.git("archive", f"--output={server.container.www}/source.tar", "HEAD")
     server.run(
         f"""set -e; rm -rf {SCRATCH}; mkdir -p {SCRATCH}/release; cd {SCRATCH}/release; tar xf /var/www/source.tar
         composer install --no-dev --optimize-autoloader --no-interaction --no-scripts --quiet
-        diff -r --no-dereference vendor {CURRENT}/vendor >&2""",
+        diff -r --no-dereference {random_names} vendor {CURRENT}/vendor >&2""",
         user="deploy",
     )
 

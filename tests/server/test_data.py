@@ -93,10 +93,9 @@ def test_uploads_move_into_a_new_shared_path_and_a_shipped_database_stays_put(by
 @pytest.mark.parametrize("has_acls", [True, False])
 def test_php_fpm_under_another_account_can_write_and_strangers_cannot_read(server, project, has_acls):
     if not has_acls:
-        server.run(f"""
-            mv {SITE} /tmp/app; mkdir {SITE}; mount -t ramfs ramfs {SITE}; cp -a /tmp/app/. {SITE}
-            usermod -aG www-data deploy
-        """)
+        server.run(f"mv {SITE} /tmp/app; mkdir {SITE}")
+        server.mount(SITE, "ramfs")
+        server.run(f"cp -a /tmp/app/. {SITE}; usermod -aG www-data deploy")
     server.fpm_user("www-data")
     server.set_env(CACHE_STORE="file", DB_DATABASE=None)
     server.run(f"chgrp www-data {SITE}/shared/.env")

@@ -81,9 +81,9 @@ def test_the_queue_tasks(site, project):
     assert psql(site, f"select queue from jobs where payload like '%{ids[0]}%'") == ["default"]
     project.run("forget", ids[1]).expect(0)
     psql(site, f"update failed_jobs set failed_at = failed_at - interval '25 hours' where uuid = '{ids[2]}'")
-    assert project.run("prune-failed", "--yes", "--json").json == {"deleted": 1}
+    assert project.run("prune-failed", "--yes", "--json").json == {"deleted": 1, "warnings": []}
     assert set(psql(site, "select uuid from failed_jobs")) == {odd, ids[3]}
-    assert project.run("flush-failed", "--yes", "--json").json == {"deleted": 2}
+    assert project.run("flush-failed", "--yes", "--json").json == {"deleted": 2, "warnings": []}
     assert psql(site, "select id from failed_jobs") == []
 
 

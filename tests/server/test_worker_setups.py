@@ -77,8 +77,7 @@ def test_a_worker_that_cron_started_only_has_to_leave(live, project):
 def test_with_hidepid_our_own_workers_are_proven_and_hidden_ones_are_refused(live, project):
     live.supervisor(count=1)
     live.wait_for_workers(1)
-    # Not every image has mount(8). 32 is MS_REMOUNT.
-    live.run("python3", stdin="import ctypes; exit(ctypes.CDLL(None).mount(0, b'/proc', 0, 32, b'hidepid=2'))")
+    live.mount("/proc", "proc", "hidepid=2", remount=True)
     assert states(project.run("deploy", "--json").expect(0)) == ["ready"]
     before = live.current()
     open_to(live, "www-data")
