@@ -16,6 +16,7 @@ PASS, WAIT, DOUBT, FAIL = "pass", "wait", "doubt", "fail"
 MEMORY_EXIT = 12
 BOOT_SECONDS = 3
 _EXIT_CODE_SECONDS = 1.2
+_UNWATCHED_SECONDS = 0.1
 
 
 class Row(NamedTuple):
@@ -55,6 +56,7 @@ class _Life:
     ready: float | None = None
     excused: float = 0
     has_lasted: bool = False
+    unwatched: float = 0  # Seconds from its last sight to the one that missed it.
 
 
 @dataclass
@@ -130,6 +132,8 @@ class Judge:
             ):
                 life.ready = self._now if self._limits.restarted else min(self._now, process.started + BOOT_SECONDS)
                 pool.running_since, pool.has_looped = pool.running_since or self._now, True
+        for life in before.values():
+            life.unwatched = self._now - life.seen
         self._leaving += [life for life in before.values() if life.is_new]
 
     def _follow_exits(self, sight: Sight) -> None:
@@ -155,10 +159,12 @@ class Judge:
         aged_out = 0 < invocation.number("max-time") <= age
         # Laravel also exits 0 when it has lost a connection, so 0 alone is not enough.
         is_clean = (code == MEMORY_EXIT and worker.kind.takes_jobs) or (code == 0 and invocation.may_leave_soon)
+        # On a busy host, one can finish booting, run its jobs and leave between two sights.
+        may_have_looped = life.ready or (pool.has_looped and life.unwatched > _UNWATCHED_SECONDS)
         if is_clean or (code in (0, None) and aged_out):
             pool.recycled = worker if life.ready else pool.recycled
             pool.running_since = pool.running_since or life.seen
-        elif code is None and invocation.may_leave_soon and life.ready:
+        elif code is None and invocation.may_leave_soon and may_have_looped:
             pool.unexplained = worker
         # When Horizon scales down it also ends workers that are still booting.
         elif not life.has_lasted and not (worker.kind.is_child and code in (0, None, -signal.SIGTERM)):

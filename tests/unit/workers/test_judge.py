@@ -23,11 +23,11 @@ def again(first, every, lasts, **how):
     return [life(first + every * turn, first + every * turn + lasts, **how) for turn in range(int(100 / every))]
 
 
-def judge(lives, expected=1, managed=True, busy=False):
+def judge(lives, expected=1, managed=True, busy=False, every=1):
     """Watch until the verdict is in. Returns it, the states, and how many seconds it took."""
     slot = Slot(SimpleNamespace(name="Supervisor"), "pool", None, "", "deploy", True, True, RUNNING)
     referee = None
-    for tick in range(2000):
+    for tick in range(0, 2000, every):
         now, workers = tick / 20, []
         for pid, one in enumerate(lives, 100):
             if one.dies <= now and one.code is not None:
@@ -48,6 +48,7 @@ def judge(lives, expected=1, managed=True, busy=False):
 
 
 OLD = life(-100, 0.5, 0, release="old")
+RECYCLED = life(1, 2, 0, options="--max-jobs=1")
 CASES = {
     "comes back and lasts": ([OLD, life(1)], {}, PASS, ["ready"], 5.2),
     "a longer sleep is a longer poll": ([OLD, life(1, options="--sleep=10")], {}, PASS, ["ready"], 12.2),
@@ -59,6 +60,27 @@ CASES = {
     "--memory": ([OLD, *again(1, 4, 3.2, code=12)], {}, PASS, ["ready"], 5.2),
     "--max-time, no exit code": ([OLD, *again(1, 5, 3.2, options="--max-time=2")], {}, PASS, ["ready"], 5.4),
     "--max-jobs, no exit code": ([OLD, *again(1, 1, 0.5, options="--max-jobs=1")], {}, DOUBT, ["missing"], 30.5),
+    "--max-jobs, through its loop between slow sights": (
+        [OLD, RECYCLED, *again(2.3, 1, 0.6, boot=0.3, options="--max-jobs=1")[:3]],
+        {"every": 10},
+        PASS,
+        ["ready"],
+        6,
+    ),
+    "--max-jobs, seen to die as it boots": (
+        [OLD, RECYCLED, *again(2.2, 1, 0.1, options="--max-jobs=1")],
+        {},
+        FAIL,
+        ["crashed"],
+        5.5,
+    ),
+    "--max-jobs, never seen in its loop": (
+        [OLD, *again(1.3, 2, 0.4, boot=0.3, options="--max-jobs=1")],
+        {"every": 10},
+        FAIL,
+        ["crashed"],
+        7,
+    ),
     "--max-jobs, crashing": ([OLD, *again(1, 1, 0.5, code=1, options="--max-jobs=1")], {}, FAIL, ["crashed"], 3.5),
     "--max-time is no excuse": ([OLD, *again(1, 2, 1.5, code=0, options="--max-time=99")], {}, FAIL, ["crashed"], 6.5),
     "--once, in a long job": ([OLD, life(1, boot=FOREVER, options="--once")], {}, PASS, ["ready"], 5),
