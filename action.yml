@@ -29,6 +29,12 @@ inputs:
   allow-older:
     description: For deploy and plan, "true" lets an older commit replace a newer one.
     default: "false"
+  accept-settings:
+    description: For deploy and plan, "true" goes on although APP_KEY changes, or the queue moves away from jobs that wait.
+    default: "false"
+  discard-edits:
+    description: For deploy and plan, "true" goes on although committed files were edited on the server.
+    default: "false"
   batch:
     description: For deploy, the number of hosts to switch at a time.
   maintenance:
@@ -90,6 +96,8 @@ runs:
         IN_ONLY: ${{ inputs.only }}
         IN_DIR: ${{ inputs.dir }}
         IN_ALLOW_OLDER: ${{ inputs.allow-older }}
+        IN_ACCEPT_SETTINGS: ${{ inputs.accept-settings }}
+        IN_DISCARD_EDITS: ${{ inputs.discard-edits }}
         IN_BATCH: ${{ inputs.batch }}
         IN_MAINTENANCE: ${{ inputs.maintenance }}
         IN_TO: ${{ inputs.to }}
@@ -116,7 +124,9 @@ runs:
         value stage "$IN_STAGE"
         value only "$IN_ONLY"
         case $IN_COMMAND in
-          deploy | plan) value dir "$IN_DIR"; switch allow-older "$IN_ALLOW_OLDER"; switch maintenance "$IN_MAINTENANCE" ;;
+          deploy | plan)
+            value dir "$IN_DIR"; switch allow-older "$IN_ALLOW_OLDER"; switch maintenance "$IN_MAINTENANCE"
+            switch accept-settings "$IN_ACCEPT_SETTINGS"; switch discard-edits "$IN_DISCARD_EDITS" ;;
           rollback) value to "$IN_TO"; switch yes "$IN_ACROSS_MIGRATIONS" ;;
           verify) value wait "$IN_WAIT" ;;
           *) echo "::error::The command must be deploy, rollback, verify or plan."; exit 1 ;;

@@ -30,6 +30,8 @@ def deploy(
     batch: int = 0,
     maintenance: bool = False,
     allow_older: bool = False,
+    accept_settings: bool = False,
+    discard_edits: bool = False,
     confirm: str | None = None,
 ) -> Report:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
@@ -44,6 +46,8 @@ def deploy(
         batch=batch,
         maintenance=maintenance,
         allow_older=allow_older,
+        accept_settings=accept_settings,
+        discard_edits=discard_edits,
     )
 
 

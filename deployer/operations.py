@@ -32,12 +32,15 @@ def deploy(
     batch: int = 0,
     maintenance: bool = False,
     allow_older: bool = False,
+    accept_settings: bool = False,
+    discard_edits: bool = False,
 ) -> Report:
     require_one_source(ref, directory)
     if batch and maintenance:
         raise Failure("--maintenance takes every host down at once, so it cannot roll.", "Leave out --batch.")
     started, auth = time.time(), composer_options(project)
     options = {"lock_wait": lock_wait, "batch": batch, "maintenance": maintenance, **auth}
+    options |= {"accept_settings": accept_settings, "discard_edits": discard_edits}
     options["allow_older"] = may_be_older(ref, allow_older)
     make: Callable[[], Source] = partial(pack, project, ref, directory)
     with ExitStack() as stack:

@@ -71,10 +71,13 @@ def make(
     directory: str | None = None,
     maintenance: bool = False,
     allow_older: bool = False,
+    accept_settings: bool = False,
+    discard_edits: bool = False,
 ) -> Plan:
     operations.require_one_source(ref, directory)
     operations.composer_options(project)
     options = {"allow_older": operations.may_be_older(ref, allow_older), "maintenance": maintenance}
+    options |= {"accept_settings": accept_settings, "discard_edits": discard_edits}
     with Conductor(project, progress, "extras.survey:plan", options) as conductor:
         source, commands, unbuilt, problems = _pack(project, ref, directory)
         for note in source.notes:

@@ -37,6 +37,8 @@ class Options(NamedTuple):
     batch: int = 0
     maintenance: bool = False
     allow_older: bool = False
+    accept_settings: bool = False
+    discard_edits: bool = False
     to: str | None = None
     yes: bool = False
     composer_auth: str = ""

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 from .context import Context
 from .run import Options, Run
-from .steps import build, check, ending, go_live, maintenance, migrate, prove
+from .steps import build, check, ending, files, go_live, maintenance, migrate, prove, settings
 from .wire import Message
 
 
@@ -22,6 +22,8 @@ def _deploy(run: Run) -> None:
     check.before_deploy(run)
     build.upload(run)
     build.build(run)
+    settings.require_accepted(run)
+    migrate.agree(run)
     migrate.before_switch(run)
     maintenance.begin(run)
     go_live.switch(run, run.record.id)
@@ -37,6 +39,7 @@ def _rollback(run: Run) -> None:
 
 def return_to(run: Run, release: str) -> None:
     with ending.recorded_once_live(run, release):  # The workers go back even when the web tier is unwell.
+        files.carry_back(run, release)
         go_live.switch(run, release)
         go_live.check_health(run)
     prove.restart_and_prove(run, release)
@@ -46,6 +49,7 @@ def go_back(run: Run) -> None:
     """Never migrate:rollback, which destroys data."""
     release = ending.turn_back(run)
     if release:
+        settings.before_going_back(run, release)
         return_to(run, release)
 
 

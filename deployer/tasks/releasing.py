@@ -7,6 +7,8 @@ _REF = "The commit, branch or tag to deploy. Default: HEAD."
 _DIR = "Deploy a directory that was built elsewhere, with its vendor/ and assets."
 _MAINTENANCE = "Take the site down while a breaking migration runs."
 _ALLOW_OLDER = "Let an older commit replace a newer one."
+_ACCEPT_SETTINGS = "Go on although APP_KEY changes, or the queue moves away from jobs that wait."
+_DISCARD_EDITS = "Go on although committed files were edited on the server. A copy of each is kept."
 
 
 @command(
@@ -17,6 +19,8 @@ _ALLOW_OLDER = "Let an older commit replace a newer one."
     batch="Switch this many hosts at a time, and stop at the first failure.",
     maintenance=_MAINTENANCE,
     allow_older=_ALLOW_OLDER,
+    accept_settings=_ACCEPT_SETTINGS,
+    discard_edits=_DISCARD_EDITS,
     dry_run="Only show the plan.",
 )
 def deploy(
@@ -27,13 +31,15 @@ def deploy(
     batch: str = "0",
     maintenance: bool = False,
     allow_older: bool = False,
+    accept_settings: bool = False,
+    discard_edits: bool = False,
     dry_run: bool = False,
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer import operations
 
     if call.dry:
-        return _plan(call, ref, dir, maintenance, allow_older)
+        return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits)
     report = operations.deploy(
         call.project,
         call.progress,
@@ -43,25 +49,55 @@ def deploy(
         batch=int(number("batch", batch, whole=True)),
         maintenance=maintenance,
         allow_older=allow_older,
+        accept_settings=accept_settings,
+        discard_edits=discard_edits,
     )
     return call.show(report)
 
 
-@command(ref=_REF, dir=_DIR, maintenance=_MAINTENANCE, allow_older=_ALLOW_OLDER)
+@command(
+    ref=_REF,
+    dir=_DIR,
+    maintenance=_MAINTENANCE,
+    allow_older=_ALLOW_OLDER,
+    accept_settings=_ACCEPT_SETTINGS,
+    discard_edits=_DISCARD_EDITS,
+)
 def plan(
-    call: Call, ref: str | None = None, dir: str | None = None, maintenance: bool = False, allow_older: bool = False
+    call: Call,
+    ref: str | None = None,
+    dir: str | None = None,
+    maintenance: bool = False,
+    allow_older: bool = False,
+    accept_settings: bool = False,
+    discard_edits: bool = False,
 ) -> int:
     """Show what a deploy would do, and anything that would stop it. Changes nothing."""
-    return _plan(call, ref, dir, maintenance, allow_older)
+    return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits)
 
 
-def _plan(call: Call, ref: str | None, directory: str | None, maintenance: bool, allow_older: bool) -> int:
+def _plan(
+    call: Call,
+    ref: str | None,
+    directory: str | None,
+    maintenance: bool,
+    allow_older: bool,
+    accept_settings: bool,
+    discard_edits: bool,
+) -> int:
     from deployer import planning
     from deployer.output import github
     from deployer.output.plans import show_plan
 
     made = planning.make(
-        call.project, call.progress, ref=ref, directory=directory, maintenance=maintenance, allow_older=allow_older
+        call.project,
+        call.progress,
+        ref=ref,
+        directory=directory,
+        maintenance=maintenance,
+        allow_older=allow_older,
+        accept_settings=accept_settings,
+        discard_edits=discard_edits,
     )
     call.progress.close()
     if not made.ok:

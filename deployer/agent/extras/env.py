@@ -16,7 +16,7 @@ from ..run import Options, Run
 from ..site import other_tools, shared
 from ..site.lock import Lock
 from ..site.state import State
-from ..steps import build, check, go_live, prove
+from ..steps import build, check, go_live, migrate, prove
 from ..wire import Message
 from .env_swap import Change, content
 
@@ -127,6 +127,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
         _point(link, change.path if change.is_installed else change.staged)
         step.summary = f"a copy of {live.id}, with the new .env"
     build.build(run)
+    migrate.agree(run)
     if run.pending:
         raise Failure(
             f"With the new .env, the database lacks {len(run.pending)} of the app's migrations.",

@@ -14,7 +14,7 @@ from ..fleet import CLIENT
 from ..site import accounts, lock, other_tools, shared
 from ..site.history import History
 from ..site.state import State
-from ..steps import check, migrate, prove
+from ..steps import check, files, migrate, prove, settings
 from ..steps.migrate import Migration
 from ..tree import composer
 from ..tree.store import Trees
@@ -55,7 +55,7 @@ def describe(context: Context) -> Message:
     }
 
 
-def plan(context: Context, allow_older: bool, maintenance: bool) -> Message:
+def plan(context: Context, allow_older: bool, maintenance: bool, accept_settings: bool, discard_edits: bool) -> Message:
     context.fleet.stand_alone()
     site, state, obstacles = context.site, State(context.site.state), Obstacles()
     live, history = site.current(), History(state)
@@ -75,6 +75,10 @@ def plan(context: Context, allow_older: bool, maintenance: bool) -> Message:
         shared.require_env(site)
     with obstacles.noted():
         check.require_newer(record, source, allow_older)
+    with obstacles.noted():
+        settings.foretell(context, history, accept_settings)
+    with obstacles.noted():
+        files.foretell(context, history, discard_edits)
     with obstacles.noted():
         accounts.of_site(context, sight)
     with obstacles.noted():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 
 from ..app import App
 from ..background import meanwhile
+from ..release import caches
 from ..run import Run
 from ..site import accounts, databases, history, open_up, shared
-from ..site.paths import CONFIG_CACHE, VIEW_CACHE, own_views
-from ..web import assets, beacon
+from ..site.paths import VIEW_CACHE, own_views
+from ..web import assets
 from . import go_live, migrate, prove
 
 
@@ -46,7 +46,7 @@ def build(run: Run) -> None:
         env = own_views(run.site.release(run.record.id))
         env.update({"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {})
         done = run.trees.install_dependencies(run.record.id, context.php, settings.composer, env, settings.timeout)
-        _build_caches(run)
+        caches.build(run, run.record.id)
         step.summary = f"{done}; caches built"
     with context.step("trial") as step:
         app = context.app(run.record.id)  # It boots while the release is finished.
@@ -57,17 +57,6 @@ def build(run: Run) -> None:
             has_database = run.config.migrate.when != "never"
             app.ask("php/app:trial", database=has_database, tables=not run.pending, services=True)
         step.summary = f"Laravel {app.facts['laravel']} boots, and reaches its database, cache and queue"
-    migrate.agree(run)
-
-
-def _build_caches(run: Run) -> None:
-    directory, wanted = run.site.release(run.record.id), run.config.build.caches
-    commands = [f"{cache}:cache" for cache in ("view", "event", "config", "route") if cache in wanted]
-    env = own_views(directory) if "config" in wanted else {}
-    with closing(App(run.context.php, directory, env)) as builder:
-        builder.ask("php/caches:build", timeout=run.config.build.timeout, commands=["package:discover", *commands])
-    if os.path.isfile(f"{directory}/{CONFIG_CACHE}"):
-        beacon.install(directory, beacon.secret(run.state, create=True))
 
 
 def _finish(run: Run, app: App) -> None:

@@ -1,0 +1,1 @@
+"""What a release holds besides its source."""
