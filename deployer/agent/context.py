@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import Counter
 from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
@@ -35,6 +36,7 @@ class Context:
         self.by: str = request["by"]
         self.secrets: list[str] = []
         self.notes: list[str] = []
+        self.hook_turns: Counter[str] = Counter()
         self.afterwards: list[Callable[[], None]] = []
         self.link = Link(read, write, self.config.ssh.timeout, lambda post: self.fleet.on_post(post))
         self.fleet: Fleet = Fleet(self.link, self.host.ssh, [host.ssh for host in self.config.hosts])

@@ -23,11 +23,12 @@ def run(deploy: Run, moment: str, step: str) -> None:
         if getattr(hook, moment) == step and not (hook.local and hook.on):
             # Nothing may stop the way back, or undo a release that is proven.
             is_optional = deploy.is_going_back or deploy.action == "rollback" or step in ("failure", "prune")
+            occasion = _occasion(deploy, number)
             with deploy.tolerating("run a hook", is_optional):
                 if hook.local:
-                    _run_local(deploy, number, moment, step)
+                    _run_local(deploy, number, moment, step, occasion)
                 else:
-                    _run_here(deploy, hook, number, moment, step)
+                    _run_here(deploy, hook, number, moment, step, occasion)
 
 
 def require(result: commands.Result, what: str, timeout: float) -> None:
@@ -63,12 +64,14 @@ def _meet(deploy: Run, name: str, hosts: Sequence[str], step: str) -> None:
     deploy.fleet.meet(name, among=[host for host in hosts if host in deploy.wave or not is_by_wave])
 
 
-def _occasion(deploy: Run, number: int, step: str) -> str:
-    """A hook can come up again on the way back, and `migrate` comes on both sides of the switch."""
-    return f"hook {number} {deploy.is_going_back} {step == 'migrate' and deploy.has_switched}"
+def _occasion(deploy: Run, number: int) -> str:
+    """What all hosts call this turn of the hook. The way back is counted apart: they turn at different steps."""
+    hook = f"hook {number} {deploy.is_going_back}"
+    deploy.context.hook_turns[hook] += 1
+    return f"{hook} {deploy.context.hook_turns[hook]}"
 
 
-def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> None:
+def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str, occasion: str) -> None:
     hosts = _taking(deploy, step, hook.roles)
     if deploy.fleet.me in (hosts[:1] if hook.once else hosts):
         variables = {**_variables(deploy, step), "DEPLOY_HOST": deploy.fleet.me, "PHP": deploy.context.php}
@@ -83,18 +86,18 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str) -> N
             what = f"The hook {moment} {step} (hooks[{number}])"
             require(commands.Result(code, deploy.context.redact(output)), what, hook.timeout)
     if (moment, step) == ("before", "migrate"):  # One host migrates, and another may be taking the backup.
-        _meet(deploy, _occasion(deploy, number, step), _taking(deploy, step), step)
+        _meet(deploy, occasion, _taking(deploy, step), step)
 
 
-def _run_local(deploy: Run, number: int, moment: str, step: str) -> None:
+def _run_local(deploy: Run, number: int, moment: str, step: str, occasion: str) -> None:
     """The client runs it once, and gives each host that asks the same answer."""
-    name, hosts = _occasion(deploy, number, step), _taking(deploy, step)
+    hosts = _taking(deploy, step)
     if moment == "after":
         if step in _AROUND_THE_SWITCH and hosts[-1] not in deploy.wave and not deploy.is_going_back:
             return  # A rolling deploy is past this step only when its last wave is.
-        _meet(deploy, f"{name} is due", hosts, step)
+        _meet(deploy, f"{occasion} is due", hosts, step)
     when = f"{moment} {step}"
-    answer = deploy.fleet.ask_client(name, {"hook": number, "when": when, "variables": _variables(deploy, step)})
+    answer = deploy.fleet.ask_client(occasion, {"hook": number, "when": when, "variables": _variables(deploy, step)})
     if answer is None:
         deploy.context.note(f"The local hook {when} did not run: the client is gone.")
     elif answer:
