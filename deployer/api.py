@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deployer import confirmation, operations
+from deployer import blanks, confirmation, operations
 from deployer.agent.failure import Failure
 from deployer.config.load import Project, load
 from deployer.output.progress import Progress
@@ -23,7 +23,7 @@ def deploy(
     config: str | Path | None = None,
     *,
     stage: str | None = None,
-    only: Sequence[str] = (),
+    only: Sequence[str] | None = None,
     ref: str | None = None,
     directory: str | Path | None = None,
     lock_wait: float = 0,
@@ -35,7 +35,7 @@ def deploy(
     confirm: str | None = None,
 ) -> Report:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
-    project = _project(config, stage, only)
+    project = _project(config, stage, only, ref=ref, directory=directory, confirm=confirm)
     confirmation.require(project, "deploy", confirm, may_ask=False)
     return operations.deploy(
         project,
@@ -55,34 +55,38 @@ def rollback(
     config: str | Path | None = None,
     *,
     stage: str | None = None,
-    only: Sequence[str] = (),
+    only: Sequence[str] | None = None,
     to: str | None = None,
     yes: bool = False,
     lock_wait: float = 0,
     confirm: str | None = None,
 ) -> Report:
     """Go back to an earlier good release, and prove it."""
-    project = _project(config, stage, only)
+    project = _project(config, stage, only, to=to, confirm=confirm)
     confirmation.require(project, "rollback", confirm, may_ask=False)
     return operations.rollback(project, Progress(), to=to, yes=yes, lock_wait=lock_wait)
 
 
 def verify(
-    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] = (), wait: float = 0
+    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None, wait: float = 0
 ) -> Report:
     """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
     return operations.verify(_project(config, stage, only), Progress(), wait=wait)
 
 
-def status(config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] = ()) -> "Status":
+def status(
+    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None
+) -> "Status":
     """The release, the workers and the queues. Changes nothing."""
     from deployer import queues
 
     return queues.status(_project(config, stage, only), Progress())
 
 
-def _project(config: str | Path | None, stage: str | None, only: Sequence[str]) -> Project:
+def _project(config: str | Path | None, stage: str | None, only: Sequence[str] | None, **others: object) -> Project:
+    given = {"config": config, "stage": stage, "only": only, **others}
+    blanks.refuse({f"`{name}`": value for name, value in given.items()})
     try:
-        return load(config, stage, [only] if isinstance(only, str) else only)
+        return load(config, stage, [only] if isinstance(only, str) else only or ())
     except OSError as error:
         raise Failure.of(error) from error

@@ -41,7 +41,11 @@ def send(project: Project, progress: Progress, report: Report) -> None:
             threads[number].start()
     for number, thread in threads.items():
         timeout = project.config.notify[number].timeout
-        thread.join(max(0, started + timeout - time.monotonic()))
+        try:
+            thread.join(max(0, started + timeout - time.monotonic()))
+        except KeyboardInterrupt:  # The run is over, and its report and exit code are still owed.
+            progress.event("", {"event": "note", "text": "Interrupted: the notifications may not have been sent."})
+            return
         if trouble := troubles.get(number, f"it gave no answer in {timeout:g} s"):
             progress.event("", {"event": "note", "text": f"The notification notify[{number}] failed: {trouble}."})
 

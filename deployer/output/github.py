@@ -20,7 +20,8 @@ def announce(terminal: Terminal, report: Report, log: Path | None) -> None:
         return
     if log:  # The runner is thrown away, and its log file with it.
         terminal.command("::group::Every command and its output")
-        terminal.line(log.read_text("utf-8").rstrip())
+        with suppress(OSError):
+            terminal.line(log.read_text("utf-8", "replace").rstrip())
         terminal.command("::endgroup::")
     problems = [] if report.ok else problems_of(report)
     _annotate(terminal, f"{report.action}: {report.outcome}", problems)

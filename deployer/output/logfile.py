@@ -12,13 +12,13 @@ LOGS_KEPT = 100
 
 
 class LogFile:
-    """A read-only home directory costs the log, not the deploy."""
+    """A full disk or a read-only home directory costs the log, not the deploy."""
 
     def __init__(self, action: str) -> None:
         self.path: Path | None = None
         self._file: TextIO | None = None
-        directory = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "artisan-deployer"
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # Path.home() raises the second for an account that has none.
+            directory = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "artisan-deployer"
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             path = directory / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{action}.log"
             self._file, self.path = path.open("a", buffering=1, encoding="utf-8"), path

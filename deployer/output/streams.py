@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TextIO
 
 from deployer.agent.wire import Message
 from deployer.output.progress import Progress
@@ -10,11 +9,11 @@ from deployer.output.terminal import Terminal
 
 
 class Streams(Progress):
-    """Without `targets`, it keeps the output instead."""
+    """Without `terminals`, it keeps the output instead."""
 
-    def __init__(self, targets: Mapping[str, TextIO] | None, labelled: bool) -> None:
+    def __init__(self, terminals: Mapping[str, Terminal] | None, labelled: bool) -> None:
         super().__init__()
-        self._terminals = {name: Terminal(stream) for name, stream in (targets or {}).items()}
+        self._terminals = terminals
         self._labelled = labelled
         self._kept: dict[tuple[str, str], list[str]] = defaultdict(list)
 

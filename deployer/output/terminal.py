@@ -1,10 +1,12 @@
 """Writing to the terminal. Everything goes through `Text`, so that no one's words are read as markup or escapes."""
 
+import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, TextIO, cast
+
+from deployer.output.outlet import Outlet
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,7 +29,7 @@ def inert(text: str) -> str:
     """Text that cannot move the cursor, retitle the window, or pass for a command to a CI runner."""
     text = _COLOURS.sub("", text).replace("\r\n", "\n")
     text = _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
+    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", text).replace("##[", "## [")
 
 
 def _styled(cell: Cell) -> tuple[str, str]:
@@ -37,15 +39,15 @@ def _styled(cell: Cell) -> tuple[str, str]:
 class Terminal:
     """rich on a terminal; plain lines when piped, which also spares its import."""
 
-    def __init__(self, stream: TextIO | None = None) -> None:
-        self.stream = stream or sys.stdout
-        self.is_live = self.stream.isatty()
+    def __init__(self, stream: TextIO | None) -> None:
+        self.stream, self.outlet = stream, Outlet(stream)
+        self.is_live = self.outlet.isatty()
 
     @cached_property
     def console(self) -> "Console":
         from rich.console import Console
 
-        return Console(file=self.stream, highlight=False, markup=False, emoji=False)
+        return Console(file=cast(TextIO, self.outlet), highlight=False, markup=False, emoji=False)
 
     def line(self, *cells: Cell) -> None:
         parts = [_styled(cell) for cell in cells]
@@ -77,13 +79,13 @@ class Terminal:
         for words in texts:
             self._write("  ".join(word.ljust(width) for word, width in zip(words, widths, strict=True)).rstrip())
 
+    def json(self, document: object, indent: int | None = 2) -> None:
+        """A CI runner finds `##[` anywhere in a line. Escaped, it is the same text to a JSON parser."""
+        self._write(json.dumps(document, indent=indent).replace("##[", "##\\u005b"))
+
     def command(self, text: str) -> None:
         """A line for the CI runner, made by us. Everything else is kept from looking like one."""
         self._write(text)
 
     def _write(self, text: str) -> None:
-        try:
-            encoding = self.stream.encoding or "utf-8"
-            print(text.encode(encoding, "backslashreplace").decode(encoding), file=self.stream, flush=True)
-        except BrokenPipeError:  # `| head` must not end a deploy.
-            pass
+        self.outlet.write(f"{text}\n")

@@ -6,20 +6,21 @@ import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from deployer import blanks
 from deployer.agent.failure import Failure, naming_host
+from deployer.tasks.phrases import PhraseTask
 
 if TYPE_CHECKING:
     from deployer.agent.wire import Message
     from deployer.config.load import Project
     from deployer.output.logfile import LogFile
     from deployer.output.progress import Printer
-    from deployer.output.terminal import Terminal
     from deployer.reports import Report
 
 _SHARED_FLAGS: dict[str, tuple[object, str]] = {
@@ -38,8 +39,12 @@ class Call:
     """One run of a task."""
 
     def __init__(self, name: str, dry: bool, flags: Mapping[str, Any]) -> None:
+        from deployer.output.terminal import Terminal
+
         self.name, self.dry, self.flags = name, dry, flags
         self.json: bool = flags["json"]
+        self.stdout, self.stderr = Terminal(sys.stdout), Terminal(sys.stderr)
+        self.terminal = self.stderr if self.json else self.stdout  # Where words for people go.
 
     @cached_property
     def project(self) -> "Project":
@@ -47,13 +52,6 @@ class Call:
 
         only = self.flags["only"]
         return load(self.flags["config"], self.flags["stage"], [only] if only else [])
-
-    @cached_property
-    def terminal(self) -> "Terminal":
-        """Where words for people go: stderr, when stdout is taken by JSON."""
-        from deployer.output.terminal import Terminal
-
-        return Terminal(sys.stderr if self.json else sys.stdout)
 
     @cached_property
     def log(self) -> "LogFile":
@@ -89,7 +87,7 @@ class Call:
 
     def print_json(self, document: object) -> None:
         if self.json:
-            print(json.dumps(document, indent=2), flush=True)
+            self.stdout.json(document)
 
     def show(self, report: "Report") -> int:
         from deployer.output import github
@@ -109,12 +107,11 @@ class Call:
     def fail(self, failure: Failure) -> int:
         from deployer.output import github
         from deployer.output.reports import show_problem
-        from deployer.output.terminal import Terminal
         from deployer.reports import Problem
 
-        terminal, problem = Terminal(sys.stderr), Problem(**vars(failure))
-        github.announce_failure(terminal, self.name, [("", problem)])
-        show_problem(terminal, problem)
+        problem = Problem(**vars(failure))
+        github.announce_failure(self.stderr, self.name, [("", problem)])
+        show_problem(self.stderr, problem)
         self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(failure)]})
         return 1
 
@@ -122,6 +119,16 @@ class Call:
         for opened in ("progress", "log"):
             if opened in vars(self):
                 getattr(self, opened).close()
+
+    def flush(self) -> bool:
+        """Whether stdout took all that its reader wanted. Python's own last flush then has nothing to fail on."""
+        self.stdout.outlet.flush()
+        error = self.stdout.outlet.error
+        is_lost = error is not None and not isinstance(error, BrokenPipeError)  # As with `| head`.
+        if is_lost:
+            self.stderr.line(("warning ", "bold yellow"), f"Could not write to stdout: {error}.")
+        self.stderr.outlet.flush()
+        return not is_lost
 
 
 def number(flag: str, value: object, whole: bool = False) -> float:
@@ -136,16 +143,22 @@ def number(flag: str, value: object, whole: bool = False) -> float:
 
 
 def command(
-    *, changes: bool = False, positional: Sequence[str] = (), name: str | None = None, **help: str
+    *,
+    changes: bool = False,
+    only_prints: bool = False,
+    positional: Sequence[str] = (),
+    phrases: Sequence[str] = (),
+    **help: str,
 ) -> Callable[[Callable[..., int | None]], Task[Any]]:
     """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
 
     A task that `changes` the servers is subject to the stage's confirmation, and does not run under `--dry` unless it
-    has a `dry_run` flag of its own.
+    has a `dry_run` flag of its own. One that `only_prints` fails if its output is lost. No other task may follow a
+    positional argument on the command line, or one of the flags named in `phrases`.
     """
 
     def decorate(body: Callable[..., int | None]) -> Task[Any]:
-        task_name = name or body.__name__.replace("_", "-")
+        task_name = body.__name__.replace("_", "-")
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         own = list(inspect.signature(body).parameters.values())[1:]
         flags = {**_SHARED_FLAGS, **(_CONFIRM_FLAG if changes else {})}
@@ -159,28 +172,38 @@ def command(
             bound.apply_defaults()
             context: Context = bound.arguments.pop("context")
             is_dry = context.config.run.dry or bound.arguments.get("dry_run", False)
+            given = {f"--{flag.strip('_').replace('_', '-')}": value for flag, value in bound.arguments.items()}
             call = Call(task_name, is_dry, {flag: bound.arguments.pop(flag) for flag in flags})
             thresholds = gc.get_threshold()
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
+            code: int | None = 0
             try:
-                if changes and call.dry and "dry_run" not in bound.arguments:
-                    call.skip()
-                    return
+                blanks.refuse(given)
                 if changes and not call.dry:
                     call.require_confirmation()
-                code = body(call, **bound.arguments)
+                if changes and call.dry and "dry_run" not in bound.arguments:
+                    call.skip()
+                else:
+                    code = body(call, **bound.arguments)
             except (Failure, OSError) as error:
                 call.close()
                 code = call.fail(Failure.of(error))
             finally:
                 gc.set_threshold(*thresholds)
                 call.close()
+            if not call.flush() and only_prints:
+                code = code or 1
             if code:
                 raise Exit(code=code)
+
+        def refuse(failure: Failure) -> NoReturn:
+            raise Exit(code=Call(task_name, False, {"json": "--json" in sys.argv}).fail(failure))
 
         run.__name__, run.__doc__ = task_name, body.__doc__
         run.__signature__ = signature  # type: ignore[attr-defined]
         shared_help = {flag: text for flag, (_, text) in flags.items()}
-        return Task(run, name=task_name, positional=list(positional), auto_shortflags=False, help=help | shared_help)
+        task = PhraseTask(run, task_name, positional=list(positional), auto_shortflags=False, help=help | shared_help)
+        task.phrases, task.refuse = [*positional, *phrases], refuse
+        return task
 
     return decorate

@@ -1,7 +1,6 @@
 """The tasks that run something in the live release."""
 
 import shlex
-import sys
 from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
@@ -48,7 +47,7 @@ def _execute(call: Call, everywhere: bool, operation: str, **arguments: object) 
     project: Project = call.project
     hosts = project.config.hosts if everywhere else project.config.hosts[:1]
     project = project.with_hosts(hosts)
-    streams = Streams(None if call.json else {"stdout": sys.stdout, "stderr": sys.stderr}, labelled=len(hosts) > 1)
+    streams = Streams(None if call.json else {"stdout": call.stdout, "stderr": call.stderr}, labelled=len(hosts) > 1)
     results = call.require(ask_hosts(project, streams, f"extras.execute:{operation}", **arguments))
     call.print_json({"hosts": [result | streams.kept(result["host"]) for result in results]})
     return int(max(result["code"] for result in results))

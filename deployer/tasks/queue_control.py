@@ -2,7 +2,6 @@
 
 import re
 
-from deployer.agent.failure import Failure
 from deployer.tasks.command import Call, command, number
 
 _QUEUES = "Queue names, separated by commas. Default: all that the workers read."
@@ -47,8 +46,6 @@ def _set_paused(call: Call, paused: bool, connection: str | None, queue: str | N
     from deployer.queues import control
 
     queues = re.findall(r"[^\s,]+", queue or "")
-    if (queue is not None and not queues) or connection == "":
-        raise Failure("--queue and --connection cannot be empty.")
     hosts = control.set_paused(call.project, call.progress, paused, connection, queues)
     for host in hosts:
         what = ", ".join([*host["queues"], *(["Horizon"] if host["horizon"] else [])]) or "nothing"

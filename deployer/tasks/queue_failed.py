@@ -21,22 +21,18 @@ _YES = "Really delete them."
 
 def _filter(queue: str | None, class_: str | None, error: str | None) -> Message:
     given = {"queue": queue, "job": class_, "error": error}
-    if "" in given.values():  # As from an unset shell variable. It must not come to mean "all".
-        raise Failure("--queue, --class and --error cannot be empty.")
     return {name: value for name, value in given.items() if value}
 
 
 def _ids(text: str) -> list[str]:
-    ids = re.findall(r"[^\s,]+", text)
-    if not ids:
-        raise Failure("No id was given.", "See `invoke failed`.")
-    return ids
+    return re.findall(r"[^\s,]+", text)
 
 
 @command(
     changes=False,
+    only_prints=True,
     positional=(),
-    name=None,
+    phrases=["error"],
     show="Show this one, with its trace, attempts and backoff.",
     group="Count them by job and exception.",
     limit="How many to list.",
@@ -71,7 +67,15 @@ def failed(
             call.print_json({"jobs": jobs[:most], "more": len(jobs) > most})
 
 
-@command(changes=True, positional=(), name=None, ids=_IDS, all="Every failed job.", **_FILTERS)
+@command(
+    changes=True,
+    only_prints=False,
+    positional=(),
+    phrases=["error", "ids"],
+    ids=_IDS,
+    all="Every failed job.",
+    **_FILTERS,
+)
 def retry(
     call: Call,
     ids: str | None = None,

@@ -1,7 +1,5 @@
 """The tasks that look after the queues."""
 
-import json
-import sys
 from contextlib import suppress
 
 from deployer.agent.failure import Failure
@@ -27,7 +25,7 @@ __all__ = [
 ]
 
 
-@command(prometheus="Print metrics in Prometheus's text format.")
+@command(only_prints=True, prometheus="Print metrics in Prometheus's text format.")
 def status(call: Call, prometheus: bool = False) -> int:
     """Show the release, the workers and the queues. Changes nothing."""
     from deployer import queues
@@ -37,16 +35,16 @@ def status(call: Call, prometheus: bool = False) -> int:
         raise Failure("--prometheus and --json both print to stdout.", "Give one of them.")
     found = queues.status(call.project, Progress() if prometheus else call.progress)
     from deployer.output.reports import show_problem
-    from deployer.output.terminal import Terminal
+    from deployer.output.terminal import inert
     from deployer.queues import metrics, show
     from deployer.reports import Problem
 
     if prometheus:
-        sys.stdout.buffer.write(metrics.render(found).encode())
+        call.stdout.outlet.write_utf8(inert(metrics.render(found)))
     else:
         show.show_status(call.terminal, found)
     for problem in found.problems:
-        show_problem(Terminal(sys.stderr), Problem(problem["message"], problem["fix"]), problem["host"])
+        show_problem(call.stderr, Problem(problem["message"], problem["fix"]), problem["host"])
     call.print_json(found.as_dict())
     # The metrics say what could not be read, and a collector would drop them all for a failed command.
     return 0 if prometheus else found.exit_code
@@ -82,6 +80,7 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
 
 
 @command(
+    only_prints=True,
     lines="How many lines to show of each log.",
     follow="Go on showing new lines until Ctrl-C. With --json, one document a line.",
     source="Only `app` or only `workers`.",
@@ -89,7 +88,6 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
 def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
     """Show the app's and the workers' logs on every host. Changes nothing."""
     from deployer.output.reports import show_problem
-    from deployer.output.terminal import Terminal
     from deployer.queues.logs import read
     from deployer.reports import Problem
 
@@ -101,13 +99,15 @@ def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None
         for entry in read(call.project, call.progress, sources, last, follow):
             if "problem" in entry:
                 problems.append(entry)
-                show_problem(Terminal(sys.stderr), Problem(entry["problem"]), entry["host"])
+                show_problem(call.stderr, Problem(entry["problem"]), entry["host"])
             elif not call.json:
                 call.terminal.line((f"{entry['host']} {entry['source']} | ", "cyan"), entry["text"])
             elif follow:
-                print(json.dumps(entry), flush=True)
+                call.stdout.json(entry, indent=None)
             else:
                 shown.append(entry)
+            if call.stdout.outlet.error:  # There is nobody left to follow it for.
+                break
     if not follow:
         call.print_json({"lines": shown, "problems": problems})
     return int(bool(problems))

@@ -129,7 +129,7 @@ def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: st
     return call.show(operations.rollback(call.project, call.progress, to=to, yes=yes, lock_wait=waited))
 
 
-@command()
+@command(only_prints=True)
 def releases(call: Call) -> None:
     """List the releases on each host, with their commit and how they fared."""
     from deployer.output.reports import show_releases

@@ -1,6 +1,5 @@
 """The tasks that write and show the settings."""
 
-import json
 from pathlib import Path
 
 from deployer.tasks.command import Call, command
@@ -22,13 +21,13 @@ def init(
     call.print_json(start(call.terminal, settings, host, path, ssh_config, workflow, call.dry))
 
 
-@command(schema="Print the JSON Schema of deploy.toml instead, for your editor.")
+@command(only_prints=True, schema="Print the JSON Schema of deploy.toml instead, for your editor.")
 def config(call: Call, schema: bool = False) -> None:
     """Print the settings, with the stage and every default applied."""
     from deployer.config import reference
 
     if schema:
-        print(json.dumps(reference.schema(), indent=2))
+        call.stdout.json(reference.schema())
     elif call.json:
         call.print_json(reference.resolved(call.project.config))
     else:
