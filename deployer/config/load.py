@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import tomllib
 import typing
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from deployer.agent.failure import Failure
+from deployer.config import limits
 from deployer.config.models import Config, Host
 
 FILE_NAME = "deploy.toml"
-LARGEST_FILE = 1 << 20
-_LARGEST_SEARCHED = 1 << 14
+_LARGEST_SEARCHED, _MOST_LINES_SEARCHED = 1 << 14, 500
+_MOST_EXPLAINED = 20
+_LONGEST_QUOTE = 100
 
 
 @dataclass(frozen=True)
@@ -62,28 +65,47 @@ def _nearest() -> Path:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > LARGEST_FILE:
-        raise Failure(f"{path} is larger than 1 MB.", "Check that it is the right file.")
-    content = path.read_bytes()
+    with path.open("rb") as file:  # A pipe or a device does not tell its size.
+        content = file.read(limits.LARGEST_FILE + 1)
+    limits.check_size(path.name, content)
     try:
         text = content.decode("utf-8-sig")
-        return tomllib.loads(text)
+        limits.check_keys(path.name, text)
+        settings = tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Failure(f"{path.name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         fix = 'Put text in straight quotes, as in path = "/var/www/example.com", and write each key once.'
         problem = str(error)
-        if "at end of document" in problem and len(text) < _LARGEST_SEARCHED:
+        if (place := re.search(r"at line (\d+)", problem)) and (unseen := _unseen_character(text, int(place[1]))):
+            fix = f"That line has an invisible character, U+{ord(unseen):04X}. Replace it with a space or a line break."
+        if (
+            "at end of document" in problem
+            and len(text) < _LARGEST_SEARCHED
+            and text.count("\n") < _MOST_LINES_SEARCHED
+        ):
             problem = problem.replace("at end of document", f"from line {_first_unfinished_line(text)}")
         raise Failure(f"{path.name} is not valid TOML: {problem}.", fix) from None
+    except RecursionError:
+        raise limits.too_deep(path.name) from None
+    except ValueError:  # Python's own limit on the digits of a number.
+        raise limits.too_long_a_number(path.name) from None
+    limits.check_values(path.name, settings)
+    return settings
+
+
+def _unseen_character(text: str, line: int) -> str:
+    """Such as the no-break space that comes with text copied from a web page."""
+    characters = text.split("\n")[line - 1].removesuffix("\r")
+    return next((each for each in characters if not each.isprintable() and each != "\t"), "")
 
 
 def _first_unfinished_line(text: str) -> int:
     """Where a quote or bracket that is never closed begins: just after the longest start that is valid."""
     lines = text.split("\n")
     for count in range(len(lines) - 1, 0, -1):
-        with suppress(tomllib.TOMLDecodeError):
+        with suppress(tomllib.TOMLDecodeError, RecursionError):
             tomllib.loads("\n".join([*lines[:count], ""]))
             return count + 1
     return 1
@@ -104,8 +126,10 @@ def validate(origin: str, base: dict[str, Any], overrides: dict[str, Any] | None
     except ValidationError as invalid:
         lines = [
             _explain(error, prefix if _is_set(overrides, error["loc"]) or error["type"] == "missing" else "")
-            for error in invalid.errors()
+            for error in invalid.errors()[:_MOST_EXPLAINED]
         ]
+        if invalid.error_count() > len(lines):
+            lines.append(f"and {invalid.error_count() - len(lines)} more mistakes.")
         raise Failure("\n".join(f"{origin}: {line}" for line in lines)) from None
 
 
@@ -137,7 +161,7 @@ def _likely_key(unknown: str) -> str | None:
 
 def _explain(error: ErrorDetails, prefix: str) -> str:
     key = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
-    kind, value = error["type"], error["input"]
+    key, kind, value = key[:_LONGEST_QUOTE], error["type"], error["input"]
     if kind == "extra_forbidden":
         likely = _likely_key(".".join(part for part in error["loc"] if isinstance(part, str)))
         return f"unknown key `{key}`. " + (f"Did you mean `{prefix}{likely}`?" if likely else "Remove it.")
@@ -149,7 +173,8 @@ def _explain(error: ErrorDetails, prefix: str) -> str:
     problem = "should be a table" if kind == "model_type" else problem.replace("a integer", "a whole number")
     hint = ""
     if kind == "list_type" and isinstance(value, str):
-        hint = f" Write {error['loc'][-1]} = [{json.dumps(value, ensure_ascii=False)}]."
+        shown = "..." if "://" in value or len(value) > _LONGEST_QUOTE else value  # A URL may be a secret.
+        hint = f" Write {error['loc'][-1]} = [{json.dumps(shown, ensure_ascii=False)}]."
     elif kind in ("int_type", "float_type", "bool_type") and isinstance(value, str):
         hint = " Write it without quotes or a unit."
     elif kind == "list_type" and isinstance(value, dict):

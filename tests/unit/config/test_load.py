@@ -37,10 +37,25 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (BASE.encode("cp1252"), "line 1: this is not UTF-8"),
         (BASE.encode("utf-16"), "line 1: this is not UTF-8"),
         (BASE + "php = \u201cphp\u201d\n", "line 3"),
+        (BASE + "keep =\u00a03\r\n", "invisible character, U+00A0"),
+        (BASE.replace("\n", "\r"), "invisible character, U+000D"),
+        (BASE + "php =\tphp\r\n", "Put text in straight quotes"),
         (BASE + 'php = "unclosed', "line 3"),
         (BASE + 'shared = [\n"a",\n\n', "line 3"),
         (BASE + "keep = 3\nkeep = 4\n", "line 4"),
         ("#" * 2**21, "larger than 1 MB"),
+        (BASE + "x = " + "[" * 5000 + "]" * 5000, "nested more than 20 levels"),
+        (BASE + "x = " + "{a = " * 20 + "1" + "}" * 20, "nested more than 20 levels"),
+        (BASE + "x = " + "{a = " * 19 + "1" + "}" * 19, "unknown key `x`"),
+        (BASE + "a . 'b'." * 100_000 + "c = 1", "nested more than 20 levels"),
+        (BASE + "[" + '"a".' * 200_000, "nested more than 20 levels"),
+        (BASE + "keep = " + "9" * 5000, "more than 64 bits"),
+        (BASE + "keep = 0x" + "f" * 17, "more than 64 bits"),
+        (BASE + "shared = [" + '"a",' * 5000 + "]", "more than 5,000 values"),
+        (BASE + "".join(f"[stages.s{number}]\n" for number in range(101)), "more than 100 stages"),
+        (BASE + "".join(f"k{number} = 1\n" for number in range(1000)), "and 980 more mistakes"),
+        (BASE + "shared = [\n" + "1,\n" * 5000, "at end of document"),
+        (BASE + 'notify = "https://example.com/secret"', 'Write notify = ["..."].'),
         ('hosts = ["a"]', "`path` is required"),
         (BASE + "kept = 3", "unknown key `kept`. Did you mean `keep`?"),
         (BASE + "start_timeout = 3", "Did you mean `workers.start_timeout`?"),
@@ -68,6 +83,17 @@ def test_a_mistake_names_its_line_or_key_and_the_likely_fix(read, content, words
     with pytest.raises(Failure) as caught:
         read(content)
     assert words in f"{caught.value.message} {caught.value.fix}"
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(Failure, match="larger than 1 MB"):
+        load("/dev/zero")
+
+
+def test_a_large_file_within_the_limits_is_read(read):
+    hook = f'[[hooks]]\nafter = "build"\nrun = "echo {"a." * 50}z"\n'
+    stages = "".join(f"[stages.s{number}]\n" for number in range(100))
+    assert len(read(BASE + hook * 100 + stages, stage="s99").hooks) == 100
 
 
 def test_a_stage_merges_tables_and_replaces_lists(read):
