@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Mapping, Sequence
 
+from . import cuts
 from .commands import log, start, tail
 from .failure import Failure
 from .wire import Message
@@ -33,7 +34,7 @@ class App:
     ) -> None:
         self.directory = directory
         self._loaded: set[str] = set()
-        self._unread = b""
+        self._unread = bytearray()
         self._unanswered = 0
         self._death: Failure | None = None
         log.debug("$ %s (boots the app in %s)", " ".join([*prefix, php]), directory)
@@ -104,18 +105,26 @@ class App:
 
     def _receive(self, timeout: float) -> Message:
         assert self._child.stdout
-        deadline = time.monotonic() + timeout
+        deadline, noise, unread = time.monotonic() + timeout, cuts.Output(cuts.MOST_LOGGED), self._unread
         while True:
-            noise, _, marked = self._unread.partition(_MARK)
-            line, ended, rest = marked.partition(b"\n")
-            if ended:
-                self._unread = rest
+            mark = unread.find(_MARK)
+            # What the app printed by itself. Its last bytes may be the start of our mark.
+            printed = mark if mark >= 0 else max(0, len(unread) - len(_MARK))
+            noise.add(bytes(unread[:printed]))
+            del unread[:printed]
+            end = unread.find(b"\n") if mark >= 0 else -1
+            if end >= 0:
+                line = unread[len(_MARK) : end]
+                del unread[: end + 1]
                 return dict(json.loads(line))
-            readable = select.select([self._child.stdout], [], [], max(0, deadline - time.monotonic()))[0]
+            left = deadline - time.monotonic()
+            readable = left > 0 and select.select([self._child.stdout], [], [], left)[0]
             chunk = os.read(self._child.stdout.fileno(), 1 << 20) if readable else b""
             if not chunk:
+                noise.add(b"" if mark >= 0 else bytes(unread))
                 how = "stopped" if readable else f"gave no answer in {timeout:g} s"
-                self._death = Failure(f"The app in {self.directory} {how}.", "", tail(noise.decode(errors="replace")))
+                said = noise.text() if readable else cuts.broken_off(noise.text())
+                self._death = Failure(f"The app in {self.directory} {how}.", "", tail(said))
                 self.close()
                 raise self._death
-            self._unread += chunk
+            unread += chunk

@@ -7,10 +7,12 @@ import os
 import shlex
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import IO, Callable, Mapping, NamedTuple, Sequence
 
+from . import cuts
 from .failure import Failure
 
 log = logging.getLogger("deployer")
@@ -51,25 +53,34 @@ def run(
     timeout: float = 30,
     stdin: bytes = b"",
 ) -> Result:
-    """Run a program, with `env` added to ours. Its stdout and stderr come back as one text."""
+    """Run a program, with `env` added to ours. Its stdout and stderr come back as one text, or the end of it."""
     log.debug("$ %s", shlex.join(argv))
     try:
         child = start(argv, cwd, env)
     except OSError as error:
         return Result(NOT_FOUND, f"{argv[0]}: {error.strerror}")
-    deadline, feed = time.monotonic() + timeout, stdin or None
+    deadline, output = time.monotonic() + timeout, cuts.Output()
+    reader = threading.Thread(target=output.drain, args=(child.stdout,), daemon=True)
+    reader.start()
+    threading.Thread(target=_feed, args=(child.stdin, stdin), daemon=True).start()
     while True:
-        try:
-            output = child.communicate(feed, 0.2)[0]
-        except subprocess.TimeoutExpired as expired:
-            feed = None
-            if time.monotonic() > deadline or should_abandon():
-                with suppress(OSError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                so_far = (expired.output or b"").decode(errors="replace")
-                return Result(TIMED_OUT, f"{so_far}\nStopped: it was allowed {timeout:g} s.")
-        else:
-            return Result(child.returncode, output.decode(errors="replace"))
+        reader.join(0.2)
+        with suppress(subprocess.TimeoutExpired):
+            if not reader.is_alive():
+                return Result(child.wait(0.2), output.text())
+        if time.monotonic() > deadline or should_abandon():
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+            return stopped(output.text(), timeout)
+
+
+def _feed(pipe: IO[bytes], data: bytes) -> None:
+    with suppress(BrokenPipeError), pipe:
+        pipe.write(data)
+
+
+def stopped(so_far: str, timeout: float) -> Result:
+    return Result(TIMED_OUT, f"{cuts.broken_off(so_far)}\nStopped: it was allowed {timeout:g} s.")
 
 
 def require(result: Result, what: str, fix: str = "") -> str:
@@ -81,7 +92,7 @@ def require(result: Result, what: str, fix: str = "") -> str:
 
 
 def tail(text: str, lines: int = 25) -> str:
-    return "\n".join([line[:500] for line in text.splitlines() if line.strip()][-lines:])
+    return "\n".join(cuts.beginning(line, 500) for line in list(filter(str.strip, text.splitlines()))[-lines:])
 
 
 def read_text(path: str, last_bytes: int = 1 << 20, after: int = 0) -> str:
@@ -91,7 +102,7 @@ def read_text(path: str, last_bytes: int = 1 << 20, after: int = 0) -> str:
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            file.seek(max(size - last_bytes, after if after <= size else 0))
-            return file.read(last_bytes).decode(errors="replace")
+            data, is_cut = cuts.read_from(file, max(size - last_bytes, after if after <= size else 0), last_bytes)
+            return cuts.resumed(data) if is_cut and data else data.decode(errors="replace")
     except OSError:
         return ""

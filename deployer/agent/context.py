@@ -10,7 +10,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Callable, Iterator
 
-from . import envfile
+from . import envfile, hiding
 from .app import App
 from .failure import Failure
 from .fleet import Fleet, Stopped
@@ -34,8 +34,10 @@ class Context:
         self.config: Config = json.loads(request["config"], object_hook=lambda fields: SimpleNamespace(**fields))
         self.host: Host = next(host for host in self.config.hosts if host.ssh == request["host"])
         self.by: str = request["by"]
-        self.secrets: list[str] = []
+        self.secrets = hiding.secrets_in_url(self.config.health.url)
         self.notes: list[str] = []
+        self.steps_begun: set[str] = set()
+        self.has_put_off_hooks = False
         self.hook_turns: Counter[str] = Counter()
         self.afterwards: list[Callable[[], None]] = []
         self.link = Link(read, write, self.config.ssh.timeout, lambda post: self.fleet.on_post(post))
@@ -79,6 +81,7 @@ class Context:
     @contextmanager
     def step(self, name: str) -> Iterator[Step]:
         step, started = Step(), time.monotonic()
+        self.steps_begun.add(name)
         self.link.emit("begin", step=name)
         try:
             yield step
@@ -99,7 +102,11 @@ class Context:
             self.link.emit("note", text=text)
 
     def redact(self, text: str) -> str:
-        return envfile.redact(text, [*self._env_secrets, *self.secrets])
+        return hiding.hide(text, self.all_secrets)
+
+    @property
+    def all_secrets(self) -> list[str]:
+        return [*self._env_secrets, *self.secrets]
 
     def describe(self, failure: Failure) -> Message:
         texts = {name: self.redact(getattr(failure, name)) for name in ("message", "fix", "detail")}

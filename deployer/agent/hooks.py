@@ -18,6 +18,25 @@ _AROUND_THE_SWITCH = ("switch", "health", "restart", "verify")
 
 
 def run(deploy: Run, moment: str, step: str) -> None:
+    if step == "switch" and deploy.is_going_back and any(hook.before == step for hook in deploy.config.hooks):
+        if moment == "before" and _may_workers_be_crashing(deploy):
+            deploy.context.has_put_off_hooks = True
+            return
+        if deploy.context.has_put_off_hooks:
+            _run_all(deploy, "before", step)
+    _run_all(deploy, moment, step)
+
+
+def _may_workers_be_crashing(deploy: Run) -> bool:
+    """Then `current` must move at once. Their manager soon gives up, and we may have no right to start them."""
+    slots = [slot for sight in deploy.sights[-1:] for slot in sight.slots if slot.wanted]
+    if not slots or "restart" in deploy.context.steps_begun:
+        return bool(slots)
+    on_old_code = {worker.pool for worker in deploy.context.census.look().workers if worker.release != deploy.release}
+    return any(slot.name not in on_old_code for slot in slots)
+
+
+def _run_all(deploy: Run, moment: str, step: str) -> None:
     for number, hook in enumerate(deploy.config.hooks):
         # The client runs the local failure hooks itself, once every host has ended.
         if getattr(hook, moment) == step and not (hook.local and hook.on):
@@ -82,9 +101,8 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str, occa
             variables.update(own_views(directory))
         with deploy.context.step("hook") as shown:
             shown.summary = f"{moment} {step}"
-            code, output = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
-            what = f"The hook {moment} {step} (hooks[{number}])"
-            require(commands.Result(code, deploy.context.redact(output)), what, hook.timeout)
+            result = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
+            require(result, f"The hook {moment} {step} (hooks[{number}])", hook.timeout)
     if (moment, step) == ("before", "migrate"):  # One host migrates, and another may be taking the backup.
         _meet(deploy, occasion, _taking(deploy, step), step)
 

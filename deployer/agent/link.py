@@ -88,15 +88,19 @@ class Link:
             raise CutOff("The transfer was cut off.")
 
     def _listen(self) -> None:
-        with suppress(EOFError, OSError):
+        try:
             while True:
                 frame, blob = wire.decode(self._read)
                 if frame["event"] == "pipe":
                     self._deliver(frame["message"], blob)
                 elif frame["event"] != "heartbeat":
+                    self._heard = float("inf")  # It may make us wait, which is not the other end's silence.
                     self._on_event(frame)
                 self._heard = time.monotonic()
-        self._ended = True
+        except (EOFError, OSError):
+            pass
+        finally:
+            self._ended = True
 
     def _deliver(self, message: Message, blob: bytes) -> None:
         while not self._pipe_closed:

@@ -9,7 +9,7 @@ import signal
 import sys
 import traceback
 
-from . import commands, wire
+from . import commands, cuts, wire
 from .context import Context
 from .failure import Failure
 
@@ -22,7 +22,7 @@ class _ToClient(logging.Handler):
         self._context = context
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._context.link.emit("log", text=self._context.redact(record.getMessage()))
+        self._context.link.emit("log", text=cuts.ending(self._context.redact(record.getMessage()), cuts.MOST_LOGGED))
 
 
 def _write(data: bytes) -> None:

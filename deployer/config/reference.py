@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from deployer.agent.envfile import MASK
+from deployer.agent.hiding import URL_LOGIN
 from deployer.config.models import Config
 from deployer.config.queues import QueueSettings
 
@@ -21,10 +22,23 @@ _TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or 
 
 
 def resolved(config: Config) -> Json:
-    settings = config.model_dump(mode="json")
+    """Without its secrets."""
+    settings: Json = _without_passwords(config.model_dump(mode="json"))
+    if config.health.url:
+        # Whatever names a user may be a token, and so may any value in the query.
+        url = re.sub(r"(?s)^(\w+://(?:[^/:@]*:(?!\d+[/?#]))|\w+://(?=[^/]*@)).*@", rf"\1{MASK}@", config.health.url)
+        settings["health"]["url"] = re.sub(r"([?&][^=&]*=)[^&]+", rf"\1{MASK}", url)
     for hook, shown in zip(config.notify, settings["notify"], strict=True):
         shown["url"] = hook.url and MASK
     return settings
+
+
+def _without_passwords(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_passwords(item) for item in value]
+    return URL_LOGIN.sub(rf"\1{MASK}", value) if isinstance(value, str) else value
 
 
 def toml_value(value: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deployer.agent import envfile
+from deployer.agent import envfile, hiding
 from deployer.agent.failure import Failure
 from deployer.config.load import Project
 
@@ -50,6 +50,7 @@ def secrets_of(auth: object) -> Iterator[str]:
 def known(project: Project) -> list[str]:
     hidden = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     hidden += [hook.url or os.environ.get(hook.url_env or "", "") for hook in project.config.notify]
+    hidden += hiding.secrets_in_url(project.config.health.url)
     for file in project.root.glob(".env*"):
         hidden += envfile.secrets_in(str(file)) if file.suffix != ".example" else []
     return [*hidden, *secrets_of(composer_auth(project.root))]

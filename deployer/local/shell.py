@@ -4,16 +4,18 @@ import atexit
 import os
 import signal
 import subprocess
-import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from deployer.agent import commands, envfile, hooks
+from deployer.agent import commands, cuts, hiding, hooks
 from deployer.config.load import Project
 from deployer.local import credentials
 from deployer.output.progress import Progress
+
+_LAST_WORDS_SECONDS = 1
 
 
 class Shell:
@@ -25,37 +27,39 @@ class Shell:
         secrets, started = credentials.known(self._project), time.monotonic()
         self._progress.event("", {"event": "begin", "step": step})
         code, output = self._execute(script, timeout)
-        output, summary, what = (envfile.redact(text, secrets) for text in (output, summary, what))
+        output, summary, what = (hiding.hide(text, secrets) for text in (output, summary, what))
         self._progress.event("", {"event": "log", "text": output.rstrip()})
         seconds = time.monotonic() - started
         self._progress.event("", {"event": "end", "step": step, "ok": not code, "summary": summary, "seconds": seconds})
         hooks.require(commands.Result(code, output), what, timeout)
 
     def _execute(self, script: str, timeout: float) -> commands.Result:
-        with tempfile.TemporaryFile() as output:
-            child = subprocess.Popen(
-                [*commands.STRICT_SHELL, script],
-                cwd=self._directory,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        child = subprocess.Popen(
+            [*commands.STRICT_SHELL, script],
+            cwd=self._directory,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        output = cuts.Output(cuts.MOST_LOGGED)
+        reader = threading.Thread(target=output.drain, args=(child.stdout,), daemon=True)
+        reader.start()
 
-            def stop() -> None:
-                if child.poll() is None:
-                    with suppress(OSError):
-                        os.killpg(child.pid, signal.SIGKILL)
-                    child.wait()
+        def stop() -> None:
+            if child.poll() is None:
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
 
-            atexit.register(stop)  # A hook runs in a thread, which an interrupted deploy does not wait for.
-            try:
-                code, ending = child.wait(timeout), ""
-            except subprocess.TimeoutExpired:
-                code, ending = commands.TIMED_OUT, f"\nStopped: it was allowed {timeout:g} s."
-            finally:
-                stop()
-                atexit.unregister(stop)
-            output.seek(0)
-            return commands.Result(code, output.read().decode(errors="replace") + ending)
+        atexit.register(stop)  # A hook runs in a thread, which an interrupted deploy does not wait for.
+        try:
+            code = child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            code = None
+        finally:
+            stop()
+            atexit.unregister(stop)
+        reader.join(_LAST_WORDS_SECONDS)  # A build's daemon may keep the pipe open.
+        return commands.stopped(output.text(), timeout) if code is None else commands.Result(code, output.text())

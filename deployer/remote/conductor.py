@@ -17,6 +17,7 @@ from deployer.output.progress import Progress
 from deployer.remote import bundle, identity
 from deployer.remote.session import Session
 
+_OUTPUTS_IN_FLIGHT = 4
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INTERRUPTED = (
     "Interrupted. Before the switch the servers clean up; after it they finish, or roll back. "
@@ -34,10 +35,8 @@ class Conductor:
         self._asked: set[str] = set()
         self._ready: set[str] = set()
         self._is_cancelled = False
-        self.sessions = {
-            host.ssh: Session(project, host.ssh, lambda name, event: self._events.put((name, event)))
-            for host in project.config.hosts
-        }
+        self._room_for_output = threading.Semaphore(_OUTPUTS_IN_FLIGHT)
+        self.sessions = {host.ssh: Session(project, host.ssh, self._receive) for host in project.config.hosts}
         request = {
             "operation": operation,
             "arguments": arguments or {},
@@ -84,6 +83,11 @@ class Conductor:
                     self._handle(host, event, answer)
         return {host: self.results[host] for host in self.sessions}
 
+    def _receive(self, host: str, event: Message) -> None:
+        if event["event"] == "output":  # A command that prints faster than we can show it has to wait.
+            self._room_for_output.acquire()
+        self._events.put((host, event))
+
     def _running(self) -> list[Session]:
         return [session for session in self.sessions.values() if session.host not in self.results]
 
@@ -98,6 +102,9 @@ class Conductor:
             case "ask" if answer and event["name"] not in self._asked:
                 self._asked.add(event["name"])
                 threading.Thread(target=lambda: self.post(event["name"], answer(event["data"])), daemon=True).start()
+            case "output":
+                self._progress.event(host, event)
+                self._room_for_output.release()
             case "result":
                 self._end(host, event["result"])
             case "unreachable":

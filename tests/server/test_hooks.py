@@ -1,9 +1,12 @@
+import re
+
 import pytest
 
 from lab import CURRENT, SITE, faults, wait_until
 from tests.server.checks import assert_all_on
 
 LOG = "/var/lib/lab/hooks"
+FLOOD_MB = 300
 STEPS = ["check", "upload", "build", "migrate", "switch", "health", "restart", "verify", "prune"]
 
 
@@ -115,3 +118,53 @@ def test_roles_once_and_local_hooks_in_a_fleet(servers, project, waves):
     assert logged_here(project) == [f"{moment} {step}" for step in STEPS[3:6] for moment in ("before", "after")]
     assert float(web.read(f"{LOG}-backup")) < float(jobs.read(f"{LOG}-migrated"))
     assert jobs.exists(CURRENT) and jobs.current() == web.current()
+
+
+def test_a_slow_hook_on_the_way_back_does_not_let_systemd_give_up(live, project):
+    old = live.current()
+    live.systemd(count=1)
+    live.wait_for_workers(1, old)
+    # It lasts until systemd has given up, or has a worker on the old release again.
+    is_back = f'[ "$(readlink /proc/$(systemctl show -P MainPID worker@1)/cwd)" = {SITE}/releases/{old} ]'
+    slow = f"until systemctl -q is-failed worker@1 || {is_back}; do sleep 0.1; done"
+    live_one = f"$(basename $(readlink {CURRENT}))"
+    hooks = [remote(f"{moment} $DEPLOY_ACTION {live_one}", **{moment: "switch"}) for moment in ("before", "after")]
+    project.configure({"hooks": [{"before": "switch", "run": slow}, *hooks]})
+    faults.workers_crash(project)
+
+    project.run("deploy").expect(2)
+
+    assert_all_on(live, old, 1)
+    assert logged(live)[2:] == [f"before rollback {old}", f"after rollback {old}"]
+
+    # While the workers are still on the old release, there is no hurry.
+    project.revert()
+    faults.answers_500(project)
+    new = project.run("deploy", "--json").expect(2).json["release"]
+    assert logged(live)[2:] == [f"before rollback {new}", f"after rollback {old}"]
+
+
+def test_endless_output_costs_little_memory_and_disk(live, project):
+    flood = f"yes {'x' * 999} | head -c {FLOOD_MB}M || true; echo"
+    peak = "grep VmHWM /proc/$PPID/status"  # The kernel's word on the agent, or on the client.
+    spooled = "find -L /proc/$PPID/fd /proc/$$/fd -maxdepth 1 -type f -size +10M"
+    hooks = [
+        {"before": "switch", "run": f"{flood}; {spooled}; {peak}"},
+        {"before": "switch", "run": f"{flood}; {spooled}; {peak}", "local": True},
+        {"before": "switch", "run": peak},
+        {"before": "switch", "run": f"{peak}; echo the last words; false", "local": True},
+    ]
+    project.configure({"workers": {"mode": "none"}, "hooks": hooks})
+    noise = f"for ($n = 0; $n < {FLOOD_MB}; $n++) echo str_repeat('x', 1 << 20);"
+    faults.on_boot(project, f"if ($_SERVER['argv'] === ['artisan'] && ! defined('LOUD') && define('LOUD', 1)) {noise}")
+
+    assert "| the last words" in project.run("deploy").expect(1).output
+
+    [log] = project.path.parent.glob("state/*/*deploy.log")
+    peaks = [int(kilobytes) >> 10 for kilobytes in re.findall(r"VmHWM:\s*(\d+)", log.read_text())[:4]]
+    assert len(peaks) == 4 and max(peaks) < FLOOD_MB / 2
+    assert log.stat().st_size < 2 << 20 and "| /proc/" not in log.read_text()
+
+    measured = project.run("-f", "%M", "invoke", "run", f"{flood}; echo end", "--json", program="time").expect(0)
+    assert measured.json["hosts"][0]["stdout"].endswith("x\nend\n")
+    assert int(measured.stderr) >> 10 < FLOOD_MB / 2

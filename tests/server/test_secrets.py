@@ -6,8 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+from deployer.agent.cuts import MOST_KEPT
 from lab import SITE, faults
 from lab.server import ENV
+from tests.server.queue_tools import sql
 
 
 def until_seen(name):
@@ -95,3 +97,37 @@ def test_planted_secrets_reach_no_output_log_or_process_list(live, project, tmp_
     }
     assert [(name, place) for name, secret in planted.items() for place in places if secret in places[place]] == []
     assert not live.exists(f"{SITE}/current/auth.json")
+
+
+def test_no_piece_of_a_secret_shows_where_a_long_text_is_cut(live, project):
+    secret, basic = "Zq1Zq2 Zq3Zq4 Zq5Zq6 Zq7Zq8", "Zq9Zq0Zq9"
+    live.run(f"cat > {SITE}/shared/.env", stdin=f'{ENV}SIGNING_KEY="{secret}"\n')
+    project.configure({"workers": {"mode": "none"}, "health": {"url": f"http://me:{basic}@app.test/up"}})
+    outputs = {"config": project.run("config").expect(0).output}
+
+    exception = f"{'x ' * 990}{secret}"
+    columns = "uuid, connection, queue, payload, exception"
+    sql(live, f"insert into failed_jobs ({columns}) values ('1', 'redis', 'default', '{{}}', '{exception}');")
+    outputs["a failed job"] = project.run("failed", "--json").expect(0).output
+    # The line outgrows what is held back for it while only a part of the secret has been printed.
+    line = f"head -c {MOST_KEPT - 10} /dev/zero | tr '\\0' x; sed -n 's/^SIGNING_KEY=//p' .env | head -c 16; sleep 0.2"
+    rest = f"sed -n 's/^SIGNING_KEY=//p' .env | tail -c +17; echo {basic}"
+    outputs["a long line"] = project.run("run", f"{line}; {rest}").expect(0).output[-1000:]
+
+    said = f"PHP_EOL.str_repeat('x', 485).'{secret}'"
+    project.migration("say_it", f"fwrite(STDERR, {said}); exit(3);")
+    outputs["a migration"] = project.run("deploy").expect(1).output
+    project.revert()
+    stopped = {"after": "check", "run": "grep ^SIGNING_KEY .env | head -c 30; sleep 60", "timeout": 1}
+    project.configure({"hooks": [stopped]})
+    outputs["a hook that was stopped"] = project.run("deploy").expect(1).output
+    project.configure({"hooks": []})
+    faults.on_boot(project, f"echo str_repeat('x', 485), '{secret}'; exit(3);")
+    outputs["a boot"] = project.run("deploy").expect(1).output
+
+    assert "app.test/up" in outputs["config"] and 'SIGNING_KEY="[hidden]' in outputs["a hook that was stopped"]
+    assert all("x" * 400 in outputs[name] for name in ("a long line", "a migration", "a boot"))
+    assert "x " * 900 in outputs["a failed job"]
+    outputs["the logs"] = "".join(file.read_text() for file in project.path.parent.glob("state/*/*.log"))
+    assert "$ " in outputs["the logs"]
+    assert [name for name, output in outputs.items() if "Zq" in output] == []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import signal
 import subprocess
@@ -10,11 +11,9 @@ import time
 from contextlib import suppress
 from typing import IO, Sequence
 
-from .. import commands
+from .. import commands, cuts, hiding
 from ..context import Context
 from ..wire import Message
-
-_LONGEST_LINE = 1 << 24
 
 
 def artisan(context: Context, words: Sequence[str]) -> Message:
@@ -53,13 +52,22 @@ def _stream(context: Context, argv: Sequence[str], may_hang_up: bool) -> Message
 
 def _relay(context: Context, stream: str, pipe: IO[bytes]) -> None:
     """By whole lines, so that no secret is cut in two before it is hidden."""
-    unsent = b""
-    while chunk := os.read(pipe.fileno(), 1 << 16):
-        unsent += chunk
-        end = len(unsent) if len(unsent) > _LONGEST_LINE else unsent.rfind(b"\n") + 1
-        if end:
-            context.link.emit("output", stream=stream, text=context.redact(unsent[:end].decode(errors="replace")))
+    decoder, unsent = codecs.getincrementaldecoder("utf-8")("replace"), ""
+
+    def send(text: str) -> None:
+        if text:
+            context.link.emit("output", stream=stream, text=text)
             context.link.flush()
-            unsent = unsent[end:]
-    if unsent:
-        context.link.emit("output", stream=stream, text=context.redact(unsent.decode(errors="replace")))
+
+    while chunk := os.read(pipe.fileno(), 1 << 16):
+        lines, newline, rest = decoder.decode(chunk).rpartition("\n")
+        if newline:
+            send(context.redact(unsent + lines + newline))
+            unsent = ""
+        unsent += rest
+        if len(unsent) > cuts.MOST_KEPT:  # What may be the start of a secret waits for the rest of it.
+            hidden = context.redact(unsent)
+            end = len(hidden) - hiding.begun(hidden, context.all_secrets)
+            send(hidden[:end])
+            unsent = hidden[end:]
+    send(context.redact(unsent + decoder.decode(b"", final=True)))

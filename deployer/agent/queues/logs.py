@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Iterator
 
-from .. import commands
+from .. import commands, cuts
 from ..context import Context
 from ..failure import Failure
 from ..wire import Message
@@ -45,17 +45,17 @@ class _File:
         self._path, self._inode, self._offset = path, 0, 0
 
     def read(self, last: int | None) -> list[str]:
-        """The last few lines or, with None, those that were added. Only whole lines, so that no secret is split."""
+        """The last few lines or, with None, those that were added."""
         with open(self._path, "rb") as file:
             info = os.fstat(file.fileno())
             is_rotated = info.st_ino != self._inode or info.st_size < self._offset
             start = max(0, info.st_size - _MOST_BYTES) if last is not None else 0 if is_rotated else self._offset
-            file.seek(start)
-            data = file.read(_MOST_BYTES)
+            data, is_cut = cuts.read_from(file, start, _MOST_BYTES)
         whole = data[: data.rfind(b"\n") + 1] or (data if len(data) == _MOST_BYTES else b"")
         self._inode, self._offset = info.st_ino, start + len(whole)
-        lines = whole.decode(errors="replace").replace("\r\n", "\n").split("\n")[:-1]
-        return lines if last is None else lines[max(len(lines) - last, int(start > 0)) :]
+        text = cuts.resumed(whole) if is_cut else whole.decode(errors="replace")
+        lines = text.replace("\r\n", "\n").split("\n")[:-1]
+        return lines if last is None else lines[max(len(lines) - last, int(is_cut)) :]
 
 
 class Logs:

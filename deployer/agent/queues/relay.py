@@ -15,7 +15,8 @@ from ..failure import Failure
 from ..wire import Message
 
 if TYPE_CHECKING:
-    from ..context import Context
+    from .. import cuts
+from ..context import Context
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 3, 15
 _servers: dict[str, Redis] = {}
@@ -87,7 +88,7 @@ class Redis:
             while not reply.endswith(b"\r\n"):
                 reply += _receive(connected)
             if not reply.startswith(b"+"):
-                raise ConnectionError(reply[1:200].decode(errors="replace").strip().rstrip("."))
+                raise ConnectionError(cuts.beginning(reply[1:].decode(errors="replace").strip().rstrip("."), 200))
         return connected
 
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from typing import Sequence
 
+from .. import cuts
 from ..commands import read_text
 from ..failure import Failure
 from ..wire import Message
@@ -78,8 +79,9 @@ class AppLog:
         self._sizes = {path: os.path.getsize(path) for path in glob.glob(self._pattern)}
 
     def errors(self) -> str:
-        text = "".join(read_text(path, 1 << 18, self._sizes.get(path, 0)) for path in glob.glob(self._pattern))
+        text = "\n".join(read_text(path, 1 << 18, self._sizes.get(path, 0)) for path in glob.glob(self._pattern))
         entries = re.findall(r"^\[[^]]+\] (\S+\.(?:ERROR|CRITICAL|ALERT|EMERGENCY): .*)", text, re.MULTILINE)
         # The context repeats the message, and adds only where it was thrown.
-        errors = [re.sub(r' \{.*"exception":"\[object\].*( at \S+:\d+)\)?$', r"\1", entry[:4000]) for entry in entries]
+        context = r' \{.*"exception":"\[object\].*( at \S+:\d+)\)?$'
+        errors = [re.sub(context, r"\1", cuts.beginning(entry, 4000)) for entry in entries]
         return "\n".join(list(dict.fromkeys(errors))[-3:])

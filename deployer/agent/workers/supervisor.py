@@ -14,7 +14,7 @@ from functools import cached_property
 from signal import Signals
 from typing import Iterator, Mapping, Sequence
 
-from .. import commands
+from .. import commands, cuts
 from ..commands import read_text, tail
 from ..site.paths import Site
 from . import procfs, systemd
@@ -22,6 +22,7 @@ from .procfs import Process, Table
 from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment
 
 _USUAL_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
+_TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
 _LOG_BYTES = 1 << 18
 _EVENT = re.compile(
     r"spawned: '(?P<spawned>.+)' with pid (?P<pid>\d+)"
@@ -247,7 +248,8 @@ class Supervisor:
         logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
         text = "\n".join(tail(read_text(log, 1 << 14), 12) for log in logs).strip()
         if not text and self._control:
-            text = tail(commands.run([*self._control, "tail", slot.name]).output, 12)
+            said = commands.run([*self._control, "tail", slot.name]).output
+            text = tail(cuts.resumed(said.encode()) if len(said.encode()) >= _TAIL_BYTES else said, 12)
         return text
 
 

@@ -51,3 +51,21 @@ def test_the_schema_refuses_mistakes(settings):
 def test_a_webhook_is_neither_printed_nor_sent_to_the_servers():
     config = validate("test", BASE | {"notify": [{"url": "https://example.com/hunter2"}]})
     assert "hunter2" not in reference.as_toml(reference.resolved(config)) + config.model_dump_json() + repr(config)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:pw@example.com/up", "https://me:[hidden]@example.com/up"),
+        ("https://me:p@s s/w?rd@example.com:8443/up", "https://me:[hidden]@example.com:8443/up"),
+        ("https://t0ken@example.com/up", "https://[hidden]@example.com/up"),
+        ("/up?t=t0ken&u=2", "/up?t=[hidden]&u=[hidden]"),
+        ("https://example.com:8443/@me", "https://example.com:8443/@me"),
+    ],
+)
+def test_the_settings_are_shown_without_the_passwords_in_their_urls(url, shown):
+    hook = {"after": "build", "run": "curl https://me:pw@example.com/a b@c"}
+    config = validate("deploy.toml", {**BASE, "health": {"url": url}, "hooks": [hook]})
+    settings = reference.resolved(config)
+    assert settings["health"]["url"] == shown
+    assert settings["hooks"][0]["run"] == "curl https://me:[hidden]@example.com/a b@c"

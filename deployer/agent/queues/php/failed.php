@@ -14,10 +14,9 @@ $table = fn () => DeployerStores::failedJobs();
 $brief = function ($job) use ($key): array {
     preg_match('/"displayName":("(?:[^"\\\\]|\\\\.)*")/', $job->payload, $name);
     preg_match('/"timeout":(\d+)/', $job->timeout ?? $job->payload, $timeout);
-    // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line".
-    $exception = preg_replace('~ in /\S+:\d+$~', '', explode("\n", $job->exception)[0]);
-    // Half of a secret would not be recognised as one.
-    $exception = strlen($exception) < 2000 ? $exception : substr($exception, 0, (int) strrpos($exception, ' ')).' ...';
+    $line = explode("\n", $job->exception)[0];
+    // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line". For the mark, see cuts.py.
+    $exception = mb_strlen($line) < 2000 ? preg_replace('~ in /\S+:\d+$~', '', $line) : mb_substr($line, 0, 2000).'[...cut...]';
 
     return [
         'id' => (string) ($job->$key ?? $job->id),
