@@ -11,12 +11,12 @@ import re
 import socket
 from typing import TYPE_CHECKING
 
+from .. import cuts
 from ..failure import Failure
 from ..wire import Message
 
 if TYPE_CHECKING:
-    from .. import cuts
-from ..context import Context
+    from ..context import Context
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 3, 15
 _servers: dict[str, Redis] = {}
