@@ -64,3 +64,16 @@ def test_a_stage_asks_on_the_terminal_and_then_the_shell_opens_in_the_live_relea
         child.kill()
         os.close(ours)
         os.close(theirs)
+
+
+def test_a_deploy_with_nowhere_to_print_goes_live_and_exits_0(live, project):
+    old = live.current()
+    # The hook's child keeps its output open, as a build's daemon does, until the deploy has ended.
+    daemon = {"after": "build", "local": True, "run": "tail --pid=$PPID -f /dev/null &"}
+    project.configure({"workers": {"mode": "none"}, "hooks": [daemon]})
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "/dev/full", "XDG_STATE_HOME": "/dev/full"}
+    project.run("-c", "exec invoke deploy --json >/dev/full 2>&-", program="bash", env=env).expect(0)
+    assert live.current() != old
+
+    said = project.run("run", "echo '##[error]no'", "--json").expect(0)
+    assert "##[" not in said.output and said.json["hosts"][0]["stdout"] == "##[error]no\n"

@@ -57,6 +57,15 @@ def test_a_failure_is_a_note_without_the_url(path, why):
     assert notes == [f"The notification notify[0] failed: {why}."]
 
 
+def test_ctrl_c_while_a_webhook_is_awaited_does_not_cost_the_report(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.delenv("CHAT", raising=False)
+    monkeypatch.setattr(notifications.threading.Thread, "join", interrupt)
+    assert send({"url_env": "CHAT"}) == ["Interrupted: the notifications may not have been sent."]
+
+
 def test_a_missing_variable_is_named(monkeypatch):
     monkeypatch.delenv("CHAT", raising=False)
     assert send({"url_env": "CHAT"}) == ["The notification notify[0] failed: CHAT is not set."]
