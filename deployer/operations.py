@@ -1,5 +1,6 @@
 """Deploy, rollback, verify and env-push, as the client runs them."""
 
+import hashlib
 import json
 import os
 import time
@@ -83,12 +84,23 @@ def verify(project: Project, progress: Progress, *, wait: float = 0) -> Report:
 
 
 def push_env(
-    project: Project, progress: Progress, text: str, *, force: bool, file_only: bool, lock_wait: float
+    project: Project,
+    progress: Progress,
+    text: str | None,
+    found: dict[str, bytes],
+    *,
+    force: bool,
+    file_only: bool,
+    lock_wait: float,
 ) -> Report | dict[str, Message]:
-    """A report when the file was to take effect. When it was only to be written, each host's result."""
+    """A report when the file was to take effect. When it was only to be written, each host's result.
+
+    No `text` restores the previous file. Each host's file must still be the one that was `found` there.
+    """
     started = time.time()
-    options = {"text": text, "force": force, "file_only": file_only, "now": started, "lock_wait": lock_wait}
-    options |= {"secrets": [], **composer_options(project)}
+    options: Message = {"text": text, "force": force, "file_only": file_only, "now": started, "lock_wait": lock_wait}
+    checked = {host: hashlib.sha256(content).hexdigest() for host, content in found.items()}
+    options |= {"checked": checked, "secrets": [], **composer_options(project)}
     with Conductor(project, progress, "extras.env:push", options) as conductor:
         results = conductor.finish(partial(run_local_hook, project, progress), careful=True)
     was_released = any("outcome" in result or result.get("lost") for result in results.values())

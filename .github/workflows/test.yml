@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # A test runs an earlier version, from the history.
       # ./dev gets actionlint through micromamba.
       - uses: mamba-org/setup-micromamba@v2
         with:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from typing import Iterable, Iterator, NamedTuple
 
@@ -17,6 +18,7 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 _BLANK = " \t\n\v\0"
 _NAME = re.compile(r"""(?:export[ \t]+)?(["']?)([\w.]+)\1""")
 _VALUE = re.compile(r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(?!["'])([^\s#]*))\s*(?:#.*)?""", re.DOTALL | re.ASCII)
+_BEFORE_COMMENT = re.compile(r"""(\s*|[^=#]*=\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|(?!["'])[^\s#]*)\s*)#""")
 _ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
 
 
@@ -25,21 +27,53 @@ class Entry(NamedTuple):
     name: str
     value: str  # With `${NAME}` left as written.
     mistake: tuple[str, str] | None = None  # What Laravel would trip over, and the fix. Neither quotes the line.
+    lines: int = 1
+
+    @property
+    def is_setting(self) -> bool:
+        return bool(_NAME.fullmatch(self.name))
 
 
 def entries(text: str) -> Iterator[Entry]:
-    lines = enumerate(re.split(r"\r\n?|\n", text.lstrip("\ufeff")), 1)
+    lines = enumerate(_lines(text), 1)
     for number, line in lines:
-        # Even a comment can open a value of several lines.
-        is_open = '="' in line and _quotes(line) < 2
+        is_open = _opens(_without_comment(line))
         while is_open and (following := next(lines, None)):
             line, is_open = f"{line}\n{following[1]}", not (following[1] == '"' or _quotes(following[1]))
         if is_open:
             mistake = "a quote is never closed, so Laravel ignores the rest of the file", "Close the quote."
-            yield Entry(number, "", "", mistake)
+            yield _entry(number, line.partition("\n")[0])._replace(mistake=mistake)
             yield from entries(line.partition("\n")[2])
         elif line.strip(_BLANK)[:1] not in ("", "#"):
-            yield _entry(number, line)
+            yield _entry(number, line)._replace(lines=line.count("\n") + 1)
+
+
+def _opens(line: str) -> bool:
+    """Whether it begins a value of several lines."""
+    return '="' in line and _quotes(line) < 2
+
+
+def _without_comment(line: str) -> str:
+    commented = _BEFORE_COMMENT.match(line)
+    return commented[1] if commented else line
+
+
+def open_comments(text: str) -> list[int]:
+    """The lines whose comment has a lone `="` with a setting after it. Most versions of Laravel take that quote to
+    open a value, and drop every line up to the next quote.
+    """
+    found = list(entries(text))
+    lines, last = _lines(text), max((entry.line for entry in found), default=0)
+    within = {entry.line + offset for entry in found for offset in range(1, entry.lines)}
+    return [
+        number
+        for number, line in enumerate(lines[: max(last - 1, 0)], 1)
+        if number not in within and _opens(line) and not _opens(_without_comment(line))
+    ]
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text.lstrip("\ufeff"))
 
 
 def _quotes(line: str) -> int:
@@ -79,9 +113,14 @@ def values(text: str) -> dict[str, str]:
     return {entry.name: entry.value for entry in entries(text)}
 
 
+def digest(text: str) -> str:
+    """The same for two files that differ only in spelling. Keep it as private as the file: it can confirm a guess."""
+    return hashlib.sha256(ascii(sorted(values(text).items())).encode()).hexdigest()
+
+
 def secrets(text: str) -> list[str]:
     """Also those of a file that Laravel could not read."""
-    # Line by line as well: for the newest Laravel, a quote in a comment does not swallow the lines after it.
+    # Line by line as well: a stray quote makes one value of the lines after it.
     found = [entry for part in (text, *text.splitlines()) for entry in entries(part)]
     named = [entry.value for entry in found if _SECRET_NAME.search(entry.name)]
     return list(dict.fromkeys(named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]))

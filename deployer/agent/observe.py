@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from .context import Context
 from .failure import Failure
-from .site import lock, other_tools
+from .site import env_file, lock, lost_records, other_tools
 from .site.history import History
 from .site.state import State
 from .web.health import Web, unshown
@@ -21,6 +23,13 @@ def note_unfinished_run(context: Context) -> None:
         context.note(f"The site is locked by {lock.holder(state)}.")
     elif journal:
         context.note(f"{lock.interruption(journal)} Run `invoke deploy` or `invoke rollback` to put it right.")
+    if env_file.is_unproven(context.site):
+        context.note(env_file.UNPROVEN)
+    for name in ("history", "beacon"):
+        with suppress(PermissionError):
+            state.read(name)
+    for name in state.damaged:
+        context.note(f"{state.damage(name)} The next deploy or rollback sets it aside.")
 
 
 def verify(context: Context, wait: float) -> Message:
@@ -66,7 +75,8 @@ def releases(context: Context) -> Message:
     note_unfinished_run(context)
     site, state = context.site, State(context.site.state)
     history = History(state)
+    lost_records.restore(context, history)
     other_tools.adopt(site, history)
     on_disk = {*site.names(), site.current()}
     listed = [{**vars(record), "on_disk": record.id in on_disk} for record in history.records]
-    return {"current": site.current(), "releases": listed[::-1], "freeze": state.read("freeze")}
+    return {"current": site.current(), "releases": listed[::-1], "freeze": lock.read_freeze(state)}

@@ -1,6 +1,7 @@
 """A `.env` file on this machine."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from deployer.agent.failure import Failure
 
 LARGEST_FILE = 1 << 18
 _CURLY_QUOTES = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019", "\u00ab")
+# A `#` right after a value, or in its place and not as the start of a remark.
+_CUT_SHORT = re.compile(r"""\s*[^\s#"'][^\s#]*#|#\S""")
 
 
 class Difference(NamedTuple):
@@ -20,7 +23,7 @@ class Difference(NamedTuple):
 
 
 def read(path: Path) -> str:
-    """The text as Laravel can read it: UTF-8 without a byte order mark, and with Unix line ends."""
+    """The text as Laravel can read it: UTF-8 without a byte order mark, with Unix line ends and no open comment."""
     if not path.is_file():
         raise Failure(f"There is no file {path}.", "Name it with --file, or fetch the server's with `invoke env-pull`.")
     if path.stat().st_size > LARGEST_FILE:
@@ -30,22 +33,32 @@ def read(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Failure(f"{path.name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
-    # Laravel would take these without a word, as part of the value.
+    lines = text.split("\n")
     for entry in envfile.entries(text):
-        if entry.value.startswith(_CURLY_QUOTES) and entry.value.endswith((*_CURLY_QUOTES, "\u00bb")):
-            written = text.split("\n")[entry.line - 1].partition("=")[2].strip()
-            if written.startswith(_CURLY_QUOTES):
-                message = f"{path.name}, line {entry.line}: the value of {entry.name} is in curly quotes."
-                raise Failure(message, 'Use straight ones: ".')
+        # Laravel would misread these without a word.
+        where, written = f"{path.name}, line {entry.line}", lines[entry.line - 1].partition("=")[2]
+        if written.strip().startswith(_CURLY_QUOTES) and entry.value.endswith((*_CURLY_QUOTES, "\u00bb")):
+            raise Failure(f"{where}: the value of {entry.name} is in curly quotes.", 'Use straight ones: ".')
+        if not entry.mistake and _CUT_SHORT.match(written):
+            raise Failure(
+                f"{where}: the value of {entry.name} has a # and no quotes, so Laravel cuts it off there.",
+                f"Write {entry.name}='the whole value'. If a comment is meant, put a space before the #.",
+            )
     if not envfile.parse(text, path.name):
         raise Failure(f"{path} has no settings.", "Check that it is the right file.")
-    return text
+    for number in envfile.open_comments(text):
+        lines[number - 1] += ' "'
+    return "\n".join(lines)
+
+
+def settings(text: str) -> dict[str, str]:
+    """Also of a file that Laravel cannot read. A line that is not NAME=value is left out: it could be a secret."""
+    return {entry.name: entry.value for entry in envfile.entries(text) if entry.is_setting}
 
 
 def compare(local: str, remote: str) -> Difference:
     """What pushing `local` would do to `remote`, which may have lines that Laravel cannot read."""
-    new = envfile.parse(local)
-    old = {entry.name: entry.value for entry in envfile.entries(remote) if entry.name in new or not entry.mistake}
+    new, old = settings(local), settings(remote)
     changed = [name for name in new if name in old and new[name] != old[name]]
     return Difference([name for name in new if name not in old], changed, [name for name in old if name not in new])
 

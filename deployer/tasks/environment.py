@@ -1,10 +1,15 @@
 """The tasks that look after the site's `.env`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.tasks.command import Call, command, number
 from deployer.tasks.releasing import LOCK_WAIT
+
+if TYPE_CHECKING:
+    from deployer.local.dotenv import Difference
+    from deployer.local.env_seen import Seen
 
 _FILE = "The local file. Default: .env.production, or .env.STAGE with --stage."
 
@@ -16,6 +21,16 @@ def _local_file(call: Call, file: str | None) -> Path:
 def _remote_files(call: Call) -> dict[str, bytes | None]:
     hosts = call.ask_hosts("extras.env:read")
     return {host["host"]: None if host["content"] is None else bytes.fromhex(host["content"]) for host in hosts}
+
+
+def _text(content: bytes | None) -> str:
+    return (content or b"").decode(errors="replace")
+
+
+def _seen(call: Call, host: str, path: Path) -> "Seen":
+    from deployer.local.env_seen import Seen
+
+    return Seen(host, call.project.config.path, path)
 
 
 @command(file=_FILE, force="Replace a local file that differs.")
@@ -36,6 +51,8 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     if path.exists() and path.read_bytes() != content and not force:
         raise Failure(f"{path} exists, and differs.", "See `invoke env-diff`. Add --force to replace it.")
     dotenv.write_private(path, content)
+    for name in files:
+        _seen(call, name, path).agree(dotenv.settings(_text(content)))
     call.terminal.line(f"Wrote {host}'s .env to {path}.")
     try:
         is_exposed = bool(git.run(str(path.parent), "ls-files", "-co", "--exclude-standard", "--", path.name))
@@ -49,20 +66,19 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
 @command(file=_FILE)
 def env_diff(call: Call, file: str | None = None) -> int:
     """Name the settings that env-push would add, change or remove. No value is shown. Exits 1 if there are any."""
-    return int(_show_difference(call, file))
-
-
-def _show_difference(call: Call, file: str | None) -> bool:
     from deployer.local import dotenv
 
     path = _local_file(call, file)
     text = dotenv.read(path)
     files = _remote_files(call)
-    hosts = {host: dotenv.compare(text, (content or b"").decode(errors="replace")) for host, content in files.items()}
+    hosts = {host: dotenv.compare(text, _text(content)) for host, content in files.items()}
+    return int(_show_differences(call, path, f"pushing {path.name}", hosts))
+
+
+def _show_differences(call: Call, path: Path, action: str, hosts: "dict[str, Difference]") -> bool:
     for host, difference in hosts.items():
-        call.terminal.line(
-            (host, "bold"), f": pushing {path.name} would change{':' if any(difference) else ' nothing.'}"
-        )
+        _seen(call, host, path).show(difference.removed)
+        call.terminal.line((host, "bold"), f": {action} would change{':' if any(difference) else ' nothing.'}")
         for names, mark, style in zip(difference, "+~-", ("green", "yellow", "red"), strict=True):
             for name in names:
                 call.terminal.line((f"  {mark} {name}", style), ("=[hidden]", "dim"))
@@ -74,7 +90,9 @@ def _show_difference(call: Call, file: str | None) -> bool:
     changes=True,
     file=_FILE,
     file_only="Only replace the file. It takes effect with the next deploy.",
-    force="Push even if it replaces APP_KEY, turns on APP_DEBUG, moves the queue, or evens out hosts that differ.",
+    remove="The settings that are meant to go from the server, separated by commas.",
+    undo="Restore the file that the last push replaced.",
+    force="Push even if it replaces APP_KEY, turns on APP_DEBUG, moves the queue, or overwrites a server's own values.",
     lock_wait=LOCK_WAIT,
     dry_run="Only show what would change.",
 )
@@ -82,20 +100,47 @@ def env_push(
     call: Call,
     file: str | None = None,
     file_only: bool = False,
+    remove: str | None = None,
+    undo: bool = False,
     force: bool = False,
     lock_wait: str = "0",
     dry_run: bool = False,
 ) -> int:
     """Replace the server's .env, prove that the site and its workers run with it, and undo it if not."""
     from deployer import operations
-    from deployer.local import dotenv
+    from deployer.local import dotenv, env_seen
     from deployer.output.reports import as_typed
+    from deployer.remote.conductor import ask_hosts
 
+    if undo and file:
+        raise Failure("--undo and --file name two different files.", "Give one of them.")
+    path, waited = _local_file(call, file), number("lock-wait", lock_wait)
+    text = None if undo else dotenv.read(path)
+    answers = call.require(ask_hosts(call.project, call.progress, "extras.env:read", undo=undo))
+    found = {host["host"]: bytes.fromhex(host["content"] or "") for host in answers}
+    wanted = {host["host"]: text or _text(bytes.fromhex(host["previous"])) for host in answers}
     if call.dry:
-        _show_difference(call, file)
+        call.progress.close()
+        differences = {host: dotenv.compare(wanted[host], _text(found[host])) for host in found}
+        _show_differences(call, path, "--undo" if undo else f"pushing {path.name}", differences)
         return 0
-    text, waited = dotenv.read(_local_file(call, file)), number("lock-wait", lock_wait)
-    done = operations.push_env(call.project, call.progress, text, force=force, file_only=file_only, lock_wait=waited)
+    pushes = [
+        env_seen.Push(host, dotenv.settings(_text(found[host])), dotenv.settings(wanted[host]), _seen(call, host, path))
+        for host in found
+    ]
+    edited = [host["host"] for host in answers if host["is_edited"]] if undo else None
+    env_seen.require_nothing_lost(pushes, edited, {name.strip() for name in (remove or "").split(",")}, force)
+
+    done = operations.push_env(
+        call.project, call.progress, text, found, force=force, file_only=file_only, lock_wait=waited
+    )
+    if isinstance(done, dict):
+        replaced = [host for host, result in done.items() if "written" in result]
+    else:
+        replaced = [host.host for host in done.hosts if host.outcome in ("deployed", "unproven")]
+    for push in pushes:
+        if push.host in replaced:
+            push.remember(undo)
     if not isinstance(done, dict):
         return call.show(done)
     call.progress.close()

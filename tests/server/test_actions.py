@@ -9,6 +9,7 @@ import yaml
 from lab import faults
 from tests.server.checks import assert_all_on
 from tests.server.installs import copy_of_source, package_index
+from tests.server.test_settings import OTHER_KEY
 
 
 class Runner:
@@ -96,6 +97,12 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     runner.use(command="verify", wait="30").expect(0)
     assert runner.results["current"] == first
     assert_all_on(live, first, 2)
+
+    project.configure({"workers": {"mode": "none"}})
+    live.set_env(APP_KEY=OTHER_KEY)
+    assert "APP_KEY" in runner.use().expect(1).stdout
+    runner.use(accept_settings="true").expect(0)
+    assert OTHER_KEY in live.read(f"{live.path}/current/bootstrap/cache/config.php")
 
 
 def test_an_older_commit_needs_a_persons_word(live, project):

@@ -57,7 +57,7 @@ def test_pull_diff_and_push_under_traffic(live, project):
 
     project.change()  # What is live goes out again, not what is checked out.
     with Traffic(live) as traffic:
-        report = project.run("env-push", "--json").expect(0).json
+        report = project.run("env-push", "--json", "--remove", "REDIS_HOST").expect(0).json
     assert traffic.problems == {}
     assert report["release"] != old
     assert_all_on(live, report["release"], 2)
@@ -100,6 +100,50 @@ def test_a_line_that_laravel_cannot_read_is_named_and_a_push_mends_it(live, proj
     assert live.read(FILE).endswith('"My Shop"\n')
 
 
+def test_a_push_keeps_what_was_changed_on_the_server_and_can_be_undone(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    live.set_env(MAIL_PASSWORD="the-first")
+    assert "no earlier .env" in project.run("env-push", "--undo").expect(1).output
+    project.run("env-pull").expect(0)
+    project.replace(".env.production", "APP_ENV=production", "APP_ENV=Pushed")
+    live.set_env(STRIPE_SECRET="added-on-the-server", MAIL_PASSWORD="the-second")
+    edited = live.read(FILE)
+    for flags, names in ([["--force"], ["STRIPE_SECRET"]], [[], ["STRIPE_SECRET", "MAIL_PASSWORD"]]):
+        said = project.run("env-push", *flags).expect(1).output
+        assert all(name in said for name in names) and "the-second" not in said and "added-on" not in said
+        assert live.read(FILE) == edited
+
+    project.replace(".env.production", "the-first", "the-second\nADDED=1")
+    project.run("env-push", "--remove", "STRIPE_SECRET").expect(0)
+    pushed = project.read(".env.production")
+    assert (live.read(FILE), cached(live, "env")) == (pushed, "Pushed")
+
+    assert "+ STRIPE_SECRET" in project.run("env-push", "--undo", "--dry").expect(0).output
+    project.run("env-push", "--undo").expect(0)
+    assert (live.read(FILE), cached(live, "env"), live.get().release) == (edited, "production", live.current())
+    project.run("env-push", "--file-only", "--remove", "STRIPE_SECRET").expect(0)
+    live.set_env(LATER="1")
+    assert "LATER" in project.run("env-push", "--undo").expect(1).output
+    assert live.read(FILE) == pushed + "LATER=1\n"
+
+
+def test_a_byte_order_mark_and_a_lone_quote_in_a_comment_stop_nothing(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    live.run(f"cat >{FILE}", stdin=f'\ufeff{ENV}# as in NAME="\n')
+    project.run("deploy").expect(0)
+
+    text = ENV.replace("APP_ENV=production", '# as in NAME="\nAPP_ENV=Seen')
+    if live.image.laravel <= 10:  # Its parser really drops the rest of the file.
+        live.run(f"cat >{FILE}", stdin=ENV + '# as in NAME="\nMAIL_HOST=mail\n')
+        assert "ignores MAIL_HOST" in project.run("deploy").expect(1).output
+        live.run(f"cat >{FILE}", stdin=ENV)
+    project.write(".env.production", text + "DB_PASSWORD=abc#def\n")
+    assert "line 12: the value of DB_PASSWORD" in project.run("env-push").expect(1).output
+    project.write(".env.production", text)
+    project.run("env-push").expect(0)
+    assert cached(live, "env") == "Seen"
+
+
 def test_a_fleet_takes_one_file_unless_its_hosts_differ(servers, project):
     fleet = servers(2)
     project.configure({"workers": {"mode": "none"}})
@@ -133,5 +177,7 @@ def test_we_read_and_refuse_the_same_files_as_laravel(server):
         is_unclosed = any("never closed" in mistake for mistake in mistakes)
         # The other images differ on which odd quote opens a value of several lines.
         has_odd_quotes = "\n" in text and any(line.count('"') % 2 or '\\"' in line for line in text.splitlines())
+        # So do they on a lone quote in a comment, where we ask the release's own parser.
+        is_unclosed |= bool(envfile.open_comments(f"{text}\nZ="))
         if not is_unclosed and (server.image.laravel == 10 or not has_odd_quotes):
             assert (None if mistakes else envfile.parse(text)) == laravel, text

@@ -5,53 +5,67 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 from .. import envfile, sequence
 from ..commands import read_text
 from ..context import Context
 from ..failure import Failure
 from ..fleet import CLIENT
+from ..release import losses
 from ..run import Options, Run
-from ..site import other_tools, shared
+from ..site import env_file, other_tools
 from ..site.lock import Lock
 from ..site.state import State
-from ..steps import build, check, go_live, migrate, prove
+from ..steps import build, check, go_live, migrate, prove, settings
 from ..wire import Message
-from .env_swap import Change, content
+from .env_swap import Change, content, last_replaced, standing
 
 
-def read(context: Context) -> Message:
-    path = context.site.env_file()
-    return {"path": path, "content": content(path).hex() if path else None}
+def read(context: Context, undo: bool = False) -> Message:
+    """With `undo`, also the file that the last push replaced, and whether this one was edited after that push."""
+    site, present = context.site, standing(context.site)
+    if env_file.is_unproven(site):
+        context.note(f"{env_file.UNPROVEN} That is the one used here.")
+    result: Message = {"content": None if present is None else present.hex()}
+    if undo:
+        backup, path = last_replaced(site), env_file.standing(site)
+        is_edited = bool(path and os.path.getmtime(path) > os.path.getmtime(backup))
+        result.update(previous=content(backup).hex(), is_edited=is_edited)
+    return result
 
 
 def for_vite(context: Context) -> Message:
     """The variables that Vite bakes into the assets. They are public: every visitor gets them."""
     values: dict[str, str] = {}
-    for name, value in envfile.parse(read_text(shared.require_env(context.site))).items():
+    for name, value in envfile.parse(read_text(env_file.require(context.site))).items():
         values[name] = re.sub(r"\$\{([\w.]+)\}", lambda found: values.get(found[1], ""), value)
     public = {name: value for name, value in values.items() if name.startswith("VITE_")}
     return {"current": context.site.current(), "variables": public}
 
 
-def push(context: Context, text: str, secrets: Sequence[str], force: bool, file_only: bool, **options: Any) -> Message:
-    context.secrets.extend([*envfile.secrets_in(context.site.env_file()), *envfile.secrets(text), *secrets])
+def push(
+    context: Context,
+    text: str | None,
+    checked: Mapping[str, str],
+    secrets: Sequence[str],
+    force: bool,
+    file_only: bool,
+    **options: Any,
+) -> Message:
+    """No `text` undoes the last push. `checked` has the hash of each host's file, as the client compared it."""
     other_tools.require_release_layout(context.site)
-    change = Change(context, text)
+    change = Change(context, content(last_replaced(context.site)) if text is None else text.encode())
+    context.secrets.extend([*envfile.secrets(change.old_text), *envfile.secrets(change.text), *secrets])
+    if hashlib.sha256(change.old or b"").hexdigest() != checked[context.fleet.me]:
+        raise Failure(f"{change.path} changed just now.", "See `invoke env-diff`, and push again.")
+    values = envfile.parse(change.text, "The previous .env" if text is None else ".env")
     if not force:
-        require_harmless(change.old_values, envfile.parse(text))
-    # The hosts compare hashes, so that no host's file passes through the others.
-    digest = change.old and hashlib.sha256(repr(sorted(change.old_values.items())).encode()).hexdigest()
-    hosts = context.fleet.meet("env", {"live": context.site.current(), "digest": digest})
-    if len({host["digest"] for host in hosts.values() if host["digest"]}) > 1 and not force:
-        raise Failure(
-            "The hosts' .env files differ from each other, and this would make them all the same.",
-            "See `invoke env-diff`. Push each its own with --only HOST --file-only, then deploy; or add --force.",
-        )
+        require_harmless(envfile.values(change.old_text), values)
+    hosts = context.fleet.meet("env", {"live": context.site.current()})
     empty = [name for name, host in hosts.items() if not host["live"]]
     if file_only or len(empty) == len(hosts):
-        return _write(context, change, options["lock_wait"])
+        return _write(context, change, force, options["lock_wait"])
     if empty:
         raise Failure(f"Nothing is live on {', '.join(empty)}.", "Add --file-only, then deploy.")
     return _release(Run(context, "env-push", Options(**options)), change, force)
@@ -70,15 +84,18 @@ def require_harmless(old: dict[str, str], new: dict[str, str]) -> None:
         raise Failure("This would turn on APP_DEBUG, which shows your secrets on error pages.", fix)
 
 
-def _write(context: Context, change: Change, lock_wait: float) -> Message:
+def _write(context: Context, change: Change, force: bool, lock_wait: float) -> Message:
     check.make_state_directory(context.site)
     lock = Lock(State(context.site.state), "env-push", context.by, lock_wait, context.fleet.check)
     try:
+        env_file.heal(context, lock)
         change.stage()
         context.fleet.commit()
         change.install()
+        if force:
+            settings.record_acceptance(context, change.text)
     finally:
-        change.clean_up()
+        env_file.clean_up(change.path)
         lock.release(context.note)
     return {"written": change.path, "backup": change.backup, "current": context.site.current()}
 
@@ -101,7 +118,7 @@ def _release(run: Run, change: Change, force: bool) -> Message:
         return sequence.conduct(run, steps, go_back)
     finally:
         if run.is_locked:
-            change.clean_up()
+            env_file.clean_up(change.path)
 
 
 def _go_live(run: Run, change: Change, force: bool) -> None:
@@ -110,12 +127,13 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     assert live
     change.stage()
     try:
-        shared.require_env(run.site)
+        env_file.require(run.site)
     except Failure:  # A file that Laravel cannot read is what this push is to mend.
         change.install()
     source = {name: getattr(live, name) for name in ("commit", "author", "subject", "committed_at")}
     run.fleet.on_post({"name": "source", "host": CLIENT, "data": source})
     check.before_deploy(run)
+    run.record.copy_of = live.code
     link = f"{run.site.release(run.record.id)}/.env"
     with run.step("upload") as step:
         try:
@@ -134,7 +152,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
             "Check the DB_ settings. To move to that database, add --file-only, then deploy.",
         )
     if not force:
-        _require_same_queue(run, live.id)
+        _require_no_loss(run, live.id)
     change.install()
     _point(link, change.path)
     if change.backup:
@@ -144,17 +162,12 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     prove.restart_and_prove(run, run.record.id)
 
 
-def _require_same_queue(run: Run, live: str) -> None:
-    if not run.context.app(live).boots:
-        return
-    old, new = (run.context.app(release).ask("extras/env:queue") for release in (live, run.record.id))
-    moved = sorted(part for part in {*old, *new} if old.get(part) != new.get(part))
-    if moved and old.get("driver") not in ('"sync"', '"null"'):
-        raise Failure(
-            f"This changes the queue's {' and '.join(moved)}, so the jobs that wait there now would never run.",
-            "Redis's prefix follows APP_NAME unless REDIS_PREFIX is set. "
-            "If the queue is meant to move, let it run empty, then add --force.",
-        )
+def _require_no_loss(run: Run, live: str) -> None:
+    context, feeds = run.context, losses.fleet_feeds(run.context, run.sights[-1])
+    old, new = context.app(live), context.app(run.record.id)
+    lost = losses.find(context, old, new, feeds) or losses.of_default_queue(old, new)
+    if lost:
+        raise settings.refusal(lost, "If you mean it, add --force.")
 
 
 def _point(link: str, target: str) -> None:

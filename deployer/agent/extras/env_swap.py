@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import os
-import time
 from contextlib import suppress
 
-from .. import envfile, flush
+from .. import flush
 from ..context import Context
 from ..failure import Failure
-from ..site import access, accounts
+from ..site import access, accounts, env_file
+from ..site.paths import Site
 from ..site.state import replace_file
 from ..workers import privileges
 
@@ -21,30 +22,48 @@ def content(path: str) -> bytes:
         return file.read()
 
 
+def standing(site: Site) -> bytes | None:
+    path = env_file.standing(site)
+    return content(path) if path else None
+
+
+def _backups(site: Site, pattern: str) -> list[str]:
+    """Oldest first."""
+    return sorted(glob.glob(f"{glob.escape(env_file.backups(site))}/{pattern}"), key=os.path.getmtime)
+
+
+def last_replaced(site: Site) -> str:
+    """The backup that `--undo` restores. A push that died can have left one of the present file."""
+    present = standing(site)
+    found = [path for path in _backups(site, "*.env") if content(path) != present]
+    if not found:
+        raise Failure(f"There is no earlier .env in {env_file.backups(site)}.", "Only env-push keeps one there.")
+    return found[-1]
+
+
 class Change:
     """A new `.env`. It lies beside the old one, where the live release does not look, until `install`."""
 
-    def __init__(self, context: Context, text: str) -> None:
-        self._context, self.text = context, text
+    def __init__(self, context: Context, new: bytes) -> None:
+        self._context, self._new, self.text = context, new, new.decode(errors="replace")
         self.path = context.site.env_file() or f"{context.site.shared}/.env"
-        self.old = content(self.path) if os.path.exists(self.path) else None
-        self.staged, self._undo = f"{self.path}.pushed", f"{self.path}.replaced"
+        self.old = standing(context.site)
+        self.old_text = (self.old or b"").decode(errors="replace")
+        self.staged, self._undo = self.path + env_file.PUSHED, self.path + env_file.REPLACED
         self.is_installed = False
         self.backup: str | None = None
-
-    @property
-    def old_values(self) -> dict[str, str]:
-        return envfile.values((self.old or b"").decode(errors="replace"))
 
     def stage(self) -> None:
         if (content(self.path) if os.path.exists(self.path) else None) != self.old:
             raise Failure(f"{self.path} changed while we waited.", "See `invoke env-diff`, and push again.")
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         uids = accounts.of_site(self._context, self._context.census.look())
-        replace_file(self.staged, self.text.encode(), 0o600)
+        replace_file(self.staged, self._new, 0o600)
         if self.old is not None:
             owner = {os.stat(self.path).st_uid}
             replace_file(self._undo, self.old, 0o600)
+            was = os.stat(self.path)  # Once it is back, it must not look edited.
+            os.utime(self._undo, ns=(was.st_atime_ns, was.st_mtime_ns))
             access.match_readers(self._undo, self.path, uids | owner)
             access.match_readers(self.staged, self.path, owner)
             os.chmod(self.staged, os.stat(self.staged).st_mode & 0o770)
@@ -59,25 +78,18 @@ class Change:
     def install(self) -> None:
         if self.is_installed:
             return
-        if self.old is not None and self.old != self.text.encode():
-            directory = f"{self._context.site.state}/env-backups"
-            os.makedirs(directory, 0o700, exist_ok=True)
-            self.backup = f"{directory}/{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{os.getpid()}.env"
+        if self.old is not None and self.old != self._new:
+            self.backup = f"{env_file.backup_name(self._context.site)}.env"
             replace_file(self.backup, self.old, 0o600)
-            for name in sorted(os.listdir(directory))[:-BACKUPS_KEPT]:
-                os.unlink(f"{directory}/{name}")
+            for path in _backups(self._context.site, "*")[:-BACKUPS_KEPT]:
+                os.unlink(path)
         os.rename(self.staged, self.path)
         self.is_installed = True
         flush.names_in(os.path.dirname(self.path), self._context.note)
 
     def undo(self) -> None:
         if self.is_installed and self.old is not None:
-            os.rename(self._undo, self.path)
+            env_file.put_back(self._context, self.path)
             self.is_installed = False
-            flush.names_in(os.path.dirname(self.path), self._context.note)
-            self._context.note("The previous .env is back in place.")
-
-    def clean_up(self) -> None:
-        for path in self.staged, self._undo:
             with suppress(FileNotFoundError):
-                os.unlink(path)
+                os.unlink(self.backup or "")

@@ -7,13 +7,14 @@ import time
 
 from ..context import Context
 from ..wire import Message
+from .lock import read_freeze
 from .state import State
 
 
 def set_freeze(context: Context, reason: str | None) -> Message:
     """No reason lifts it."""
     state = State(context.site.state)
-    before = state.read("freeze")
+    before = read_freeze(state)
     if reason is None:
         state.remove("freeze")
     else:

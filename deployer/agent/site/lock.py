@@ -55,7 +55,7 @@ def is_held(state: State) -> bool:
 
 
 def interruption(journal: Message) -> str:
-    release = f" of {journal['release']}" if journal["release"] else ""
+    release = f" of {journal['release']}" if journal.get("release") else ""
     return (
         f"The {journal['action']}{release} that {journal['by']} began at {utc(journal['began'])} was cut off at "
         f"the {journal['step']} step: its agent was killed or gave up waiting, or the server restarted."
@@ -66,7 +66,7 @@ def left_unsettled(journal: Message | None, live: str | None) -> bool:
     """Whether a run died before its release was live, or on its way back, so that undoing it means staying put."""
     if not journal:
         return False
-    return bool(journal.get("going_back")) or (journal["action"] != "rollback" and journal["release"] != live)
+    return bool(journal.get("going_back")) or (journal["action"] != "rollback" and journal.get("release") != live)
 
 
 class Lock:
@@ -77,6 +77,7 @@ class Lock:
             raise refusal(state)
         # Nobody held the lock, so a journal that is still here belongs to a run that died.
         self.interrupted = state.read("journal")
+        self.found_damaged = "journal" in state.damaged
         self._journal: Message = {"action": action, "by": by, "began": time.time(), "release": None}
         self.found_lowered = bool(self.interrupted and self.interrupted.get("lowered"))
         self.record("check", lowered=self.found_lowered)
@@ -106,8 +107,16 @@ class Lock:
         return os.path.exists(self._state.path("journal.json"))
 
 
-def require_unfrozen(state: State) -> None:
+def read_freeze(state: State) -> Message | None:
+    """Only `invoke lock` makes that file, so a damaged one is still a freeze."""
     freeze = state.read("freeze")
+    if "freeze" in state.damaged:
+        return {"by": "someone", "at": os.path.getmtime(state.path("freeze.json")), "reason": state.damage("freeze")}
+    return freeze
+
+
+def require_unfrozen(state: State) -> None:
+    freeze = read_freeze(state)
     if freeze:
         raise Failure(
             f"Deploys were frozen by {freeze['by']} at {utc(freeze['at'])}: {freeze['reason']}",

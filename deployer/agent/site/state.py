@@ -5,13 +5,15 @@ from __future__ import annotations
 import errno
 import json
 import os
+import time
 from contextlib import suppress
 from typing import Callable
 
 from ..failure import Failure
 from ..wire import Message
+from . import shapes
 
-VERSION = 1
+_VERSIONS = {"history": 2}  # Every other file is at 1.
 _RESERVE_FILES = 8
 _RESERVE_BYTES = 64 * 1024
 
@@ -20,31 +22,52 @@ class State:
     def __init__(self, directory: str, may_use_reserve: bool = False) -> None:
         # The reserve is for a rollback: a deploy that can still be refused must not use it up.
         self.directory, self.may_use_reserve = directory, may_use_reserve
+        # The text of each file that could not be believed. It reads as missing, and the next write sets it aside.
+        self.damaged: dict[str, str] = {}
 
     def path(self, name: str) -> str:
         return os.path.join(self.directory, name)
 
     def read(self, name: str) -> Message | None:
         path = self.path(f"{name}.json")
+        self.damaged.pop(name, None)
         try:
             with open(path, "rb") as file:
-                stored: Message = json.load(file)
-            is_newer = stored["version"] > VERSION
-        except FileNotFoundError:
-            return None
-        except (ValueError, KeyError, TypeError) as error:
-            raise Failure(f"{path} is damaged: {error}.", "Restore it, or move it away to start anew.") from None
-        if is_newer:
-            raise Failure(f"{path} was written by a newer artisan-deployer.", "Upgrade artisan-deployer.")
-        return stored
+                text = file.read().decode(errors="replace")
+        except OSError as error:
+            if error.errno == errno.ENOENT:
+                return None
+            if error.errno not in (errno.EISDIR, errno.EIO):
+                raise
+            text = ""
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            stored: Message = json.loads(text)
+            if stored["version"] > _VERSIONS.get(name, 1):
+                raise Failure(f"{path} was written by a newer artisan-deployer.", "Upgrade artisan-deployer.")
+            if shapes.fits(stored, shapes.FILES.get(name, {})):
+                return stored
+        self.damaged[name] = text
+        return None
 
     def write(self, name: str, fields: Message, mode: int = 0o644) -> None:
-        content = json.dumps({**fields, "version": VERSION}, indent=1).encode()
+        content = json.dumps({**fields, "version": _VERSIONS.get(name, 1)}, indent=1).encode()
+        self._set_aside(name)
         self.even_when_full(lambda: replace_file(self.path(f"{name}.json"), content, mode))
 
     def remove(self, name: str) -> None:
+        self._set_aside(name)
         with suppress(FileNotFoundError):
             os.unlink(self.path(f"{name}.json"))
+
+    def _set_aside(self, name: str) -> None:
+        if self.damaged.pop(name, None) is not None:
+            path = self.path(f"{name}.json")
+            is_taken = os.path.lexists(f"{path}.damaged")
+            with suppress(FileNotFoundError):
+                self.even_when_full(lambda: os.rename(path, f"{path}.damaged" + f"-{time.time_ns()}" * is_taken))
+
+    def damage(self, name: str) -> str:
+        return f"{self.path(name)}.json is damaged."
 
     def reserve(self) -> None:
         """Set aside the few inodes and blocks that a rollback needs."""

@@ -6,14 +6,15 @@ import os
 
 from ..failure import Failure
 from ..fleet import CLIENT
+from ..release import recache
 from ..run import Run
-from ..site import history, lock, other_tools, shared
+from ..site import env_file, history, lock, lost_records, other_tools
 from ..site.history import Record
 from ..site.paths import Site
 from ..web import beacon
 from ..wire import Message
 from ..workers import privileges
-from . import migrate
+from . import migrate, settings
 
 
 def take_lock(run: Run) -> None:
@@ -45,6 +46,10 @@ def take_lock(run: Run) -> None:
             f"Release {adopted.id} was deployed by another tool; its releases are never pruned. "
             "If Forge or Envoyer deploys this site on a push, turn that off: we share no lock with them."
         )
+    if run.history.is_damaged:
+        with run.tolerating("write the history"):
+            run.save_history()
+            run.context.note(f"{run.state.damage('history')} It was set aside, and made anew from what is on the disk.")
 
 
 def make_state_directory(site: Site) -> None:
@@ -67,16 +72,23 @@ def _recover(run: Run) -> None:
         run.is_lowered = run.lock.found_lowered
         with run.tolerating("clean up after it"):
             beacon.remove_stand_ins(map(run.site.release, run.site.names()))
+    if run.lock.found_damaged:
+        run.context.note(f"{run.state.damage('journal')} It was set aside. A run may have been cut off.")
+    with run.tolerating("put the previous .env back", run.is_rollback):
+        env_file.heal(run.context, run.lock)
     for record in run.history.records:
         if record.status == "unfinished":
             record.status = "interrupted"
+    lost_records.restore(run.context, run.history)
+    with run.tolerating("give the releases a new beacon"):
+        recache.renew_lost_beacon(run)
 
 
 def before_deploy(run: Run) -> None:
     context = run.context
     with run.step("check") as step:
         lock.require_unfrozen(run.state)
-        shared.require_env(run.site)
+        env_file.require(run.site)
         if run.previous:
             context.app(run.previous)  # It boots while the files arrive.
         run.state.reserve()
@@ -116,6 +128,7 @@ def before_rollback(run: Run) -> None:
                 "A rollback never undoes a migration. If that release can run without it, add --yes.",
             )
         run.sights.append(run.context.census.look())
+        settings.give_todays(run, record.id)
         run.context.app(record.id).ask("php/app:trial", database=False, tables=False, services=False)
         step.summary = f"{record.id} boots"
 
@@ -123,10 +136,11 @@ def before_rollback(run: Run) -> None:
 def _rollback_target(run: Run) -> Record:
     records, names, wanted = run.history.records, run.site.names(), run.options.to
     good = [record.id for record in records if record.status in history.GOOD and record.id in names]
+    unknown = [record.id for record in records if record.status == history.UNKNOWN and record.id in names]
     fallbacks = [name for name in history.fallbacks(records, names, run.previous) if name in good]
     earlier = history.earlier(records, names, run.previous)
     if wanted:
-        fallbacks = earlier = [wanted] if wanted in good else []
+        fallbacks = earlier = [wanted] if wanted in good + unknown else []
     is_cut_short = lock.left_unsettled(run.lock.interrupted, run.previous)
     for likely in (fallbacks if is_cut_short else earlier)[:1]:
         run.context.app(likely)  # It boots while the hosts agree.
@@ -136,6 +150,13 @@ def _rollback_target(run: Run) -> Record:
         everywhere = " on every host" if len(run.fleet.hosts) > 1 else ""
         what = f"{wanted} is not a good release" if wanted else "There is no earlier good release"
         raise Failure(f"{what}{everywhere}.", "See `invoke releases`.")
+    if record.id in unknown and not wanted:
+        raise Failure(
+            f"The record of release {record.id} was lost, so we cannot tell whether it passed.",
+            f"See `invoke releases`. If it is the one you want, add --to {record.id}.",
+        )
+    if record.id in unknown:
+        run.context.note(f"The record of {record.id} was lost: a later migration may have dropped what it needs.")
     if record.id == run.previous and not wanted:
         run.context.note(f"{record.id} is the last good release, and stays live. Roll back again to go further.")
     return record

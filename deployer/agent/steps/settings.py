@@ -1,19 +1,172 @@
-"""The settings that a release runs with. These are only their places in the sequence so far."""
+"""The settings that a release runs with: today's `.env`, unless that would lose something or break the way back."""
 
 from __future__ import annotations
 
+import os
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Iterator, Sequence
+
+from .. import envfile
+from ..app import App
+from ..commands import read_text
 from ..context import Context
+from ..failure import Failure
+from ..release import afresh, caches, losses, recache
 from ..run import Run
+from ..site import databases, env_file
 from ..site.history import History
+from ..site.state import State
+
+_ACCEPT = "If you mean it, add --accept-settings."
 
 
 def require_accepted(run: Run) -> None:
     """After the build, and before any migration."""
+    context, new = run.context, run.context.app(run.record.id)
+    feeds = losses.fleet_feeds(context, run.sights[-1])
+    _require_read_whole(context, new)
+    if not run.previous:
+        return
+    lost = losses.find(context, context.app(run.previous), new, feeds)
+    if lost and _was_accepted_by_push(context):  # What the new code changes on top of that file still counts.
+        with afresh.booted(context, run.previous) as (accepted, _):
+            lost = losses.find(context, accepted, new, feeds)
+    _require_none(context, lost, run.options.accept_settings)
+
+
+def foretell(context: Context, history: History, is_accepted: bool) -> None:
+    """For `plan`: raise what a deploy would, as far as `.env` is the cause. Only a build shows the new config."""
+    feeds = losses.fleet_feeds(context, context.census.look())
+    if history.is_damaged:
+        context.note(f"{State(context.site.state).damage('history')} The next deploy or rollback sets it aside.")
+    if env_file.is_unproven(context.site):
+        context.note(env_file.UNPROVEN)
+        return
+    live, today = context.site.current(), context.site.env_file()
+    if live and today and not caches.is_built_from(context.site.release(live), today):
+        with afresh.booted(context, live) as (app, _):
+            if app.boots:
+                _require_read_whole(context, app)
+            if app.boots and not _was_accepted_by_push(context):
+                _require_none(context, losses.find(context, context.app(live), app, feeds), is_accepted)
+
+
+def record_acceptance(context: Context, text: str) -> None:
+    """For a file that was pushed by force, and takes effect later. It lapses when another release goes live."""
+    accepted = {"settings": envfile.digest(text), "live": context.site.current()}
+    State(context.site.state).write("accepted", accepted, 0o600)
+
+
+def _was_accepted_by_push(context: Context) -> bool:
+    with suppress(PermissionError):
+        accepted = State(context.site.state).read("accepted") or {}
+        today = caches.digest_of(context.site.env_file() or "")
+        return (accepted.get("settings"), accepted.get("live")) == (today, context.site.current())
+    return False
+
+
+def _require_none(context: Context, lost: Sequence[Failure], is_accepted: bool) -> None:
+    if lost and not is_accepted:
+        raise refusal(lost, _ACCEPT)
+    for loss in lost:
+        context.note(f"Accepted: {loss.message}")
+
+
+def refusal(lost: Sequence[Failure], way_out: str) -> Failure:
+    fixes = dict.fromkeys(loss.fix for loss in lost)
+    return Failure("\n".join(loss.message for loss in lost), "\n".join([*fixes, way_out]))
+
+
+def _require_read_whole(context: Context, app: App) -> None:
+    """Whether a lone quote in a comment hides the lines after it depends on the release's version of phpdotenv."""
+    path, live = f"{app.directory}/.env", context.site.current()
+    text = read_text(path)
+    lines = envfile.open_comments(text)
+    found = app.ask("php/settings:names") if lines else []
+    ignored = [name for name, value in envfile.values(text).items() if lines and value and name not in found]
+    if ignored:
+        message = f".env, line {lines[0]}: after the lone quote in that comment, Laravel ignores {', '.join(ignored)}."
+        if not (live and caches.is_built_from(context.site.release(live), path)):
+            raise Failure(message, "Remove the quote.")
+        context.note(message)
 
 
 def before_going_back(run: Run, release: str) -> None:
     """Before a failed deploy returns to that release."""
+    give_todays(run, release)
 
 
-def foretell(context: Context, history: History, is_accepted: bool) -> None:
-    """For `plan`: raise what a deploy would."""
+def give_todays(run: Run, release: str) -> None:
+    """Put an earlier release on today's `.env`. Where that cannot be, it keeps its own: nothing blocks the way back."""
+    site, directory = run.site, run.site.release(release)
+    had = caches.labelled(directory)
+    try:
+        today = site.env_file()
+        if not today or site.release_of(today):  # The live release has a file of its own, which no other reads.
+            today = f"{directory}/.env"
+        if not os.path.exists(today) or caches.is_built_from(directory, today):
+            return
+        if release != run.previous:
+            _rebuild(run, release, today)
+        elif had:  # It was serving a moment ago, and the new file may be the very thing that failed.
+            run.context.note(f"Release {release} keeps the settings that it was serving with. .env has changed since.")
+    except (Failure, OSError) as error:
+        why = Failure.of(error)
+        message = f"Release {release} keeps the settings that it was built with, and not today's. {why.message}"
+        if had and run.previous and had == caches.labelled(site.release(run.previous)):
+            run.context.note(message)  # The site had them a moment ago.
+        else:
+            run.doubts.append(Failure(message, "Mend that, then run `invoke env-push` or deploy.", why.detail))
+
+
+def _rebuild(run: Run, release: str, today: str) -> None:
+    context, directory, digest = run.context, run.site.release(release), caches.digest_of(today)
+    is_proven = bool(run.previous and caches.is_built_from(run.site.release(run.previous), today))
+    envfile.parse(read_text(today))
+    with _linked(run, f"{directory}/.env", today), afresh.booted(context, release) as (app, scratch):
+        databases.link(run.site, release, directory, list(app.facts["sqlite"].values()), None, lambda _: True)
+        if not is_proven:
+            _require_fit(run, app)
+        changed = recache.replace(run, app, scratch) if caches.is_config_cached(directory) else []
+    context.close_app(release)
+    if not changed:
+        return
+    context.note(f"The caches of {release} were rebuilt from today's .env.")
+    stale = "may still have the old settings of that release"
+    if context.serves_web and not recache.forget(run, release, changed):
+        run.doubts.append(Failure(f"PHP could not be reached, and OPcache {stale}.", "Reload PHP-FPM."))
+        return
+    if "web" in context.host.roles and not context.serves_web:
+        context.note(f"With the health check off, OPcache {stale}. Reload PHP-FPM if it does not validate timestamps.")
+    lingering = [str(worker.process.pid) for worker in context.census.look().workers if worker.release == release]
+    if lingering and run.config.workers.mode != "none":
+        run.doubts.append(Failure(f"Pid {', '.join(lingering)} never left {release}, and {stale}.", "Restart it."))
+    with run.tolerating("label the rebuilt cache"):
+        recache.settle(directory, digest)
+
+
+def _require_fit(run: Run, app: App) -> None:
+    """For a file that no release has run with: one that was edited by hand, or pushed with --file-only."""
+    context, has_database = run.context, run.config.migrate.when != "never"
+    if has_database and not app.ask("php/settings:is_migrated"):
+        raise Failure("The database that .env names has not been migrated.")
+    app.ask("php/app:trial", database=has_database, tables=True, services=True)
+    if run.previous and not _was_accepted_by_push(context):
+        with afresh.booted(context, run.previous) as (edited, _):
+            live, new = context.app(run.previous), edited if edited.boots else app
+            lost = losses.find(context, live, new, lambda: losses.feeds_in(run.sights[-1]))
+        if lost:
+            raise refusal(lost, "")
+
+
+@contextmanager
+def _linked(run: Run, own: str, today: str) -> Iterator[None]:
+    """Another tool's release may have a copy of `.env`. It is kept beside the link, and is back if the block fails."""
+    with ExitStack() as undo:
+        if os.path.realpath(own) != os.path.realpath(today):
+            if os.path.lexists(own):
+                os.rename(own, f"{own}.before-rollback")
+                undo.callback(os.rename, f"{own}.before-rollback", own)
+            run.state.even_when_full(lambda: os.symlink(today, own))
+        yield
+        undo.pop_all()

@@ -5,7 +5,7 @@ import pytest
 from deployer.agent import envfile
 from deployer.agent.extras.env import require_harmless
 from deployer.agent.failure import Failure
-from deployer.local import credentials, dotenv
+from deployer.local import credentials, dotenv, env_seen
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,9 @@ def test_files_that_laravel_reads(text, values):
         ("A=1\nB=\u201chunter\u201d".encode(), "line 2: the value of B is in curly quotes"),
         ("A=1\nB=hunteré".encode("cp1252"), "line 2: this is not UTF-8"),
         ("A=hunter".encode("utf-16"), "line 1: this is not UTF-8"),
+        (b"A=1\r\nDB_PASSWORD=hunter#2", "line 2: the value of DB_PASSWORD has a # and no quotes"),
+        (b"export A = hunter# two", "line 1: the value of A has a #"),
+        (b"A=#hunter", "line 1: the value of A has a #"),
         (b"# hunter", "has no settings"),
         (b"A=hunter\n" * 40000, "larger than 256 kB"),
     ],
@@ -47,6 +50,72 @@ def test_a_mistake_names_its_line_and_never_its_value(tmp_path, content, message
     with pytest.raises(Failure, match=message) as caught:
         dotenv.read(tmp_path / ".env")
     assert "hunter" not in caught.value.message + caught.value.fix
+
+
+@pytest.mark.parametrize(
+    ("text", "pushed"),
+    [
+        *((text, text) for text in ("A=x #y", "A= #y", "A=# why", "A='x#y'", 'A="x"#y', 'A="x\ny#z"', "A=1\n#B=x#y")),
+        *((text, text) for text in ('# 5" nail\nA=1', "# it's\nA=1", 'A=1\n# B="', 'A="x\n# B="\nC=1')),
+        ('\ufeff# B="x\r\nA=1', '# B="x "\nA=1'),
+        ('A=1 # or B="\nC="2"', 'A=1 # or B=" "\nC="2"'),
+    ],
+)
+def test_a_comment_is_no_mistake_and_hides_no_setting_once_pushed(tmp_path, text, pushed):
+    (tmp_path / ".env").write_bytes(text.encode())
+    assert dotenv.read(tmp_path / ".env") == pushed
+    assert (envfile.open_comments(pushed), envfile.parse(pushed)) == ([], envfile.parse(text))
+
+
+@pytest.fixture
+def push(tmp_path, monkeypatch):
+    """push(pulled, on_server, local) is the refusal's message, or None."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+    def push(pulled, on_server, local, remove="", force=False, file=".env"):
+        old, new, base = (dotenv.settings((text or "").replace(" ", "\n")) for text in (on_server, local, pulled))
+        if pulled:
+            env_seen.Seen("web1", "/site", tmp_path / ".env").agree(base)
+        try:
+            pushes = [env_seen.Push("web1", old, new, env_seen.Seen("web1", "/site", tmp_path / file))]
+            return env_seen.require_nothing_lost(pushes, None, set(remove.split()), force)
+        except Failure as failure:
+            return failure.message
+
+    return push
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "refusal"),
+    [
+        (("A=1", "A=1", "A=2 B=1"), {}, None),
+        ((None, "A=1", "A=2"), {}, None),
+        (("A=1", "A=2", "A=2"), {}, None),
+        (("A=1", "A=1 B=1", "A=1"), {}, "web1 has B,"),
+        (("A=1", "A=1 B=1", "A=1"), {"force": True}, "web1 has B,"),
+        ((None, "A=1 B=1 C=1", "A=1"), {"remove": "B"}, "web1 has C,"),
+        (("A=1 B=1", "A=1 B=1", "A=1"), {}, "web1 has B,"),
+        (("A=1 B=1", "A=1 B=1", "A=1"), {"remove": "B"}, None),
+        (("A=1 B=1", "A=1 B=1", "A=1"), {"force": True}, None),
+        (("A=1", "A=2", "A=1"), {}, "A changed on web1"),
+        (("A=1", "A=2", "A=3"), {"file": "a copy"}, "A changed on web1"),
+        (("A=1", "A=1 B=1", "A=1 B=2"), {}, "B changed on web1"),
+        (("A=1 B=1", "A=1", "A=1 B=1"), {}, "B changed on web1"),
+        (("A=1", "A=2", "A=1"), {"force": True}, None),
+        (("A=1", "", "A=1"), {}, None),
+    ],
+)
+def test_a_push_loses_nothing_that_its_user_has_not_seen(push, files, flags, refusal):
+    said = push(*files, **flags)
+    assert said.startswith(refusal) if refusal else said is None
+
+
+def test_force_removes_a_setting_once_it_was_named_and_the_memory_is_private(push, tmp_path):
+    assert [bool(push(None, "A=1 B=1", "A=1", force=True)) for _ in range(2)] == [True, False]
+    [memory] = tmp_path.rglob("*.json")
+    assert memory.stat().st_mode & 0o777 == 0o600
+    memory.write_text('{"version": 1, "shown": 7}')
+    assert push(None, "A=1 B=1", "A=1", force=True)
 
 
 def test_a_secret_after_a_comment_with_an_open_quote_is_known():

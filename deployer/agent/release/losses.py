@@ -1,0 +1,167 @@
+"""What would be lost by going from the live release's settings to another's: encrypted data, and waiting jobs."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Callable, Iterable, NamedTuple, Sequence
+
+from ..app import App
+from ..context import Context
+from ..failure import Failure
+from ..site.paths import CONFIG_CACHE
+from ..wire import Message
+from ..workers.census import Sight
+from . import caches
+
+_HOLDING_NOTHING = (None, "sync", "null", "deferred", "background", "failover")
+# Every stock config lists others, such as SQS, that nobody set up.
+_ALWAYS_ASKED = ("redis", "database")
+Feeds = Callable[[], Iterable[Sequence[str]]]
+
+
+class Move(NamedTuple):
+    """Queues of one connection that the workers would no longer read."""
+
+    connection: str
+    successor: str  # The connection that they would read in its place.
+    parts: list[str]  # What differs, such as "prefix".
+    queues: list[str]  # Those that are known to be read now.
+    is_whole: bool  # Any other queue there is left as well.
+    renamed: list[str]  # Those that would not be read even if the successor is the same store by another name.
+
+
+def feeds_in(sight: Sight) -> list[Sequence[str]]:
+    """The connection and the queues that each worker's command names. Empty means the default."""
+    commands = [*(worker.invocation for worker in sight.workers), *(slot.launch.invocation for slot in sight.slots)]
+    takers = [command for command in commands if command and command.kind.takes_jobs]
+    return [(next(iter(each.arguments), ""), each.options.get("queue") or "") for each in takers]
+
+
+def fleet_feeds(context: Context, sight: Sight) -> Feeds:
+    """Every host must call this. Only one that needs the answer waits for the others."""
+    fleet = context.fleet
+    fleet.post("feeds", feeds_in(sight))
+    return lambda: [feed for posted in fleet.wait("feeds", fleet.hosts).values() for feed in posted]
+
+
+def find(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
+    lost = [] if _can_decrypt(live, new) else [_new_key()]
+    if not live.boots:
+        context.note("The live release does not boot, so we cannot tell whether its queue moves.")
+        return lost
+    queues = [app.ask("php/settings:queues") for app in (live, new)]
+    if queues[0] == queues[1]:
+        return lost
+    for move in moves(queues[0], queues[1], feeds()):
+        try:
+            counts = _stranded(live, new, move)
+        except Failure:  # Then the live release does not run them either, and this may be the fix.
+            counts = {}
+            if move.queues:
+                context.note(f"{_change(move)}, and the old queue cannot be reached. Any job there stays behind.")
+        if counts:
+            lost.append(_left_behind(move, counts))
+    return lost
+
+
+def moves(old: Message, new: Message, feeds: Iterable[Sequence[str]]) -> list[Move]:
+    """From each side's answer to php/settings:queues, and the workers' feeds."""
+    feeds = [("", ""), *feeds]
+    before, after = _read(old, feeds), _read(new, feeds)
+    known = {_store(new, name) for name in new["connections"]}
+    found: dict[str, Move] = {}
+    for name in sorted(old["connections"], key=lambda name: name != old["default"]):
+        place, store = old["connections"][name]["place"], _store(old, name)
+        queues = before.get(store, set())
+        if place.get("driver") in _HOLDING_NOTHING or not (queues or place["driver"] in _ALWAYS_ASKED):
+            continue
+        is_whole = store not in known or bool(queues and store not in after)
+        has_moved = name in new["connections"] and (_store(new, name) != store or not is_whole)
+        successor = name if has_moved else new["default"]
+        renamed = sorted(queues - after.get(_store(new, successor), set()))
+        there = new["connections"].get(successor, {}).get("place", {})
+        parts = [part for part in sorted({*place, *there}) if place.get(part) != there.get(part)]
+        if is_whole:
+            parts = ["driver"] if "driver" in parts else parts
+            found.setdefault(store, Move(name, successor, parts, sorted(queues), True, renamed))
+        elif queues - after.get(store, set()):
+            left = sorted(queues - after[store])
+            found.setdefault(store, Move(name, successor, ["name"], left, False, left))
+    return list(found.values())
+
+
+def _store(queues: Message, connection: str) -> str:
+    return json.dumps(queues["connections"].get(connection, {}).get("place"), sort_keys=True)
+
+
+def _read(queues: Message, feeds: Iterable[Sequence[str]]) -> dict[str, set[str]]:
+    """The queues that workers with those commands read, by store."""
+    read: dict[str, set[str]] = {}
+    for connection, names in feeds:
+        connection = connection or queues["default"]
+        for member in queues["connections"].get(connection, {}).get("members") or [connection]:
+            if member in queues["connections"]:
+                named = names or queues["connections"][member]["queue"]
+                read.setdefault(_store(queues, member), set()).update(named.split(","))
+    return read
+
+
+def _stranded(live: App, new: App, move: Move) -> dict[str, int]:
+    """Jobs that the new settings can see too are not stranded: it is the same store by another name, or a copy."""
+
+    def waiting(app: App, connection: str, queues: Iterable[str], is_whole: bool = False) -> Message:
+        return dict(app.ask("php/settings:waiting", connection=connection, queues=list(queues), all=is_whole))
+
+    first, seen = waiting(live, move.connection, move.queues, move.is_whole), {}
+    if not first:
+        return {}
+    with suppress(Failure):
+        seen = waiting(new, move.successor, set(first) - set(move.renamed))
+    counts = {}
+    for name, still in waiting(live, move.connection, first).items():  # Workers are taking them meanwhile.
+        if {*first[name]["ids"], *still["ids"]}.isdisjoint(seen.get(name, {}).get("ids", [])):
+            counts[name] = still["count"]
+    return counts
+
+
+def _can_decrypt(live: App, new: App) -> bool:
+    """Tried for real, so that the cipher counts too, and APP_PREVIOUS_KEYS only where Laravel reads it."""
+    if live.boots:
+        payload = live.ask("php/settings:encrypt", config=None)
+    else:
+        config = f"{live.directory}/{CONFIG_CACHE}"
+        payload = caches.is_config_cached(live.directory) and new.ask("php/settings:encrypt", config=config)
+    return not payload or bool(new.ask("php/settings:can_decrypt", payload=payload))
+
+
+def _new_key() -> Failure:
+    return Failure(
+        "This changes APP_KEY or its cipher, and nothing that the live release encrypted could be read again.",
+        "Put the old key back, or on Laravel 11 and later list it in APP_PREVIOUS_KEYS.",
+    )
+
+
+def _change(move: Move) -> str:
+    return f"This changes the queue's {' and '.join(move.parts)}"
+
+
+def _left_behind(move: Move, counts: dict[str, int]) -> Failure:
+    total = sum(counts.values())
+    jobs = f"{total} {'job that waits' if total == 1 else 'jobs that wait'} in {', '.join(sorted(counts))}"
+    return Failure(f"{_change(move)}, so {jobs} on `{move.connection}` would never run.", _advice(move))
+
+
+def _advice(move: Move) -> str:
+    prefix = "Redis's prefix follows APP_NAME unless REDIS_PREFIX is set. " * ("prefix" in move.parts)
+    return f"{prefix}If the queue is meant to move, let it run empty first."
+
+
+def of_default_queue(live: App, new: App) -> list[Failure]:
+    """For env-push, where a move is more often a slip than meant, whether or not a job waits just now."""
+    found = moves(live.ask("php/settings:queues"), new.ask("php/settings:queues"), []) if live.boots else []
+    return [
+        Failure(f"{_change(move)}, so the jobs that wait there would never run.", _advice(move))
+        for move in found
+        if move.queues
+    ]

@@ -1,0 +1,138 @@
+"""Replacing the cached config and routes of a release that has been live before, also on a full disk."""
+
+from __future__ import annotations
+
+import errno
+import os
+from contextlib import suppress
+from typing import Collection, Sequence
+from urllib.parse import urljoin
+
+from ..app import App
+from ..failure import Failure
+from ..run import Run
+from ..site import access, accounts
+from ..site.paths import CONFIG_CACHE
+from ..site.state import replace_file
+from ..web import beacon
+from ..web.health import Web
+from ..workers import privileges
+from . import caches
+
+# The label until PHP is known to have forgotten the old files, so that a run that dies before then is done again.
+_UNSETTLED = "0" * 64
+_ROUTES_CACHE = "bootstrap/cache/routes-v7.php"
+_LARAVELS_PART = b"return array (\n"
+
+
+def replace(run: Run, app: App, scratch: str) -> list[str]:
+    """Cache again, with an app from `afresh.booted`, what its release had cached. Returns the files that changed."""
+    config = f"{app.directory}/{CONFIG_CACHE}"
+    routes = list(filter(os.path.isfile, [f"{app.directory}/{_ROUTES_CACHE}"]))
+    app.artisan("config:cache")
+    old = {path: _content(path) for path in [*routes, config]}
+    cached = _content(f"{scratch}/config.php")
+    if not caches.labelled(app.directory) and old[config].endswith(cached[len(b"<?php") :]):
+        return []
+    if routes:  # A route's domain, prefix or presence may come from the config.
+        app.artisan("route:cache")
+    readers = accounts.of_site(run.context, run.sights[-1])
+    token = beacon.secret(run.state) if beacon.is_in(app.directory) else ""
+    try:
+        for path in routes:
+            _put(run, path, _content(f"{scratch}/routes.php"), path, readers)
+        _put_config(run, app.directory, cached + caches.label(_UNSETTLED), token, readers)
+    except Exception:
+        for path, content in old.items():
+            if _content(path) != content:
+                _overwrite(path, content)
+        raise
+    return list(old)
+
+
+def settle(directory: str, digest: str) -> None:
+    path = f"{directory}/{CONFIG_CACHE}"
+    _overwrite(path, _content(path).replace(caches.label(_UNSETTLED), caches.label(digest)))
+
+
+def forget(run: Run, release: str, scripts: Sequence[str]) -> bool:
+    """Have OPcache drop those scripts: it may never look at their files again. Returns whether PHP was reached."""
+    web, live = Web(run.context, release), run.site.release(run.context.live())
+    with suppress(Failure):
+        if beacon.read(web.get(web.url, scripts).headers):
+            return True
+    with suppress(Failure), beacon.stand_in([live], web.token) as path:
+        return bool(beacon.read(web.get(urljoin(web.url, path), scripts).headers))
+    return False
+
+
+def renew_lost_beacon(run: Run) -> None:
+    """Without the secret that their beacons answer to, no release could be shown to be live."""
+    with suppress(PermissionError):  # Another account's.
+        if run.state.read("beacon"):
+            return
+        if "beacon" in run.state.damaged:
+            run.context.note(f"{run.state.damage('beacon')} It was set aside, and the releases got a new secret.")
+        directories = [path for path in map(run.site.release, run.site.names()) if beacon.is_in(path)]
+        token = beacon.secret(run.state, create=bool(directories or "beacon" in run.state.damaged))
+        for directory in directories:
+            _, start, rest = _content(f"{directory}/{CONFIG_CACHE}").partition(_LARAVELS_PART)
+            if start:
+                readers = accounts.of_site(run.context, run.context.census.look())
+                _put_config(run, directory, b"<?php " + start + rest, token, readers)
+        if directories and run.previous and run.context.serves_web:
+            forget(run, run.previous, [f"{directory}/{CONFIG_CACHE}" for directory in directories])
+
+
+def _put_config(run: Run, directory: str, cached: bytes, token: str, readers: Collection[int]) -> None:
+    """It holds the secrets of `.env`, so it has the same readers."""
+    path = f"{directory}/{CONFIG_CACHE}"
+    _put(run, path, cached, f"{directory}/.env", readers)
+
+    def add_beacon() -> None:
+        try:
+            beacon.install(directory, token)
+        except OSError:
+            _overwrite(path, cached)
+            raise
+
+    if token:
+        run.state.even_when_full(add_beacon)
+
+
+def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[int]) -> None:
+    """By a rename. A disk with no room for that gets it in the old file's own blocks."""
+    staged = f"{path}.rebuilt"
+
+    def by_rename() -> None:
+        try:
+            replace_file(staged, content, 0o600)
+            access.match_readers(staged, model, readers)
+            for uid in readers:
+                if access.can(uid, path, access.READ) and not access.grant(uid, staged, access.READ):
+                    raise Failure(f"{privileges.user_name(uid)} could not be given access to a new {path}.")
+            os.rename(staged, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(staged)
+
+    try:
+        by_rename()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        access.match_readers(path, model, readers)
+        run.state.even_when_full(lambda: _overwrite(path, content))
+
+
+def _overwrite(path: str, content: bytes) -> None:
+    with open(path, "r+b") as file:
+        file.write(content)
+        file.truncate()
+        file.flush()
+        os.fdatasync(file.fileno())
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
