@@ -8,10 +8,10 @@ import stat
 from collections import defaultdict
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import DIRECTORY, LINK, Entry, digest_of
+from deployer.agent.tree.entries import DIRECTORY, LINK, Entry, digest_of, some
 
 from . import directory, git
-from .contents import Blob, Source, some
+from .contents import Blob, Source
 from .rules import Rules
 
 _POINTER = re.compile(

@@ -104,9 +104,3 @@ class Source:
 
 def unreadable(error: OSError) -> Failure:
     return Failure(f"Cannot read {error.filename}: {error.strerror}.", "Make it readable, or exclude it.")
-
-
-def some(paths: Sequence[str], limit: int = 6) -> str:
-    """A few names, fit to print on one line."""
-    shown = ", ".join(path if path.isprintable() else ascii(path) for path in sorted(paths)[:limit])
-    return f"{shown} and {len(paths) - limit} more" if len(paths) > limit else shown

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from deployer.agent.failure import Failure
+from deployer.agent.tree.entries import parents
 
 SQLITE_HEADER = b"SQLite format 3\0"
 SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
@@ -20,7 +21,6 @@ _LOCAL = r"""
 """
 _WORKING = r"""
   | (?!vendor/|public/)(?:.*/)?node_modules
-  | storage/.+
   | public/storage
 """
 _DATABASE = re.compile(r"(?!vendor/).*\.sqlite3?(?:-wal|-shm|-journal)?", re.DOTALL)
@@ -30,7 +30,11 @@ _WILDCARD = re.compile(r"(?:(?<=/)|^)\*\*(?:/|\Z)|\*+|\?|\[[!^]?+.[^]]*\]|\\?.",
 class Rules:
     """Asked about each path from the top down. What is below a directory that stays behind is never asked about."""
 
-    def __init__(self, exclude: Sequence[str], *, working_directory: bool = False) -> None:
+    def __init__(
+        self, exclude: Sequence[str], *, working_directory: bool = False, tracked: Collection[str] = ()
+    ) -> None:
+        # Only git can tell the app's own files in a working directory's storage/ from a laptop's logs and uploads.
+        self._stored = {part for path in tracked for part in (path, *parents(path))} if working_directory else None
         self._local = re.compile(_LOCAL + (_WORKING if working_directory else ""), re.DOTALL | re.VERBOSE)
         lines = [line.strip() for line in exclude]
         self._patterns = [_compile(line) for line in reversed(lines) if line and not line.startswith("#")]
@@ -40,7 +44,8 @@ class Rules:
         verdict = self._verdict(f"{path}/" if is_dir else path) if self._patterns else None
         if verdict is False:
             return False
-        if self._local.fullmatch(path) or (not is_dir and verdict is None and _DATABASE.fullmatch(path)):
+        is_stray = self._stored is not None and path.startswith("storage/") and path not in self._stored
+        if is_stray or self._local.fullmatch(path) or (not is_dir and verdict is None and _DATABASE.fullmatch(path)):
             self.withheld.append(path)
             return False
         return True

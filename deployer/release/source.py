@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import parents
+from deployer.agent.tree.entries import parents, some
 
 from . import commit, git
 from . import directory as files
-from .contents import Source, some
+from .contents import Source
 from .rules import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
 
 __all__ = ["Source", "from_directory", "from_git"]
@@ -50,18 +50,28 @@ def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), e
     return _finish(source, rules, f"{ref} in {project}")
 
 
-def from_directory(directory: Path, *, exclude: Sequence[str] = ()) -> Source:
-    """A directory as it is, with its vendor/ and assets."""
-    source, rules = Source(os.path.realpath(directory)), Rules(exclude, working_directory=True)
+def from_directory(directory: Path, *, exclude: Sequence[str] = (), project: Path | None = None) -> Source:
+    """A directory as it is, with its vendor/ and assets. Of storage/, only what git has, there or in `project`."""
+    source = Source(os.path.realpath(directory))
     # Before reading it all: a slip such as `--dir ~` should be answered at once.
     if not os.path.isfile(f"{source.directory}/artisan"):
         raise _not_an_app(str(directory))
+    stored = {path for checkout in (directory, project) if checkout for path in _tracked_in_storage(checkout)}
+    rules = Rules(exclude, working_directory=True, tracked=stored)
     source.entries = files.read(source.directory, rules.allow)
     with suppress(Failure):
         # Only a checkout of the app says which commit it is; a build directory inside some repository does not.
         if git.run(source.directory, "ls-files", "artisan"):
             _describe(source, "HEAD")
     return _finish(source, rules, str(directory))
+
+
+def _tracked_in_storage(checkout: Path) -> list[str]:
+    try:
+        paths = git.run(str(checkout), "ls-files", "-z", "--", "storage").split("\0")[:-1]
+    except Failure:
+        return []
+    return [path for path in paths if not path.startswith(("storage/logs/", "storage/framework/"))]
 
 
 def _describe(source: Source, ref: str) -> str:

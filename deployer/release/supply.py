@@ -27,7 +27,7 @@ def pack(project: Project, ref: str | None, directory: str | None) -> "Source":
         return checked(
             project, source.from_git(project.root, ref or "HEAD", include=build.include, exclude=build.exclude)
         )
-    packed = source.from_directory(Path(directory), exclude=build.exclude)
+    packed = source.from_directory(Path(directory), exclude=build.exclude, project=project.root)
     if not packed.commit and os.environ.get("GITHUB_ACTIONS"):
         _credit_to_workflow(project, packed)
     return checked(project, packed)

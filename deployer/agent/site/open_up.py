@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Collection, Sequence
 
 from ..failure import Failure
@@ -31,6 +32,22 @@ def for_writing(uid: int, release: str, shared: Sequence[str], shipped: Sequence
         if log.name.endswith(".log") and log.stat(follow_symlinks=False).st_uid == os.geteuid():
             access.grant(uid, log.path, READ | WRITE)
     return _no_access(uid, "write to", closed[0], "rwX") if closed else None
+
+
+def for_uploads(uid: int, release: str, folders: Sequence[str]) -> None:
+    """The account could not make a disk's root itself, since it may not write to the release."""
+    for folder in folders:
+        with suppress(OSError):  # It is no obstacle to a deploy: the app may never write there.
+            os.makedirs(f"{release}/{folder}", exist_ok=True)
+            access.grant(uid, f"{release}/{folder}", READ | WRITE | ENTER)
+
+
+def as_before(uid: int, release: str, live: str, folders: Collection[str]) -> None:
+    """A folder that holds code too is opened only if somebody had opened it in the live release."""
+    for folder in folders:
+        with suppress(OSError):
+            if access.can(uid, f"{live}/{folder}", WRITE):
+                access.grant(uid, f"{release}/{folder}", READ | WRITE | ENTER)
 
 
 def for_serving(uids: Collection[int], site: Site, release: str, databases: Sequence[str]) -> None:

@@ -35,6 +35,29 @@ def require_release_layout(site: Site) -> None:
             "4. Point the web server at <path>/current/public and the workers at <path>/current/artisan.\n"
             "5. Remove those two settings and deploy again.",
         )
+    _require_usable_live(site)
+
+
+def _require_usable_live(site: Site) -> None:
+    """A live release may lie anywhere, so long as it is one app, and can be told from ours."""
+    name, live = site.current(), os.path.realpath(site.link)
+    if not name or os.path.dirname(live) == site.releases:
+        return
+    if not os.path.isfile(f"{live}/artisan"):
+        why = "has no artisan file"
+    elif f"{site.root}/".startswith(f"{live}/"):
+        why = "holds the site's own directory"
+    elif live.startswith(f"{site.releases}/"):
+        why = "is only a part of a release"
+    elif site.release(name) != live:
+        why = f"has the same name as {site.release(name)}"
+    else:
+        return
+    raise Failure(
+        f"{site.link} leads to {live}, which {why}, so it cannot be taken over as a release.",
+        f"Point `current` at the top of the app, in a directory of its own such as {site.releases}/first. "
+        "The web server's root is then current/public.",
+    )
 
 
 def adopt(site: Site, history: History) -> Record | None:

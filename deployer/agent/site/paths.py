@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from contextlib import suppress
+
+from .state import replace_file
 
 CONFIG_CACHE = "bootstrap/cache/config.php"
 VIEW_CACHE = "bootstrap/cache/views"
@@ -18,8 +21,21 @@ class Site:
         self.releases = os.path.realpath(os.path.join(self.root, "releases"))
         self.shared = os.path.join(self.root, "shared")
         self.state = os.path.join(self.root, ".deployer")
-        # Another tool may keep its releases elsewhere.
-        self._inherited = os.path.dirname(os.path.realpath(self.link)) if self.current() else self.releases
+        self._outside_record = os.path.join(self.state, "outside.json")
+        self._outside = self._find_outside()
+
+    def _find_outside(self) -> dict[str, str]:
+        """The releases that another tool or a person keeps elsewhere, as in `current -> blue`, by their names."""
+        found: dict[str, str] = {}
+        with suppress(OSError, ValueError, LookupError, TypeError), open(self._outside_record) as file:
+            found.update(json.load(file)["releases"])
+        live = os.path.realpath(self.link)
+        parent, name = os.path.split(live)
+        if self.current() and parent != self.releases:
+            # Its neighbours are releases only in a directory of that name. Elsewhere they may be anything.
+            names = os.listdir(parent) if os.path.basename(parent) == "releases" else [name]
+            found.update((each, os.path.join(parent, each)) for each in names)
+        return {name: path for name, path in found.items() if os.path.isfile(f"{path}/artisan")}
 
     def current(self) -> str | None:
         """The name of the live release."""
@@ -30,22 +46,21 @@ class Site:
         return os.lstat(self.link).st_ctime if os.path.islink(self.link) else 0
 
     def release(self, name: str) -> str:
-        ours, inherited = os.path.join(self.releases, name), os.path.join(self._inherited, name)
-        return inherited if os.path.isdir(inherited) and not os.path.isdir(ours) else ours
+        ours = os.path.join(self.releases, name)
+        return ours if os.path.isdir(ours) else self._outside.get(name, ours)
 
     def names(self) -> list[str]:
-        if not os.path.isdir(self.releases):
-            return []
-        return sorted(entry.name for entry in os.scandir(self.releases) if entry.is_dir(follow_symlinks=False))
+        inside = os.scandir(self.releases) if os.path.isdir(self.releases) else ()
+        outside = [name for name, path in self._outside.items() if os.path.isdir(path)]
+        return sorted({*outside, *(entry.name for entry in inside if entry.is_dir(follow_symlinks=False))})
 
     def release_of(self, real_path: str) -> str | None:
         """The release that holds a resolved path, such as a link in /proc."""
         if real_path.endswith(_DELETED):
             real_path = real_path[: -len(_DELETED)]
-        for directory in (self.releases, self._inherited):
-            if real_path.startswith(directory + "/"):
-                return real_path[len(directory) + 1 :].split("/")[0]
-        return None
+        if real_path.startswith(self.releases + "/"):
+            return real_path[len(self.releases) + 1 :].split("/")[0]
+        return next((name for name, path in self._outside.items() if f"{real_path}/".startswith(f"{path}/")), None)
 
     def route(self, path: str) -> str | None:
         """How a path, as someone wrote it, enters the site: "current", "releases/<name>", or not at all."""
@@ -60,6 +75,10 @@ class Site:
         return next((os.path.realpath(place) for place in places if os.path.isfile(place)), None)
 
     def switch(self, name: str) -> None:
+        if self.current() in self._outside:  # Once `current` has moved on, nothing else says where it is.
+            with suppress(OSError):
+                content = json.dumps({"version": 1, "releases": self._outside}).encode()
+                replace_file(self._outside_record, content, 0o644)
         staged = os.path.join(self.root, ".current.next")
         with suppress(FileNotFoundError):
             os.unlink(staged)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 
 from ..app import App
 from ..background import meanwhile
 from ..release import caches
 from ..run import Run
-from ..site import accounts, databases, history, open_up, shared
+from ..site import accounts, databases, history, open_up
 from ..site.paths import VIEW_CACHE, own_views
+from ..tree import composer
 from ..web import assets
-from . import go_live, migrate, prove
+from . import files, go_live, migrate, prove
+
+_CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
 
 def upload(run: Run) -> None:
@@ -26,7 +30,7 @@ def upload(run: Run) -> None:
 def link_shared(run: Run) -> None:
     directory = run.site.release(run.record.id)
     shipped = open_up.shipped_storage(directory)
-    targets = shared.link_paths(run.site, run.record.id, run.config.shared, run.history.inherited_links)
+    targets = files.link_shared(run)
     os.makedirs(f"{directory}/{VIEW_CACHE}", exist_ok=True)
     # A service provider may query the database while the caches are built.
     if run.previous and run.context.app(run.previous).boots:
@@ -46,6 +50,7 @@ def build(run: Run) -> None:
         env = own_views(run.site.release(run.record.id))
         env.update({"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {})
         done = run.trees.install_dependencies(run.record.id, context.php, settings.composer, env, settings.timeout)
+        _say_who_clears_the_cache(run)
         caches.build(run, run.record.id)
         step.summary = f"{done}; caches built"
     with context.step("trial") as step:
@@ -59,6 +64,22 @@ def build(run: Run) -> None:
         step.summary = f"Laravel {app.facts['laravel']} boots, and reaches its database, cache and queue"
 
 
+def _say_who_clears_the_cache(run: Run) -> None:
+    script = _CLEARS_CACHE.search(composer.own_scripts(run.site.release(run.record.id)))
+    if script and "vendor/autoload.php" not in run.trees.source(run.record.id):
+        run.context.note(
+            f"Composer's scripts ran on a stand-in cache, so their {script[0]} left the live one alone. "
+            "Hooks keep the real cache."
+        )
+    for number, hook in enumerate(run.config.hooks):
+        found = None if hook.local else _CLEARS_CACHE.search(hook.run)
+        if found and "forget" not in found[0]:
+            run.context.note(
+                f"Hooks keep the real cache: {found[0]} in hooks[{number}] empties the live one, "
+                "and on Redis all else in its database."
+            )
+
+
 def _finish(run: Run, app: App) -> None:
     release, directory = run.record.id, app.directory
     earlier = history.fallbacks(run.history.records, run.site.names(), run.previous)
@@ -67,14 +88,16 @@ def _finish(run: Run, app: App) -> None:
         with open(f"{directory}/REVISION", "w") as revision:
             revision.write(run.record.commit + "\n")
     run.trees.seal(release)
-    files = _link_databases(run, app, create=True)
-    open_up.for_serving(accounts.of_site(run.context, run.sights[-1]), run.site, directory, files)
+    files.require_no_edits(run)  # As late as the boot allows, since the app may be editing all the while.
+    sqlite_files, uids = _link_databases(run, app, create=True), accounts.of_site(run.context, run.sights[-1])
+    open_up.for_serving(uids, run.site, directory, sqlite_files)
+    files.carry_forward(run, uids)
 
 
 def _link_databases(run: Run, app: App, create: bool) -> list[str]:
     def is_shipped(path: str) -> bool:
         return path in (run.trees.owns(run.record.id, os.path.dirname(path)) or [])
 
-    files = app.facts["sqlite"]
-    needed = files.get(app.facts["database"]) if create else None
-    return databases.link(run.site, run.record.id, app.directory, list(files.values()), needed, is_shipped)
+    named = app.facts["sqlite"]
+    needed = named.get(app.facts["database"]) if create else None
+    return databases.link(run.site, run.record.id, app.directory, list(named.values()), needed, is_shipped)

@@ -10,9 +10,16 @@ from ..site import history
 from ..site.paths import Site
 from ..web.beacon import STAND_IN_PREFIX
 from ..workers import privileges, procfs
+from . import files
 
 
 def prune(run: Run) -> None:
+    files.settle(run)
+    _prune(run)
+    files.finish(run)
+
+
+def _prune(run: Run) -> None:
     """The deleting itself is left until the user has their answer."""
     with run.tolerating("remove old releases"):
         names, live = run.site.names(), run.site.current()
@@ -25,7 +32,7 @@ def prune(run: Run) -> None:
         with run.step("prune") as step:
             removed = _remove(run, unwanted)
             step.summary = f"removed {', '.join(removed)}" if removed else "nothing to remove"
-            if run.previous and run.previous not in unwanted:
+            if run.previous and run.previous not in unwanted and not files.is_linked_to(run, run.previous):
                 _holds_data(run, run.previous)
 
 
@@ -40,7 +47,9 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
         never_live = all(name != release for _, release in run.history.switches) and name == run.release
         if name in used:
             run.context.note(f"Release {name} is kept: pid {used[name]} still uses it.")
-        elif never_live or not _holds_data(run, name):
+        elif never_live or not (files.is_linked_to(run, name) or _holds_data(run, name)):
+            if not never_live:
+                files.keep_edits(run, name)
             run.trees.retire(name)
             removed.append(name)
     return removed
@@ -48,7 +57,7 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
 
 def _holds_data(run: Run, release: str) -> bool:
     ours = (*(f"{directory}/" for directory in run.config.build.assets), f"public/{STAND_IN_PREFIX}", "BAD_RELEASE")
-    strays = [path for path in run.trees.strays(release) if not path.startswith(ours)]
+    strays = [path for path in files.only_copies(run, release) if not path.startswith(ours)]
     if strays:
         run.context.note(
             f"The app wrote {', '.join(strays[:3])}{' and more' if len(strays) > 3 else ''} into release {release}, "

@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping
 
 from .. import commands
 from ..failure import Failure
-from . import disk, mirror, package
+from . import disk, mirror, package, stand_in_cache
 from .classes import Survey
 from .entries import Entries, Entry, content, digest_of, scan, walk
 from .manifest import Manifest
@@ -56,7 +56,8 @@ def install(
         if os.path.islink(f"{root}/vendor"):
             manifest.forget_vendor()
         mirror.drop_vendor(root, manifest)
-        composer.run(*_INSTALL)
+        with stand_in_cache.in_place(root):
+            composer.run(*_INSTALL)
         return f"installed afresh, because of {reason}"
 
     made_of = {
@@ -76,8 +77,17 @@ def install(
         inputs = {**made_of, **_local_code(root, project, manifest, inputs)}
     manifest.build = inputs
     for event in project.scripts:
-        composer.run("run-script", "--no-dev", event)
+        with stand_in_cache.in_place(root):
+            composer.run("run-script", "--no-dev", event)
     return f"{work}, scripts run" if project.scripts else work
+
+
+def own_scripts(root: str) -> str:
+    """The text of the scripts that an install runs, with those that they may call by name."""
+    try:
+        return package.script_text(_read(root, "composer.json"))
+    except (Failure, AttributeError, TypeError):
+        return ""
 
 
 class _Composer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from typing import Callable, Dict, Iterable, Iterator, NamedTuple
+from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Sequence
 
 CHUNK = 240 * 1024
 LINK = stat.S_IFLNK | 0o777
@@ -64,7 +64,18 @@ def content(path: str, mode: int) -> Iterator[bytes]:
 
 def describe(location: str, item: os.DirEntry[str], known: Entry | None) -> Entry | None:
     """The entry for something on disk, read only if `known` cannot vouch for it. None for sockets and the like."""
-    status = item.stat(follow_symlinks=False)
+    return _describe(location, item.stat(follow_symlinks=False), known)
+
+
+def look(location: str, known: Entry | None) -> Entry | None:
+    """The same for a path, at which there may be nothing."""
+    try:
+        return _describe(location, os.lstat(location), known)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _describe(location: str, status: os.stat_result, known: Entry | None) -> Entry | None:
     if known and known.vouches_for(status):
         return known
     mode = status.st_mode
@@ -111,3 +122,9 @@ def scan(root: str, below: str, known: Entries) -> Entries:
 def parents(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def some(paths: Sequence[str], limit: int = 6) -> str:
+    """A few names, fit to print on one line."""
+    shown = ", ".join(path if path.isprintable() else ascii(path) for path in sorted(paths)[:limit])
+    return f"{shown} and {len(paths) - limit} more" if len(paths) > limit else shown

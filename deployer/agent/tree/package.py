@@ -67,6 +67,13 @@ def read(settings: Json, lock: Json) -> Project:
     return Project(reasons[0] if reasons else "", after, _places(settings, ""), local)
 
 
+def script_text(settings: Json) -> str:
+    scripts = settings.get("scripts") or {}
+    lines = [line for event in _EVENTS_DURING + _EVENTS_AFTER for line in _listed(scripts.get(event))]
+    lines += [line for name in scripts if f"@{name}" in lines for line in _listed(scripts[name])]
+    return "\n".join(line for line in lines if not _STOCK_SCRIPT.fullmatch(line.strip()))
+
+
 def _is_active_plugin(package: Json, config: Json) -> bool:
     if package.get("type") not in ("composer-plugin", "composer-installer") or package["name"] in _HARMLESS_PLUGINS:
         return False

@@ -53,9 +53,12 @@ class _Answer:
             yield path, Entry(mode) if stat.S_ISDIR(mode) else Entry(mode, size, digest.hex())
 
 
-def preview(pipe: Pipe, files: Entries) -> Transfer:
+def preview(pipe: Pipe, files: Entries) -> tuple[Transfer, Entries]:
+    """With the list of the client's source."""
     answer = _Answer(pipe, files, preview=True)
-    return _compare(files, answer.stale, dict(answer.records()))
+    added = dict(answer.records())
+    kept = {path: entry for path, entry in files.items() if path not in answer.stale}
+    return _compare(files, answer.stale, added), {**kept, **added}
 
 
 def apply(pipe: Pipe, tree: Mirror) -> Transfer:

@@ -8,18 +8,21 @@ import os
 import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator, Mapping
+from weakref import WeakKeyDictionary
 
 from .. import flush
 from ..failure import Failure
 from ..wire import Pipe
 from . import composer as dependencies
 from . import disk, mirror, patch, strays
-from .entries import parents
+from .entries import Entries, parents
 from .manifest import Manifest, load
 from .patch import Transfer
 
 __all__ = ["Transfer", "Trees"]
 log = logging.getLogger("deployer")
+# A client lists its source once on each connection.
+_previewed: WeakKeyDictionary[Pipe, Entries] = WeakKeyDictionary()
 
 
 class Trees:
@@ -30,6 +33,7 @@ class Trees:
         self._state = f"{state_dir}/trees"
         self._spare = f"{self._state}/spare"
         self._building: dict[str, Manifest] = {}
+        self._sources: dict[str, Entries] = {}
 
     def receive(self, pipe: Pipe, release: str, base: str | None) -> Transfer:
         """Make a release that holds the client's source, and the base's vendor/ if that is intact."""
@@ -37,7 +41,18 @@ class Trees:
             return patch.apply(pipe, tree)
 
     def preview(self, pipe: Pipe, base: str | None) -> Transfer:
-        return patch.preview(pipe, (self._manifest(base) or Manifest()).files)
+        transfer, _previewed[pipe] = patch.preview(pipe, self.source(base) if base else {})
+        return transfer
+
+    def previewed(self, pipe: Pipe) -> Entries:
+        """The source that the client listed for `preview`."""
+        return _previewed[pipe]
+
+    def source(self, release: str) -> Entries:
+        """What a release was made from. Empty for another tool's."""
+        if release not in self._sources:
+            self._sources[release] = (self._manifest(release) or Manifest()).files
+        return self._sources[release]
 
     def clone(self, release: str, base: str) -> None:
         """Make a release from the source that `base` was made from."""
@@ -72,6 +87,14 @@ class Trees:
         with _explained(f"Listing the files of release {release}"):
             strays.seal(self._root(release), self._record(release, "seal"))
 
+    def sealed(self, release: str) -> set[str] | None:
+        return strays.sealed(self._record(release, "seal"))
+
+    def sealed_at(self, release: str) -> float:
+        with suppress(FileNotFoundError):
+            return os.stat(self._record(release, "seal")).st_mtime
+        return 0
+
     def strays(self, release: str) -> list[str]:
         """Files that appeared after `seal`. Empty for a release that was never sealed."""
         with _explained(f"Listing the files of release {release}"):
@@ -79,11 +102,10 @@ class Trees:
 
     def owns(self, release: str, directory: str) -> list[str] | None:
         """The source's files under a directory, by their paths from the top of the release."""
-        manifest = self._building.get(release) or self._manifest(release)
-        if manifest is None:
-            return None
-        prefix = f"{directory.strip('/')}/".lstrip("/")
-        return sorted(path for path, entry in manifest.files.items() if path.startswith(prefix) and not entry.is_dir)
+        source, prefix = self.source(release), f"{directory.strip('/')}/".lstrip("/")
+        return (
+            sorted(path for path in source if path.startswith(prefix) and not source[path].is_dir) if source else None
+        )
 
     def retire(self, release: str) -> None:
         self._building.pop(release, None)
@@ -134,7 +156,7 @@ class Trees:
                 manifest.copy_of = ""
                 disk.remove(self._record(release, "seal"))
                 manifest.save(self._record(release, "manifest"))
-                self._building = {release: manifest}
+                self._building, self._sources[release] = {release: manifest}, manifest.files
         except BaseException:
             with suppress(OSError):
                 disk.remove(root)

@@ -17,15 +17,20 @@ def seal(root: str, record: str) -> None:
         file.write(json.dumps({"version": 1, "files": _regular_files(root)}).encode())
 
 
-def find(root: str, record: str) -> list[str]:
+def sealed(record: str) -> set[str] | None:
+    """None for a release that was never sealed."""
     try:
         with open(record, "rb") as file:
-            sealed = set(json.load(file)["files"])
+            return set(json.load(file)["files"])
     except FileNotFoundError:
-        return []
+        return None
     except (ValueError, KeyError):
-        sealed = set()
-    return sorted(path for path in _regular_files(root) if path not in sealed)
+        return set()
+
+
+def find(root: str, record: str) -> list[str]:
+    known = sealed(record)
+    return [] if known is None else sorted(path for path in _regular_files(root) if path not in known)
 
 
 def _regular_files(root: str) -> list[str]:

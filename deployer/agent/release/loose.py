@@ -1,0 +1,102 @@
+"""The app's files that lie among committed ones, and so go from release to release one by one.
+
+Each release notes which of them it has passed on, as they were then. That tells a later write from a later deletion.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+from typing import NamedTuple, Sequence
+
+from ..site import moving
+from .ledger import Release
+
+
+class Passed(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+    is_linked: bool  # Both releases have the one file, so a write into it needs no passing on.
+
+    def describes(self, status: os.stat_result) -> bool:
+        is_unwritten = (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+        return self.inode == status.st_ino and (self.is_linked or is_unwritten)
+
+    def matches_twin(self, status: os.stat_result) -> bool:
+        is_the_link = self.is_linked and self.inode == status.st_ino
+        return is_the_link or (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+
+
+def is_passed_on(release: Release, path: str) -> bool:
+    noted, status = release.passed_on.part("files").get(path), _status(release, path)
+    return bool(noted and status and Passed(*noted).describes(status))
+
+
+def hand_over(live: Release, target: Release, files: Sequence[str]) -> None:
+    """Make a release that is about to go live hold the live one's files, and none that the app has since deleted."""
+    stale = {path for path in target.passed_on.part("files") if is_passed_on(target, path)}
+    live.passed_on.erase()  # Should this be cut short, no file counts as safe elsewhere.
+    for path in stale:
+        if not os.path.lexists(live.at(path)):
+            os.unlink(target.at(path))
+            del target.passed_on.part("files")[path]
+    for path in files:
+        # One that we may neither link nor read is moved after the switch.
+        with suppress(FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError):
+            if _pass(live, target, path, may_replace=path in stale):
+                _note(target, live, path, os.lstat(target.at(path)))
+    target.passed_on.save()
+    live.passed_on.save()
+
+
+def collect(old: Release, live: Release, files: Sequence[str], with_deletions: bool) -> None:
+    """Repeat in the live release what the app has done in an old one since that passed its files on."""
+    noted = old.passed_on.part("files")
+    try:
+        for path in files:
+            if is_passed_on(old, path):
+                continue
+            theirs = _status(live, path)
+            is_untouched = bool(theirs and path in noted and Passed(*noted[path]).matches_twin(theirs))
+            with suppress(FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError):
+                try:
+                    _pass(old, live, path, may_replace=is_untouched)
+                except PermissionError:
+                    os.rename(old.at(path), live.at(path))
+                    noted.pop(path, None)
+        for path in [path for path in noted if not os.path.lexists(old.at(path))]:
+            theirs, passed = _status(live, path), Passed(*noted.pop(path))
+            if with_deletions and theirs and passed.matches_twin(theirs):
+                with suppress(PermissionError):
+                    os.unlink(live.at(path))
+    finally:
+        old.passed_on.save()
+
+
+def _pass(giver: Release, taker: Release, path: str, may_replace: bool) -> bool:
+    """Returns whether the taker now has the giver's file as the app's. Another file in its place is left alone."""
+    file, place = giver.at(path), taker.at(path)
+    status = os.lstat(file)  # Before it is copied: a write during the copy then shows later.
+    is_free = may_replace or not os.path.lexists(place)
+    if not stat.S_ISREG(status.st_mode) or not (is_free or moving.is_same(file, place)):
+        return False
+    theirs = _status(taker, path)
+    if is_free and not (theirs and os.path.samestat(status, theirs)):
+        moving.make_like(os.path.dirname(place), os.path.dirname(file))
+        moving.twin(file, place)
+    _note(giver, taker, path, status)
+    return path not in (taker.sealed or ())
+
+
+def _note(release: Release, other: Release, path: str, status: os.stat_result) -> None:
+    theirs = _status(other, path)
+    release.passed_on.part("files")[path] = [*moving.version(status), bool(theirs and os.path.samestat(status, theirs))]
+
+
+def _status(release: Release, path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(release.at(path))
+    except OSError:
+        return None
