@@ -39,6 +39,7 @@ class HostPlan:
     workers: list[Message] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    cannot_hold: str = ""  # Why requests could not wait for a migration that breaks both releases.
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ def _host_plan(host: str, result: Message, source: "Source", unbuilt: Sequence[s
         result["workers"],
         [Problem(**problem) for problem in result["problems"]],
         progress.notes.get(host, []),
+        result["cannot_hold"],
     )
 
 

@@ -37,6 +37,13 @@ class Health:
 
 
 @dataclass(frozen=True)
+class Backup:
+    tables: list[str]
+    file: str
+    load: str  # A command for that host, which loads it into a scratch database.
+
+
+@dataclass(frozen=True)
 class HostReport:
     host: str
     outcome: Outcome
@@ -47,6 +54,7 @@ class HostReport:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seen: bool = True  # False when the host gave no report, so that `current` is not known.
+    backups: list[Backup] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,7 @@ def host_report(host: str, result: Mapping[str, Any], notes: Sequence[str], chan
         result.get("migrations", []),
         [Problem(**problem) for problem in result["problems"]],
         list(notes),
+        backups=[Backup(**backup) for backup in result.get("backups", [])],
     )
 
 

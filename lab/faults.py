@@ -49,6 +49,12 @@ def drop_column(project: Project) -> None:
     project.migration("drop_legacy_from_notes", drop)
 
 
+def rename_column(project: Project, old: str = "legacy", new: str = "modern") -> None:
+    """Rename a column of notes that /notes writes and reads."""
+    project.replace(CONTROLLER, f"'{old}' =>", f"'{new}' =>")
+    project.migration(f"rename_{old}", f"DB::statement('ALTER TABLE notes RENAME COLUMN {old} TO {new}');")
+
+
 def failing_migration(project: Project) -> None:
     """Create the table `halfway`, then throw."""
     create = "Schema::create('halfway', function (Blueprint $table) { $table->id(); });"

@@ -88,7 +88,8 @@ class Project:
 
     def revert(self) -> None:
         """Undo the last commit with a new one."""
-        self.git("revert", "--no-edit", "HEAD")
+        self.git("revert", "--no-commit", "HEAD")
+        self.commit("Revert the last commit")
 
     def change(self) -> str:
         """Commit a one-file change, and return the version that the home page then shows: v2, v3, ..."""

@@ -71,9 +71,12 @@ class Fleet:
         self.on_post({"name": name, "host": self.me, "data": data})
         self._link.emit("post", name=name, host=self.me, data=data)
 
-    def posters(self, name: str) -> list[str]:
+    def posted(self, name: str) -> dict[str, Any]:
         with self._changed:
-            return list(self._board.get(name, {}))
+            return dict(self._board.get(name, {}))
+
+    def posters(self, name: str) -> list[str]:
+        return list(self.posted(name))
 
     def wait(self, name: str, among: Sequence[str]) -> dict[str, Any]:
         """What those hosts posted under `name`, in their order. Hosts that are out of reach are left out."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
 from . import hooks
 from .context import Context, Step
 from .failure import Failure
+from .release.gate import Gates
 from .site.history import History, Record
 from .site.lock import Lock
 from .site.state import State
@@ -19,7 +20,7 @@ from .workers.census import Sight
 from .workers.judge import Row
 
 if TYPE_CHECKING:
-    from .steps.migrate import Migration
+    from .release.migrations.kinds import Migration
     from .web.health import Health, Web
 
 DEPLOYED, ABORTED, ROLLED_BACK, UNPROVEN, NEEDS_ATTENTION = (
@@ -37,6 +38,7 @@ class Options(NamedTuple):
     batch: int = 0
     maintenance: bool = False
     allow_older: bool = False
+    is_partial: bool = False  # --only left out some hosts.
     accept_settings: bool = False
     discard_edits: bool = False
     to: str | None = None
@@ -59,12 +61,15 @@ class Run:
         self.fallback: str | None = None  # Where a failure goes back to.
         self.is_first = False
         self.is_going_back = False
+        self.is_kept = False  # It failed, but the release before it cannot serve any more.
         self.is_lowered = False  # We put the site into maintenance mode.
         self.were_live: set[str] = set()
         self.sights: list[Sight] = []
         self.pending: list[Migration] = []
-        self.early: list[Migration] = []
-        self.migrates: set[str] = set()  # The sides of the switch on which some host has a migration.
+        self.migrates: set[str] = set()  # The moments at which some host has a migration.
+        self.backups: list[Message] = []
+        self.gates = Gates()
+        self.is_proven = False  # Nothing that fails from here on is rolled back.
         self.applied: dict[str, str | None] = {}
         self.last_failed_job: int | None = None
         self.switched_at = 0.0
@@ -77,6 +82,7 @@ class Run:
         hosts, size = self.fleet.hosts, options.batch or len(self.fleet.hosts)
         start = hosts.index(self.fleet.me) // size * size
         self.earlier_waves, self.wave = hosts[:start], hosts[start : start + size]
+        self._runs_hooks = True
         self.peers = hosts  # Whom `meet` waits for: every host, and from the switch on, the wave.
 
     @cached_property
@@ -109,10 +115,27 @@ class Run:
     def step(self, name: str) -> Iterator[Step]:
         self.fleet.check()
         self.journal(name)
-        hooks.run(self, "before", name)
-        with self.context.step(name) as step:
+        with self.hooks_around(name), self.context.step(name) as step:
             yield step
-        hooks.run(self, "after", name)
+
+    @contextmanager
+    def hooks_around(self, *steps: str) -> Iterator[None]:
+        """In place of the hooks of any step inside."""
+        due = steps if self._runs_hooks else ()
+        for name in due:
+            hooks.run(self, "before", name)
+        with self.without_hooks():
+            yield
+        for name in reversed(due):
+            hooks.run(self, "after", name)
+
+    @contextmanager
+    def without_hooks(self) -> Iterator[None]:
+        before, self._runs_hooks = self._runs_hooks, False
+        try:
+            yield
+        finally:
+            self._runs_hooks = before
 
     def journal(self, step: str) -> None:
         with self.tolerating("write the journal", self.has_switched or self.is_rollback):
@@ -120,7 +143,7 @@ class Run:
 
     def meet(self, name: str, data: object = None) -> dict[str, Any]:
         """Wait for the other hosts that are at this step. All hosts go back together."""
-        if self.is_going_back:
+        if self.is_going_back or self.is_kept:
             return self.fleet.meet(f"back: {name}", data)
         return self.fleet.meet(name, data, self.peers)
 
@@ -145,5 +168,6 @@ class Run:
             "health": self.health and self.health._asdict(),
             "workers": [report.as_message(row) for row in self.rows],
             "migrations": list(self.applied),
+            "backups": self.backups,
             "problems": [self.context.describe(problem) for problem in [*self.problems, *self.doubts]],
         }

@@ -6,12 +6,14 @@ from typing import Any, Callable
 
 from .context import Context
 from .run import Options, Run
-from .steps import build, check, ending, files, go_live, maintenance, migrate, prove, settings
+from .steps import build, check, ending, files, go_live, hold, maintenance, migrate, prove, remove, settings
 from .wire import Message
+
+Steps = Callable[[Run], None]
 
 
 def deploy(context: Context, **options: Any) -> Message:
-    return conduct(Run(context, "deploy", Options(**options)), _deploy, on_failure=go_back)
+    return conduct(Run(context, "deploy", Options(**options)), _deploy, go_back, remove.what_only_removes)
 
 
 def rollback(context: Context, **options: Any) -> Message:
@@ -23,10 +25,11 @@ def _deploy(run: Run) -> None:
     build.upload(run)
     build.build(run)
     settings.require_accepted(run)
+    hold.keep_jobs_for(run, run.record.id)
     migrate.agree(run)
     migrate.before_switch(run)
     maintenance.begin(run)
-    go_live.switch(run, run.record.id)
+    hold.switch(run)
     migrate.after_switch(run)
     go_live.check_health(run)
     prove.restart_and_prove(run, run.record.id)
@@ -40,6 +43,7 @@ def _rollback(run: Run) -> None:
 def return_to(run: Run, release: str) -> None:
     with ending.recorded_once_live(run, release):  # The workers go back even when the web tier is unwell.
         files.carry_back(run, release)
+        hold.keep_jobs_for(run, release)
         go_live.switch(run, release)
         go_live.check_health(run)
     prove.restart_and_prove(run, release)
@@ -51,9 +55,11 @@ def go_back(run: Run) -> None:
     if release:
         settings.before_going_back(run, release)
         return_to(run, release)
+    elif run.is_kept and not run.rows:
+        prove.restart_and_prove(run, run.record.id)
 
 
-def conduct(run: Run, steps: Callable[[Run], None], on_failure: Callable[[Run], None] | None) -> Message:
+def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps | None = None) -> Message:
     with ending.recorded(run):
         check.take_lock(run)
         steps(run)
@@ -61,4 +67,7 @@ def conduct(run: Run, steps: Callable[[Run], None], on_failure: Callable[[Run], 
     if run.problems and run.has_switched and on_failure:
         with ending.recorded(run):
             on_failure(run)
+    elif once_proven and not run.problems:
+        with ending.recorded(run):
+            once_proven(run)
     return run.report(ending.conclude(run))

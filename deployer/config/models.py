@@ -91,11 +91,18 @@ class Health(Section):
 
 class Migrate(Section):
     when: Literal["auto", "after_switch", "before_switch", "never"] = Field(
-        default="auto", description="`auto` runs what only adds before the switch, and the rest after it."
+        default="auto", description="`auto` runs each migration at the moment that its kind needs."
     )
     grace: float = Field(
-        default=2, ge=0, description="Seconds for requests on old code to end before a drop or rename."
+        default=2, ge=0, description="Seconds allowed for old requests that cannot be seen, before a drop or rename."
     )
+    hold: float = Field(
+        default=10, ge=0, le=600, description="Seconds that traffic may wait for a migration that breaks both releases."
+    )
+    lock_wait: Seconds = Field(
+        default=15, description="Seconds to keep trying for a table that another session has locked."
+    )
+    backup: bool = Field(default=True, description="Dump a table before it, or a column of it, is dropped.")
     timeout: Seconds = Field(
         default=3600, description="Seconds to wait for migrations. One that takes longer is not killed."
     )

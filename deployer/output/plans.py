@@ -29,7 +29,7 @@ def show_plan(terminal: Terminal, plan: Plan, in_full: bool) -> None:
             section("commits", unknown if host.commits is None else host.commits or ["none are new"])
         section("takes back", host.dropped_commits)
         section("files", _files(host))
-        section("migrations", _migrations(host), most=1000)
+        section("migrations", _migrations(host), most=3000)
         section("workers", describe_workers(host.workers))
     terminal.line()
     for name, problem in plan.obstacles:
@@ -47,10 +47,23 @@ def _files(host: HostPlan) -> list[str]:
 def _migrations(host: HostPlan) -> list[str]:
     if host.migrations is None:
         return ["not known"]
-    lines = [
-        f"{each['side'].replace('_', ' the ')}: {each['name']}" + (f" ({each['breaks']})" if each["breaks"] else "")
-        for each in host.migrations
-    ]
+    moments = {
+        "before_switch": "before the switch",
+        "held": f"after the switch; requests cannot be held, because {host.cannot_hold}"
+        if host.cannot_hold
+        else "after the switch, with traffic held",
+        "after_switch": "after the switch",
+        "after_proof": "last, once the release is proven",
+    }
+    lines = []
+    for moment, words in moments.items():
+        due = [each for each in host.migrations if each["when"] == moment]
+        lines += [f"{words}:"] if due else []
+        for each in due:
+            lines += [
+                f"  {each['name']}",
+                *([f"    {each['kind'].replace('_', ' ')}: {each['reason']}"] if host.current else []),
+            ]
     return [*lines, "less any that the database already has"] if lines and not host.current else lines or ["none"]
 
 

@@ -5,11 +5,6 @@ from lab.interruptions import HOLD_IN_HOOK, let_go, wait_for_lock, wait_until_he
 from tests.server.checks import assert_all_on
 
 
-def rename_column(project):
-    project.replace(faults.CONTROLLER, "'legacy' =>", "'modern' =>")
-    project.migration("rename_legacy", "DB::statement('ALTER TABLE notes RENAME COLUMN legacy TO modern');")
-
-
 def test_a_site_that_is_down_stays_down_and_is_still_checked(live, project):
     live.supervisor()
     live.wait_for_workers(2)
@@ -37,7 +32,7 @@ def test_a_rename_under_maintenance_waits_for_jobs_and_shows_no_error_page(live,
     job = live.dispatch(mode="hold")
     live.wait_for_job(job, finished=False)
     before = live.current()
-    rename_column(project)
+    faults.rename_column(project)
     project.configure({"workers": {"drain_timeout": 1}, "migrate": {"grace": 0.5}})
     assert "A worker is still" in project.run("deploy", "--maintenance").expect(1).stdout
     assert (live.current(), live.get("/notes").status) == (before, 200)
@@ -53,7 +48,7 @@ def test_a_rename_under_maintenance_waits_for_jobs_and_shows_no_error_page(live,
 
 def test_the_site_comes_up_only_with_code_that_fits_its_schema(live, project):
     project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
-    rename_column(project)
+    faults.rename_column(project)
     project.configure({"hooks": [{"before": "health", "run": HOLD_IN_HOOK}]})
     killed = project.start("deploy", "--maintenance")
     live.run(f"kill -KILL {wait_until_held(live)}")

@@ -11,13 +11,14 @@ from .. import commands
 from ..context import Context
 from ..failure import Failure
 from ..fleet import CLIENT
+from ..release.migrations import pending
+from ..release.migrations.kinds import AFTER, BEFORE, Migration
 from ..site import accounts, lock, other_tools, shared
 from ..site.history import History
 from ..site.state import State
-from ..steps import check, files, migrate, prove, settings
-from ..steps.migrate import Migration
+from ..steps import check, files, hold, migrate, prove, settings
 from ..tree import composer
-from ..tree.store import Trees
+from ..tree.store import Transfer, Trees
 from ..web.health import Web
 from ..wire import Message
 from ..workers import kinds
@@ -55,7 +56,15 @@ def describe(context: Context) -> Message:
     }
 
 
-def plan(context: Context, allow_older: bool, maintenance: bool, accept_settings: bool, discard_edits: bool) -> Message:
+def plan(
+    context: Context,
+    allow_older: bool,
+    maintenance: bool,
+    is_rolling: bool = False,
+    *,
+    accept_settings: bool,
+    discard_edits: bool,
+) -> Message:
     context.fleet.stand_alone()
     site, state, obstacles = context.site, State(context.site.state), Obstacles()
     live, history = site.current(), History(state)
@@ -84,19 +93,26 @@ def plan(context: Context, allow_older: bool, maintenance: bool, accept_settings
     with obstacles.noted():
         for refusal in prove.worker_refusals(context, sight, [live] if live else [], history):
             obstacles.found.append(Failure(refusal.message, refusal.fix))
+    is_octane = any(worker.kind is kinds.OCTANE for worker in sight.workers)
     if live and context.serves_web:
         with obstacles.noted():
-            Web(context, live).require_passable(any(worker.kind is kinds.OCTANE for worker in sight.workers))
+            Web(context, live).require_passable(is_octane)
     migrations = None
     with obstacles.noted():
-        migrations = _migrations(context, live, source["migrations"], maintenance)
+        migrations = _migrations(context, live, source["migrations"], transfer)
+    if migrations and maintenance and live:
+        migrations = migrate.under_maintenance(migrations)
+    if migrations and is_rolling:
+        with obstacles.noted():
+            migrate.require_rollable(migrations)
     return {
         "current": live,
         "commit": record and record.commit,
         "changed": transfer.changed_paths,
         "bytes": transfer.bytes,
         "removed": transfer.removed_paths,
-        "migrations": migrations,
+        "migrations": migrations and [_planned(migration) for migration in migrations],
+        "cannot_hold": hold.obstacle(is_octane, "config" in context.config.build.caches),
         "workers": _workers(sight),
         "problems": [context.describe(problem) for problem in obstacles.found],
     }
@@ -135,36 +151,43 @@ def _check_locks(context: Context, state: State, obstacles: Obstacles) -> None:
         other_tools.require_no_deployer_lock(context.site)
 
 
-def _migrations(context: Context, live: str | None, offered: Message, maintenance: bool) -> list[Message] | None:
+def _migrations(context: Context, live: str | None, offered: Message, changed: Transfer) -> list[Migration] | None:
     """The live release knows what has run, and the client has the files. None when the database cannot be asked."""
-    when = context.config.migrate.when
-    if when == "never":
+    setting = context.config.migrate.when
+    if setting == "never":
         return []
-    if live and not context.app(live).boots:
+    app = context.app(live) if live else None
+    if app and not app.boots:
         context.note(f"Release {live} does not boot, so the pending migrations are not known.")
         return None
-    ran, directories, pending = [], {"database/migrations"}, {}
-    if live:
-        app = context.app(live)
-        pending = {each.name: each for each in migrate.pending_in(app) if "/vendor/" in each.path}
-        known = app.ask("extras/survey:migrations")
-        ran = known["ran"]
-        directories.update(os.path.relpath(path, app.directory) for path in known["directories"])
-    names = {path: os.path.basename(path)[: -len(".php")] for path in offered if os.path.dirname(path) in directories}
-    paths = [path for path, name in names.items() if "_" in name and name not in ran]
-    breaks = [None] * len(paths)
-    if live and paths:
-        unread = [path for path in paths if offered[path] is None]
-        if unread:
-            offered.update(context.fleet.ask_client(f"migrations for {context.fleet.me}", unread) or {})
-        breaks = context.app(live).ask("php/migrations:classify", sources=[offered[path] for path in paths])
-    pending.update({names[path]: Migration(names[path], path, how) for path, how in zip(paths, breaks)})
-    ordered = sorted(pending.values(), key=lambda migration: migration.name)
-    early = [] if maintenance and live else migrate.early_ones(ordered, when, bool(live))
-    for migration in ordered:
-        if migration.breaks:
-            context.note(migrate.warning(migration))
-    return [
-        {"name": each.name, "side": "before_switch" if each in early else "after_switch", "breaks": each.breaks}
-        for each in ordered
-    ]
+    ran, directories, known = [], {"database/migrations"}, {}
+    if app:
+        status = app.ask("php/migrations:status")
+        ran, known = status["ran"], {each.name: each for each in pending.listed(app, status)}
+        directories.update(os.path.relpath(path, app.directory) for path in status["directories"])
+    found = {name: each for name, each in known.items() if "vendor/" in each.path}
+    for path in offered:
+        name = os.path.basename(path)[: -len(".php")]
+        if os.path.dirname(path) in directories and "_" in name and name not in ran:
+            found[name] = known[name] if name in known and path not in changed.changed_paths else Migration(name, path)
+
+    def read(path: str) -> str | None:
+        if path not in changed.changed_paths:
+            return pending.reader_in(app.directory)(path) if app and path not in changed.removed_paths else None
+        if offered.get(path) is None:
+            offered.update(context.fleet.ask_client(f"file {path}", [path]) or {})
+        return offered.get(path)
+
+    def exists(path: str) -> bool:
+        is_live = bool(app and os.path.isfile(os.path.join(app.directory, path)))
+        return path in changed.changed_paths or (is_live and path not in changed.removed_paths)
+
+    ordered = [found[name] for name in sorted(found)]
+    return pending.arranged(
+        app, pending.with_schema_dump(app, status, ordered, exists) if app else ordered, read, setting
+    )
+
+
+def _planned(migration: Migration) -> Message:
+    side = BEFORE if migration.when == BEFORE else AFTER
+    return {"side": side, **{name: getattr(migration, name) for name in ("name", "kind", "reason", "when", "breaks")}}

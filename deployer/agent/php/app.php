@@ -113,6 +113,21 @@ return [
         }
     },
 
+    // The first of these pages that meets a database error, as a visitor would, and that error.
+    'broken_page' => function ($app, $given) {
+        $kernel = $app->make(Illuminate\Contracts\Http\Kernel::class);
+        foreach ($given['urls'] as $url) {
+            $response = $kernel->handle(Request::create($url, 'GET', [], array_filter(['laravel_maintenance' => $given['cookie']])));
+            for ($error = $response->exception ?? null; $error; $error = $error->getPrevious()) {
+                if ($error instanceof PDOException) {
+                    return [parse_url($url, PHP_URL_PATH), $error->getMessage()];
+                }
+            }
+        }
+
+        return null;
+    },
+
     'artisan' => function ($app, $given) {
         $kernel = $app->make(Kernel::class);
         $code = $kernel->call($given['command'], $given['parameters']);

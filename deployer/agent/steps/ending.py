@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import traceback
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Iterator, NamedTuple
+from urllib.parse import unquote
 
 from .. import hooks
+from ..app import App
 from ..commands import log
 from ..failure import Failure
 from ..fleet import FAILED, LEFT, Stopped
@@ -74,16 +77,44 @@ def turn_back(run: Run) -> str | None:
     if not run.fallback:
         run.problems.append(Failure("There is no earlier release to go back to.", "Fix the cause, and deploy again."))
         return None
+    crossed = migrate.crossed(run, run.fallback)
+    # Hosts of a later wave have not switched, and take no part.
+    if crossed and len(run.wave) == len(run.fleet.hosts):
+        found = _broken_page(run, run.fallback)
+        broken = next(filter(None, run.fleet.meet("back: may serve", found).values()), None)
+        if broken:
+            run.is_kept = True
+            message = (
+                f"Release {run.release} stays live: after {', '.join(crossed)}, release {run.fallback} {broken[0]}."
+            )
+            run.problems.append(
+                Failure(message, "Deploy a fix. To go back anyway, use `invoke rollback --yes`.", broken[1])
+            )
+            return None
     run.is_going_back = True
     run.doubts, run.rows, run.health = [], [], None
     run.context.link.emit("turn", to=run.fallback, problem=run.context.describe(run.problems[0]))
     return run.fallback
 
 
+def _broken_page(run: Run, release: str) -> list[str] | None:
+    """What is wrong with that release on the schema as it is now, and the evidence."""
+    with closing(App(run.context.php, run.site.release(release))) as app:
+        try:
+            base = app.facts["url"].rstrip("/")
+            urls = [*([run.web.url] if run.web else []), f"{base}/"]
+            cookie = unquote((app.ask("php/app:down") or {}).get("cookie") or "")
+            found = app.ask("php/app:broken_page", urls=urls, cookie=cookie)
+        except Failure as failure:
+            return None if app.boots else ["does not boot", run.context.redact(failure.detail)]
+    return found and [f"fails on {found[0]}", run.context.redact(found[1])]
+
+
 def conclude(run: Run) -> str:
     """Decide the outcome, record it, clean up and unlock."""
     run.fleet.retreat()
     run.fleet.post(LEFT)
+    run.gates.lift()
     if not run.is_locked:
         return ABORTED
     outcome = _judge(run)
@@ -96,6 +127,8 @@ def conclude(run: Run) -> str:
     # A migration that still runs needs its release, and holds the lock. The journal says whose that is.
     if not migrate.is_still_running(run):
         prune.prune(run)
+        with run.tolerating("remove old backups"):
+            _expire_backups(run)
         _unlock(run)
     return outcome
 
@@ -104,12 +137,11 @@ def _judge(run: Run) -> str:
     live = run.site.current()
     if not run.problems and run.has_switched and live != run.release:
         run.problems.append(Failure(f"Something else moved `current` to {live} meanwhile.", "Deploy again."))
-    crossed = migrate.crossed(run) if run.problems else []
+    crossed = migrate.crossed(run, live) if run.problems else {}
     is_schema_in_doubt = bool(crossed) or migrate.is_still_running(run)
     end = End(len(run.problems), bool(run.doubts), run.has_switched, run.is_going_back, is_schema_in_doubt)
-    if crossed:
-        message = f"Release {live} may need what {', '.join(crossed)} dropped or renamed."
-        run.problems.append(Failure(message, "Deploy a fix, or restore the database."))
+    if live and crossed:
+        run.problems.append(Failure(migrate.harm(live, crossed), "Deploy a fix, or restore the database."))
     return end.outcome
 
 
@@ -125,7 +157,7 @@ def _explain_what_stays(run: Run) -> None:
 
 
 def _record(run: Run, outcome: str) -> None:
-    if not run.is_rollback:
+    if not run.is_rollback and not run.is_proven:
         run.record.status = {DEPLOYED: "passed", UNPROVEN: "unproven"}.get(outcome, "failed")
     if not run.problems:
         run.record.migrations.update({each.name: each.breaks for each in migrate.left_to_last_wave(run)})
@@ -143,6 +175,13 @@ def _abandoned(run: Run) -> str | None:
     """The release that this run rolled back from."""
     left = run.release if run.is_going_back else run.previous
     return left if run.is_returning and left != run.site.current() else None
+
+
+def _expire_backups(run: Run) -> None:
+    if os.path.isdir(run.state.path("backups")):
+        from ..site import backups
+
+        backups.expire(run.state.path("backups"))
 
 
 def _unlock(run: Run) -> None:

@@ -29,20 +29,34 @@ def flush_release(run: Run) -> None:
 
 
 def switch(run: Run, release: str) -> None:
-    if not run.is_going_back:
-        _await_turn(run, release)
-    if run.is_rollback:
-        prepare(run, release)
+    get_ready(run, release)
     before = run.site.current()
     is_resolved_afresh = bool(run.web and (run.is_rollback or run.is_going_back) and resolves_afresh(run.web, release))
-    with run.step("switch") as step:
-        if run.config.hooks and not (run.is_rollback or run.is_going_back):  # They may have added to it.
-            flush_release(run)
-        if not run.is_going_back:
-            run.fleet.commit(run.wave)
+    run.fleet.check()
+    run.journal("switch")
+    with run.hooks_around("switch"):
+        commit(run)
+        move(run, release)
+    follow(run, release, before, is_resolved_afresh)
+
+
+def commit(run: Run) -> None:
+    """After this, no interruption stops the switch."""
+    if run.config.hooks and not (run.is_rollback or run.is_going_back):  # They may have added to it.
+        flush_release(run)
+    if not run.is_going_back:
+        run.fleet.commit(run.wave)
+
+
+def move(run: Run, release: str) -> None:
+    before = run.site.current()
+    with run.context.step("switch") as step:
         _move_link(run, release)
         run.were_live.update(filter(None, [before, release]))
         step.summary = f"current -> {release}"
+
+
+def follow(run: Run, release: str, before: str | None, is_resolved_afresh: bool = False) -> None:
     if not (run.web and run.web.release == release):
         prepare(run, release)
     if before and run.is_returning:
@@ -51,6 +65,13 @@ def switch(run: Run, release: str) -> None:
     if run.web:
         run.web.is_resolved_afresh = is_resolved_afresh
         follow_switch(run.web, before)
+
+
+def get_ready(run: Run, release: str) -> None:
+    if not run.is_going_back:
+        _await_turn(run, release)
+    if run.is_rollback:
+        prepare(run, release)
 
 
 def _await_turn(run: Run, release: str) -> None:
@@ -67,6 +88,9 @@ def _move_link(run: Run, release: str) -> None:
     run.state.may_use_reserve = True
     run.state.even_when_full(lambda: run.site.switch(release))
     run.switched_at = time.time()
+    if run.gates.old:
+        with run.tolerating("tell the old release"):
+            run.gates.old.order(is_replaced=True)
     if run.is_rollback:  # Whatever happens to another host, this one has nothing better to go to.
         run.fleet.retreat()
     run.history.switches.append((run.switched_at, release))
@@ -75,17 +99,17 @@ def _move_link(run: Run, release: str) -> None:
         run.save_history()
 
 
-def check_health(run: Run) -> None:
+def check_health(run: Run, is_restarted: bool = False) -> None:
     if not run.web:
         return
     with run.step("health") as step:
         # Until we restart it, Octane runs the old release, which may be the very thing that is being rolled back.
-        is_too_early = run.is_octane and run.config.workers.mode != "none"
+        is_too_early = run.is_octane and run.config.workers.mode != "none" and not is_restarted
         try:
             run.health = None if is_too_early else run.web.check(run.is_octane)
         except Failure as failure:
             failure.detail = failure.detail or run.app_log.errors()
             raise
         step.summary = str(run.health or "left until Octane has restarted")
-        if run.health and not run.health.release:
+        if run.health and not run.health.release and not is_restarted:
             run.doubts.append(unshown(run.health))

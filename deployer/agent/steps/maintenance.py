@@ -9,9 +9,8 @@ from ..context import Context
 from ..failure import Failure
 from ..run import Run
 from ..wire import Message
-from ..workers import jobs
 from ..workers.proof import drain_seconds
-from . import migrate
+from . import hold, migrate
 
 
 def begin(run: Run) -> None:
@@ -27,23 +26,17 @@ def begin(run: Run) -> None:
             # The secret lets the health check see the real pages.
             app.artisan("down", {"--secret": os.urandom(16).hex(), "--retry": 15})
         run.meet("down")
-        time.sleep(run.config.migrate.grace)
-        workers = run.context.census.look().workers
-        deadline = time.monotonic() + drain_seconds(run.context, workers)
-        apps = [jobs.app_of(run.context, worker) for worker in workers]
-        feeds = {(each, jobs.feed_of(each, worker)) for each, worker in zip(apps, workers)}
-        while held := next(filter(None, (jobs.reserved(*feed) for feed in feeds if feed[1].queues)), None):
-            run.fleet.check()
-            if time.monotonic() > deadline:
-                raise Failure(f"A worker is still {jobs.describe(held)}.", "Wait, or raise `workers.drain_timeout`.")
-            time.sleep(0.1)
+        lowered_at = time.monotonic()
+        hold.pause_work(run, drain_seconds(run.context, run.sights[-1].workers))
+        run.gates.pause_old(time.time() + run.config.migrate.timeout)
+        time.sleep(max(0, lowered_at + run.config.migrate.grace - time.monotonic()))
         step.summary = "in maintenance mode, and no job is running"
 
 
 def end(run: Run) -> None:
     """Old code stays down when its schema is gone."""
     live = run.site.current()
-    if run.is_lowered and live and not migrate.crossed(run):
+    if run.is_lowered and live and not migrate.crossed(run, live):
         with run.context.step("up") as step:
             run.context.app(live).artisan("up")
             run.is_lowered = False

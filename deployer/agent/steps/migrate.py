@@ -1,32 +1,25 @@
-"""Migrations: which side of the switch each runs on, and running them once."""
+"""The migration steps: each moment's migrations run once, on the first host."""
 
 from __future__ import annotations
 
 import os
-import subprocess
 import time
-from contextlib import suppress
-from typing import Callable, NamedTuple, Sequence
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 
 from ..app import App
-from ..commands import log, read_text, tail
+from ..commands import log, tail
 from ..failure import Failure
+from ..release.migrations import pending
+from ..release.migrations.kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, Migration
 from ..run import Run
 from ..site import history
 
-_EARLY, _LATE, _BREAKS_EARLY, _STILL_RUNNING = "early", "late", "breaks early", "still migrating"
-_UNDONE = "failed migration undone"
-_RISKS = {
-    "renames": "renames a table or column, so requests can fail on one side of the switch",
-    "drops": "drops a table or column, which a job still running on old code must not need",
-    "marked": "is marked to run after the switch",
-}
+if TYPE_CHECKING:
+    from .migrate_watch import Batch
 
-
-class Migration(NamedTuple):
-    name: str
-    path: str
-    breaks: str | None  # "drops", "renames" or "marked", when old code could not live with it.
+_BREAKS_EARLY, _STILL_RUNNING = "breaks early", "still migrating"
+_UNDONE, _UNFORESEEN = "failed migration undone", "unforeseen changes"
 
 
 class MigrationFailure(Failure):
@@ -34,56 +27,72 @@ class MigrationFailure(Failure):
 
 
 def pending_in(app: App) -> list[Migration]:
-    return [Migration(**found) for found in app.ask("php/migrations:pending")]
+    return [migration for migration in pending.in_release(app) if not migration.is_skipped]
 
 
-def early_ones(pending: Sequence[Migration], when: str, has_old_code: bool) -> list[Migration]:
-    """New code needs what is added, and old code needs what is dropped. The order of the files is kept."""
-    if when == "before_switch" or (when == "auto" and not has_old_code):
-        return list(pending)
-    breaking = [index for index, migration in enumerate(pending) if migration.breaks]
-    return list(pending[: min(breaking, default=len(pending))]) if when == "auto" else []
+def under_maintenance(migrations: Sequence[Migration]) -> list[Migration]:
+    return [migration._replace(when=AFTER) for migration in migrations]
 
 
-def warning(migration: Migration) -> str:
-    return f"{migration.name} {_RISKS[migration.breaks or '']}. A rollback will not undo it."
+def require_rollable(migrations: Sequence[Migration]) -> None:
+    for migration in migrations:
+        if migration.kind == BREAKS_BOTH:
+            raise Failure(
+                f"{migration.name} {migration.reason}, so the two releases cannot run side by side.",
+                "Deploy to every host at once, without --batch or --only. Or split it over two releases.",
+            )
 
 
 def plan(run: Run) -> None:
-    if run.config.migrate.when != "never":
-        run.pending = pending_in(run.context.app(run.record.id))
-    if run.is_first or not run.options.maintenance:
-        run.early = early_ones(run.pending, run.config.migrate.when, not run.is_first)
-    for migration in run.pending:
-        if migration.breaks and not run.is_first:
-            run.context.note(warning(migration))
+    setting, app = run.config.migrate.when, run.context.app(run.record.id)
+    if setting == "never":
+        return
+    read = pending.reader_in(app.directory)
+    run.pending = pending.arranged(None if run.is_first else app, pending.in_release(app), read, setting)
+    if run.options.maintenance and not run.is_first:
+        run.pending = under_maintenance(run.pending)
+    if len(run.wave) < len(run.fleet.hosts) or run.options.is_partial:
+        require_rollable(run.pending)
 
 
 def agree(run: Run) -> None:
     """No migration runs until every host has a release that boots."""
-    breaking = [migration for migration in run.early if migration.breaks and not run.is_first]
-    sides = [side for side, batch in ((_EARLY, run.early), (_BREAKS_EARLY, breaking), (_LATE, _late(run))) if batch]
-    run.migrates = {side for posted in run.fleet.meet("built", sides).values() for side in posted}
+    moments = {each.when for each in run.pending}
+    moments.update(_BREAKS_EARLY for each in at(run, BEFORE) if each.kind != ADDS)
+    run.migrates = {moment for posted in run.fleet.meet("built", sorted(moments)).values() for moment in posted}
+
+
+def at(run: Run, moment: str) -> list[Migration]:
+    return [migration for migration in run.pending if migration.when == moment]
 
 
 def before_switch(run: Run) -> None:
     if _BREAKS_EARLY in run.migrates:  # The old code will not run after it, so no interruption may stop the switch.
         run.fleet.commit()
-    if _EARLY in run.migrates:
-        _migrate(run, run.early, _EARLY)
+    if BEFORE in run.migrates:
+        migrate(run, BEFORE)
+    if run.pending and run.migrates.isdisjoint([HELD, AFTER]):
+        _try_tables(run)
 
 
 def after_switch(run: Run) -> None:
     """In a rolling deploy, old code serves until the last wave has switched."""
-    if _LATE in run.migrates and (run.fleet.hosts[-1] in run.wave or _is_sqlite(run)):
+    if run.migrates.isdisjoint([HELD, AFTER]) or not (run.fleet.hosts[-1] in run.wave or is_sqlite(run)):
+        return
+    if AFTER in run.migrates:
         run.meet("switched")
-        if any(migration.breaks for migration in _late(run)) and not (run.is_lowered or run.is_first):
+        if any(each.breaks for each in at(run, AFTER)) and not (run.is_lowered or HELD in run.migrates):
             time.sleep(run.config.migrate.grace)
-        _migrate(run, _late(run), _LATE)
+        migrate(run, AFTER)
+    _try_tables(run)
+
+
+def _try_tables(run: Run) -> None:
+    run.context.app(run.record.id).ask("php/app:trial", database=True, tables=True, services=True)
 
 
 def left_to_last_wave(run: Run) -> list[Migration]:
-    return [] if run.fleet.hosts[-1] in run.wave else _late(run)
+    return [] if run.fleet.hosts[-1] in run.wave else at(run, AFTER)
 
 
 def is_still_running(run: Run) -> bool:
@@ -98,120 +107,142 @@ def left_applied(run: Run, release: str) -> dict[str, str | None]:
     return {name: breaks for name, breaks in later.items() if not os.path.exists(f"{known}/{name}.php")}
 
 
-def crossed(run: Run) -> list[str]:
-    """The drops and renames that a failed deploy has left the live release to cope with."""
-    live = run.site.current()
-    if not (live and run.previous and run.release) or live == run.release or run.is_rollback:
-        return []
+def crossed(run: Run, release: str | None) -> dict[str, str]:
+    """The migrations that a failed deploy would leave that release to cope with, and that it may not."""
+    if not (release and run.previous and run.release) or release == run.release or run.is_rollback:
+        return {}
     coped_with = left_applied(run, run.previous)
-    behind = {name: breaks for name, breaks in left_applied(run, live).items() if name not in coped_with}
-    return [name for name, breaks in {**behind, **run.record.migrations}.items() if breaks]
+    behind = {name: breaks for name, breaks in left_applied(run, release).items() if name not in coped_with}
+    return {name: breaks for name, breaks in {**behind, **run.record.migrations}.items() if breaks}
 
 
-def _late(run: Run) -> list[Migration]:
-    return run.pending[len(run.early) :]
+def harm(release: str, migrations: Mapping[str, str | None]) -> str:
+    strict = [name for name, breaks in migrations.items() if breaks == "requires"]
+    others = [name for name, breaks in migrations.items() if breaks and name not in strict]
+    risks = [f"may need what {', '.join(others)} dropped or renamed"] if others else []
+    risks += [f"may leave out a column that {', '.join(strict)} made required"] if strict else []
+    return f"Release {release} {', and '.join(risks)}."
 
 
-def _is_sqlite(run: Run) -> bool:
+def is_sqlite(run: Run) -> bool:
     facts = run.context.app(run.record.id).facts
     return facts["database"] in facts["sqlite"]
 
 
-def _unapplied(run: Run, batch: Sequence[Migration]) -> list[Migration]:
-    names = {migration.name for migration in pending_in(run.context.app(run.record.id))}
-    return [migration for migration in batch if migration.name in names]
+def prepare(run: Run, migrations: Sequence[Migration]) -> Batch:
+    from .migrate_watch import Batch
+
+    return Batch(run, migrations)
 
 
-def _migrate(run: Run, batch: Sequence[Migration], side: str) -> None:
+def migrate(run: Run, moment: str, prepared: Batch | None = None) -> None:
     """The first host migrates. Another runs only what it then finds missing, because its database is its own."""
-    leader, done = run.peers[0], f"{side} migrations"
+    leader, done, migrations = run.peers[0], f"{moment} migrations", at(run, moment)
     with run.step("migrate") as step:
         # Recorded first: if we are killed meanwhile, a later rollback must know what may have run.
-        run.record.migrations.update({migration.name: migration.breaks for migration in batch})
+        run.record.migrations.update({migration.name: migration.breaks for migration in migrations})
         run.save_history()
         try:
-            if run.fleet.me != leader and not run.fleet.wait(done, [leader]) and not _is_sqlite(run):
+            if run.fleet.me != leader and not run.fleet.wait(done, [leader]) and not is_sqlite(run):
                 run.context.status(f"Waiting for the database to show the migrations of {leader}")
-                _await(run, lambda: not _unapplied(run, batch), run.fleet.check)
-            _apply(run, batch if run.fleet.me == leader else _unapplied(run, batch))
+                _await(run, lambda: _are_shown(run, migrations))
+            mine = migrations if run.fleet.me == leader else _unapplied(run, migrations)
+            if prepared or (mine and (run.fleet.me == leader or not all(each.is_skipped for each in mine))):
+                _apply(run, prepared or prepare(run, mine))
             run.fleet.post(done)
         except Failure:
-            _record_progress(run, batch, has_failed=True)
+            _record_progress(run, migrations, has_failed=True)
             raise
-        _record_progress(run, batch, has_failed=False)
-        if batch and batch[-1] == run.pending[-1]:
-            run.context.app(run.record.id).ask("php/app:trial", database=True, tables=True, services=True)
-        names = [migration.name for migration in batch]
+        if moment == HELD:  # Visitors need not wait for our records.
+            run.gates.let_go()
+        _record_progress(run, migrations, has_failed=False)
+        names = [migration.name for migration in migrations if migration.name in run.record.migrations]
         step.summary = ", ".join(names[:3] + ["..."] * (len(names) > 3)) or "nothing is pending here"
 
 
-def _record_progress(run: Run, batch: Sequence[Migration], has_failed: bool) -> None:
+def _unapplied(run: Run, migrations: Sequence[Migration]) -> list[Migration]:
+    now = {each.name: each for each in pending.in_release(run.context.app(run.record.id))}
+    return [each._replace(is_skipped=now[each.name].is_skipped) for each in migrations if each.name in now]
+
+
+def _are_shown(run: Run, migrations: Sequence[Migration]) -> bool:
+    run.fleet.check()
+    time.sleep(0.05)
+    return all(each.is_skipped for each in _unapplied(run, migrations))
+
+
+def _record_progress(run: Run, migrations: Sequence[Migration], has_failed: bool) -> None:
     """If the database cannot say what ran, the history keeps them all."""
+    run.record.migrations.update(run.fleet.posted(_UNFORESEEN).get(run.peers[0], {}))
     with suppress(Failure):
-        left = _unapplied(run, batch)
-        run.applied.update({each.name: each.breaks for each in batch if each not in left})
+        left = {each.name: each for each in _unapplied(run, migrations)}
+        run.applied.update(
+            {each.name: run.record.migrations[each.name] for each in migrations if each.name not in left}
+        )
         # The one that failed may be half applied. After a success, what is left chose not to run.
         in_doubt = has_failed and {run.fleet.me, run.peers[0]}.isdisjoint(run.fleet.posters(_UNDONE))
-        for migration in [] if is_still_running(run) else left[1:] if in_doubt else left:
-            del run.record.migrations[migration.name]
+        failed = [name for name, each in left.items() if not each.is_skipped][: int(in_doubt)]
+        for name in [] if is_still_running(run) else left.keys() - failed:
+            del run.record.migrations[name]
 
 
-def _apply(run: Run, batch: Sequence[Migration]) -> None:
-    """Nothing that happens to us ends a migration: it writes to a file, and holds the lock for as long as it runs."""
-    if not batch:
-        return
-    argv = [run.context.php, "artisan", "migrate", "--force", "--no-interaction", "--no-ansi"]
-    if batch[-1] != run.pending[-1]:
-        argv += ["--realpath", *(f"--path={migration.path}" for migration in batch)]
-    log.debug("$ %s", " ".join(argv))
-    path = run.state.path("migrate.log")
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as output:
-        child = subprocess.Popen(
-            argv,
-            cwd=run.site.release(run.record.id),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            pass_fds=[run.lock.descriptor],
-        )
-    _await(run, lambda: child.poll() is not None)
-    log.debug("%s", read_text(path))
-    if child.returncode:
-        message, fix = _describe_failure(run, batch, has_thrown=child.returncode == 1)
-        raise MigrationFailure(message, fix, tail(read_text(path)))
+def _apply(run: Run, batch: Batch) -> None:
+    with closing(batch.runner):
+        try:
+            batch.start()
+        except Failure:
+            run.fleet.post(_UNDONE)
+            raise
+        try:
+            _await(run, batch.has_ended)
+        finally:
+            if batch.unforeseen:
+                run.fleet.post(_UNFORESEEN, batch.unforeseen)
+    log.debug("%s", batch.runner.output)
+    if batch.runner.exit_code:
+        message, fix = _describe_failure(run, batch)
+        raise MigrationFailure(message, fix, tail(batch.runner.output))
 
 
-def _describe_failure(run: Run, batch: Sequence[Migration], has_thrown: bool) -> tuple[str, str]:
-    """The message and the fix. If the database undid the migration, the other hosts are told too."""
+def _describe_failure(run: Run, batch: Batch) -> tuple[str, str]:
+    """The message and the fix. If nothing of the failed migration stays, the other hosts are told too."""
+    from .migrate_watch import LOCK_FIX
+
     fix = "Undo by hand what it did, or make it safe to run again, then deploy the fix."
     try:
-        left = _unapplied(run, batch)
-        app = run.context.app(run.record.id)
-        is_undone = has_thrown and left and app.ask("php/migrations:is_atomic", path=left[0].path)
+        unapplied = _unapplied(run, batch.migrations)
     except Failure:
-        names = ", ".join(migration.name for migration in batch)
+        names = ", ".join(migration.name for migration in batch.migrations)
         return f"artisan migrate failed, and the database does not say which of these ran: {names}.", fix
-    ran = ", ".join(migration.name for migration in batch if migration not in left)
+    left = [each.name for each in unapplied if not each.is_skipped]
+    ran = ", ".join(each.name for each in batch.migrations if each.name not in [other.name for other in unapplied])
     if not left:
         return f"artisan migrate failed after it had run these, which stay: {ran}.", fix
     before = f"These ran before it, and stay: {ran}." if ran else "None ran before it."
-    if is_undone:
+    # Without an account of its own end, PHP was killed or had a fatal error.
+    account = batch.failure if batch.failure and batch.runner.exit_code == 1 else {}
+    failed, advice = f"Migration {left[0]} failed", "Fix it, and deploy again."
+    if batch.refusal:
+        failed, before, advice = (
+            f"Migration {left[0]} was stopped",
+            f"{batch.refusal.message} {before}",
+            batch.refusal.fix,
+        )
+    elif account.get("is_locked"):
+        failed, advice = f"Migration {left[0]} could not get a lock on its table", LOCK_FIX
+    if account.get("has_lasting") is False and not batch.migrations[0].is_schema_dump:
         run.fleet.post(_UNDONE)
-        return f"Migration {left[0].name} failed, and PostgreSQL undid it. {before}", "Fix it, and deploy again."
-    why = "no transaction is known to cover its changes to tables"
-    return f"Migration {left[0].name} failed, and may be half applied: {why}. {before}", fix
+        return f"{failed}, and none of its changes stays. {before}", advice
+    return f"{failed}, and may be half applied: no transaction covers its changes to tables. {before}", fix
 
 
-def _await(run: Run, is_done: Callable[[], bool], on_round: Callable[[], object] = bool) -> None:
-    deadline, pause = time.monotonic() + run.config.migrate.timeout, 0.005
+def _await(run: Run, is_done: Callable[[], bool]) -> None:
+    """`is_done` takes a moment to answer."""
+    deadline = time.monotonic() + run.config.migrate.timeout
     while not is_done():
-        on_round()
         if time.monotonic() > deadline:
             run.fleet.post(_STILL_RUNNING)
             raise MigrationFailure(
                 f"The migrations have not ended after {run.config.migrate.timeout:g} s. They were left running.",
                 f"Follow {run.state.path('migrate.log')} on {run.peers[0]}, then deploy again.",
             )
-        time.sleep(pause)
-        pause = min(pause * 1.2, 0.5)

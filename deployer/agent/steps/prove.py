@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from typing import Sequence
 
+from .. import cuts
 from ..context import Context
 from ..failure import Failure
 from ..run import Run
@@ -111,7 +112,7 @@ def _count_failed_jobs(run: Run, release: str) -> None:
             run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", failure.detail))
         return
     commonest = Counter(map(tuple, failed)).most_common(5)
-    detail = "\n".join(f"{count} x {name}: {str(error)[:300]}" for (name, error), count in commonest)
+    detail = "\n".join(f"{count} x {name}: {cuts.beginning(str(error), 300)}" for (name, error), count in commonest)
     message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
     if limit is not None and len(failed) > limit and not run.is_rollback:
         raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)

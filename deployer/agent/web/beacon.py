@@ -1,4 +1,4 @@
-"""The beacon: a few lines at the top of a release's cached config that name it to whoever has the site's secret."""
+"""The beacon: the lines of php/prologue.php that name a release to whoever has the site's secret."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 from contextlib import contextmanager, suppress
 from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -36,20 +37,25 @@ def secret(state: State, create: bool = False) -> str:
     return str(stored["secret"]) if stored else ""
 
 
-def _source(token: str, depth: int) -> str:
-    digest = hashlib.sha256(token.encode()).hexdigest()
-    return php_source("php/beacon").replace("__HASH__", digest).replace("__DEPTH__", str(depth))
+def source(token: str, depth: int = 2) -> str:
+    """Without a token, the beacon answers nobody."""
+    digest = token and hashlib.sha256(token.encode()).hexdigest()
+    return php_source("php/prologue").replace("__HASH__", digest).replace("__DEPTH__", str(depth))
 
 
 def install(release: str, token: str) -> None:
     with open(os.path.join(release, CONFIG_CACHE), "r+b") as config:
         cached = config.read()
         config.seek(0)
-        config.write(_source(token, 2).encode() + cached.replace(b"<?php", b"", 1))
+        config.write(source(token).encode() + cached.replace(b"<?php", b"", 1))
 
 
 def is_in(release: str) -> bool:
-    return "X-Deployer-Beacon" in read_text(os.path.join(release, CONFIG_CACHE), 1 << 24)
+    return bool(re.search(r"hash_equals\('\w+', hash\('sha256', \$_SERVER\['HTTP_X_DEPLOYER", cached_config(release)))
+
+
+def cached_config(release: str) -> str:
+    return read_text(os.path.join(release, CONFIG_CACHE), 1 << 24)
 
 
 def read(headers: Mapping[str, str]) -> Signal | None:
@@ -72,7 +78,7 @@ def stand_in(releases: Iterable[str], token: str) -> Iterator[str]:
     try:
         for path in paths:
             with suppress(OSError), open(path, "w") as script:
-                script.write(_source(token, 1))
+                script.write(source(token, 1))
         yield f"/{name}"
     finally:
         for path in paths:

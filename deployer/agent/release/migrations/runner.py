@@ -1,0 +1,107 @@
+"""The process that runs `artisan migrate`. See php/migrate.php."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from typing import Any
+
+from ...app import php_source
+from ...commands import log, read_text, tail
+from ...failure import Failure
+from ...wire import Message
+
+_ANSWER_SECONDS = 120
+_LOADER = (
+    '$agent = fopen("php://fd/%d", "r+"); stream_set_timeout($agent, 1 << 24); $given = json_decode(fgets($agent));'
+    '$main = eval("?>$given[0]"); exit($main($agent, $given[1], $given[2]));'
+)
+
+
+class Runner:
+    """It boots at once, and migrates when told to. From then on nothing that happens to us ends it: it writes to a
+    file, and holds the site's lock for as long as it runs.
+    """
+
+    def __init__(self, php: str, directory: str, output: str, lock: int, patience: float) -> None:
+        self._output, self._unread, self._has_booted = output, b"", False
+        self.has_started = False
+        self._socket, theirs = socket.socketpair()
+        argv = [php, "-r", _LOADER % theirs.fileno(), "--", "artisan", "migrate", "--force"]
+        with theirs, open(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600), "wb") as file:
+            self._child = subprocess.Popen(
+                argv,
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+                pass_fds=[lock, theirs.fileno()],
+            )
+        self.reply([php_source("php/migrate"), php_source("php/database"), patience])
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    @property
+    def output(self) -> str:
+        return read_text(self._output)
+
+    def await_boot(self) -> None:
+        if not self._has_booted:
+            self._answer()
+            self._has_booted = True
+
+    def ask(self, question: str, **arguments: object) -> Any:
+        """One of php/database.php, before it migrates or while it awaits a reply."""
+        self.await_boot()
+        self.reply({"question": question, "arguments": arguments})
+        answer = self._answer()
+        if "error" in answer:
+            raise Failure(
+                "The database could not be asked about its tables.", "Check that it is running.", answer["error"]
+            )
+        return answer["value"]
+
+    def start(self, options: Message) -> None:
+        self.await_boot()
+        self.has_started = True
+        log.debug("$ artisan migrate %s", options)
+        self.reply({"options": {"--force": True, "--no-interaction": True, **options}})
+
+    def event(self, seconds: float) -> Message | None:
+        """Each needs a `reply`."""
+        deadline = time.monotonic() + seconds
+        while b"\n" not in self._unread:
+            if not select.select([self._socket], [], [], max(0, deadline - time.monotonic()))[0]:
+                return None
+            chunk = b""
+            with suppress(ConnectionError):
+                chunk = self._socket.recv(1 << 20)
+            if not chunk:
+                with suppress(subprocess.TimeoutExpired):
+                    self._child.wait(seconds)
+                return None
+            self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        return dict(json.loads(line))
+
+    def reply(self, message: object) -> None:
+        with suppress(ConnectionError):  # If PHP has died, its output says why.
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def close(self) -> None:
+        """One that has not started to migrate then leaves."""
+        self._socket.close()
+
+    def _answer(self) -> Message:
+        answer = self.event(_ANSWER_SECONDS)
+        if answer is None:
+            raise Failure("artisan migrate stopped answering.", "Run it locally to see why.", tail(self.output))
+        return answer
