@@ -70,6 +70,7 @@ def make(
     *,
     ref: str | None = None,
     directory: str | None = None,
+    batch: int = 0,
     maintenance: bool = False,
     allow_older: bool = False,
     accept_settings: bool = False,
@@ -77,8 +78,8 @@ def make(
 ) -> Plan:
     operations.require_one_source(ref, directory)
     operations.composer_options(project)
-    options = {"allow_older": operations.may_be_older(ref, allow_older), "maintenance": maintenance}
-    options |= {"accept_settings": accept_settings, "discard_edits": discard_edits}
+    options: Message = {"allow_older": operations.may_be_older(ref, allow_older), "maintenance": maintenance}
+    options |= {"batch": batch, "accept_settings": accept_settings, "discard_edits": discard_edits}
     with Conductor(project, progress, "extras.survey:plan", options) as conductor:
         source, commands, unbuilt, problems = _pack(project, ref, directory)
         for note in source.notes:

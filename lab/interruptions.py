@@ -17,8 +17,8 @@ from typing import NamedTuple
 from lab import SITE, Lab, Project, Server, Traffic, wait_until
 from lab.client import Running
 
-BEFORE_SWITCH = ("check", "upload", "build", "migrate", "switch")
-AFTER_SWITCH = ("late-migrate", "health", "restart", "verify", "prune")
+BEFORE_SWITCH = ("check", "upload", "build", "migrate", "hold", "switch")
+AFTER_SWITCH = ("held-migrate", "late-migrate", "health", "restart", "verify", "last-migrate", "prune")
 STEPS = BEFORE_SWITCH + AFTER_SWITCH
 SIGNALS = {"sigint": signal.SIGINT, "sigterm": signal.SIGTERM, "sigkill": signal.SIGKILL}
 AGENT_DIES = ("agent-killed", "reboot")
@@ -81,8 +81,10 @@ def run_case(server: Server, project: Project, case: Case) -> Outcome:
     with ExitStack() as spell:
         # A power cut empties the lab's Redis, so no job is sent before one.
         spells.append(spell.enter_context(Traffic(server, requests=8, jobs=0 if case.kind == "reboot" else 2)))
+        if case.step == "hold":
+            server.wait_for_job(server.dispatch(mode="hold"), finished=False)
         client = project.start("deploy")
-        agent = wait_until_held(server)
+        agent = _wait_until_paused(server) if case.step == "hold" else wait_until_held(server)
         if case.kind == "reboot":
             spell.close()
         began = time.monotonic()
@@ -90,6 +92,7 @@ def run_case(server: Server, project: Project, case: Case) -> Outcome:
         if case.kind == "reboot":
             spells.append(spell.enter_context(Traffic(server, requests=8, jobs=2)))
         let_go(server)
+        server.let_go()
         wait_for_lock(server)
         settled_in = time.monotonic() - began
         client.wait().expect(_exit_code(case))
@@ -112,10 +115,26 @@ def run_case(server: Server, project: Project, case: Case) -> Outcome:
     return Outcome(case, "", requests, jobs, settled_in)
 
 
+def _wait_until_paused(server: Server) -> int:
+    """The agent's pid. It is waiting for a running job."""
+    gate = f"{SITE}/current/bootstrap/cache/gate.json"
+    wait_until(lambda: "paused_until" in server.run(f"cat {gate}", check=False).stdout, 120, "the workers' pause")
+    return int(server.run("pgrep -of '^python3 .* artisan-deployer$'").stdout)
+
+
 def _prepare(server: Server, project: Project, case: Case) -> str:
-    server.run(f"rm -f {HELD} {GO}")
+    server.run(f"rm -f {HELD} {GO} /var/lib/lab/let-go")
     version = project.change()
-    if case.step.endswith("migrate"):
+    # The app uses none of these tables, so no request has a reason to fail.
+    rename = f"Schema::rename('{version}', '{version}_renamed');"
+    of_table = {"hold": rename, "held-migrate": HOLD_IN_MIGRATION + rename}
+    of_table["last-migrate"] = f"{HOLD_IN_MIGRATION} Schema::drop('{version}');"
+    if case.step in of_table:
+        server.run(
+            f"sqlite3 -cmd '.timeout 9000' {SITE}/shared/database.sqlite 'create table {version} (id)'", "deploy"
+        )
+        project.migration(f"change_{version}", of_table[case.step])
+    elif case.step.endswith("migrate"):
         marker = "/* deployer: after switch */" if case.step in AFTER_SWITCH else ""
         create = f"Schema::create('{version}', fn (Blueprint $table) => $table->id());"
         project.migration(f"create_{version}", f"{marker} {HOLD_IN_MIGRATION} {create}")
@@ -150,7 +169,7 @@ def _exit_code(case: Case) -> int:
 def _recover(server: Server, project: Project, case: Case, old: str | None) -> None:
     """Any command says what happened. A rollback puts half of the cases right, and the next deploy the others."""
     said = project.run("releases").expect(0).stdout
-    _require(f"cut off at the {case.step.removeprefix('late-')} step" in said, f"nothing names the step:\n{said}")
+    _require(f"cut off at the {case.step.rpartition('-')[2]} step" in said, f"nothing names the step:\n{said}")
     if (STEPS.index(case.step) + AGENT_DIES.index(case.kind)) % 2:
         server.wait_for_workers(WORKERS)
         project.run("rollback", "--yes").expect(0)

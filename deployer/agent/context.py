@@ -33,6 +33,7 @@ class Context:
         # The client validated the settings. Here they keep their shape and types, without pydantic.
         self.config: Config = json.loads(request["config"], object_hook=lambda fields: SimpleNamespace(**fields))
         self.host: Host = next(host for host in self.config.hosts if host.ssh == request["host"])
+        self.is_partial: bool = request["is_partial"]  # --only left out some hosts.
         self.by: str = request["by"]
         self.secrets = hiding.secrets_in_url(self.config.health.url)
         self.notes: list[str] = []

@@ -38,7 +38,6 @@ class Options(NamedTuple):
     batch: int = 0
     maintenance: bool = False
     allow_older: bool = False
-    is_partial: bool = False  # --only left out some hosts.
     accept_settings: bool = False
     discard_edits: bool = False
     to: str | None = None

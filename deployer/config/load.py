@@ -31,6 +31,7 @@ class Project:
     root: Path
     config: Config
     stage: str | None = None
+    is_partial: bool = False  # --only left out some of the stage's hosts.
 
     @property
     def ssh_config(self) -> Path | None:
@@ -54,7 +55,8 @@ def load(file: str | Path | None = None, stage: str | None = None, only: Sequenc
     # A mistake in another stage shows now, not on the day that stage is deployed.
     configs = {name: validate(path.name, settings, table, f"stages.{name}.") for name, table in stages.items()}
     config = validate(path.name, settings) if stage is None else configs[stage]
-    return Project(path.parent, _narrow(config, only), stage)
+    narrowed = _narrow(config, only)
+    return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts))
 
 
 def _nearest() -> Path:

@@ -2,6 +2,7 @@
 
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -38,6 +39,10 @@ def _shareable(path: str) -> str:
 def _http_url(url: str) -> str:
     if not url.startswith(("http://", "https://", "/")):
         raise ValueError('must be a URL such as "https://example.com/up", or a path such as "/up"')
+    try:
+        _ = urlsplit(url).port
+    except ValueError:  # Its own message would quote a piece of the password.
+        raise ValueError("has a port that is no number; in a password, write / as %2F, # as %23 and ? as %3F") from None
     return url
 
 
@@ -94,7 +99,10 @@ class Migrate(Section):
         default="auto", description="`auto` runs each migration at the moment that its kind needs."
     )
     grace: float = Field(
-        default=2, ge=0, description="Seconds allowed for old requests that cannot be seen, before a drop or rename."
+        default=2,
+        ge=0,
+        le=3600,
+        description="Seconds allowed for old requests that cannot be seen, before a drop or rename.",
     )
     hold: float = Field(
         default=10, ge=0, le=600, description="Seconds that traffic may wait for a migration that breaks both releases."

@@ -41,6 +41,7 @@ class Conductor:
             "operation": operation,
             "arguments": arguments or {},
             "config": project.config.model_dump_json(),
+            "is_partial": project.is_partial,
             "by": identity.describe(),
         }
         agent: Future[bytes] = Future()

@@ -38,15 +38,16 @@ def deploy(
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer import operations
 
+    size = int(number("batch", batch, whole=True))
     if call.dry:
-        return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits)
+        return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits, size)
     report = operations.deploy(
         call.project,
         call.progress,
         ref=ref,
         directory=dir,
         lock_wait=number("lock-wait", lock_wait),
-        batch=int(number("batch", batch, whole=True)),
+        batch=size,
         maintenance=maintenance,
         allow_older=allow_older,
         accept_settings=accept_settings,
@@ -84,6 +85,7 @@ def _plan(
     allow_older: bool,
     accept_settings: bool,
     discard_edits: bool,
+    batch: int = 0,
 ) -> int:
     from deployer import planning
     from deployer.output import github
@@ -94,6 +96,7 @@ def _plan(
         call.progress,
         ref=ref,
         directory=directory,
+        batch=batch,
         maintenance=maintenance,
         allow_older=allow_older,
         accept_settings=accept_settings,

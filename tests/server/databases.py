@@ -29,3 +29,12 @@ class Database:
         self.server.run(backup["load"], user="root" if "sudo" in backup["load"] else "deploy")
         last = backup["load"].split()[-1]
         return self(sql, last.rstrip(")"))
+
+
+def alter(change):
+    return f"Schema::table('notes', function (Blueprint $table) {{ $table->{change}; }});"
+
+
+def deploy(project, code=0, *flags):
+    """The first host's report."""
+    return project.run("deploy", "--json", *flags).expect(code).json["hosts"][0]

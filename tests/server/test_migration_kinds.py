@@ -4,7 +4,7 @@ import pytest
 
 from lab import SITE, Traffic, faults
 from tests.server.checks import assert_all_on
-from tests.server.databases import DATABASES, Database
+from tests.server.databases import DATABASES, Database, alter, deploy
 
 JOB = "app/Jobs/RecordedJob.php"
 
@@ -16,15 +16,6 @@ def jobs_use_notes(project):
         "        (new \\App\\Http\\SiteController)->notes();\n        Lab::record($record + ['event' => 'end'",
     )
     project.commit()
-
-
-def deploy(project, code=0):
-    (host, *_) = project.run("deploy", "--json").expect(code).json["hosts"]
-    return host
-
-
-def alter(change):
-    return f"Schema::table('notes', function (Blueprint $table) {{ $table->{change}; }});"
 
 
 @pytest.mark.parametrize("kind", DATABASES)

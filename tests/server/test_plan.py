@@ -22,11 +22,14 @@ def test_a_plan_foretells_the_deploy_and_changes_nothing(live, project):
     changed = project.git("diff", "--name-only", "--diff-filter=AM", "HEAD~7").split()
     assert (host["changed"], host["removed"]) == (changed, ["public/robots.txt"])
     assert host["bytes"] == sum((project.path / path).stat().st_size for path in changed)
-    assert [(each["side"], each["breaks"]) for each in host["migrations"]] == [
-        ("before_switch", None),
-        ("after_switch", "drops"),
-        *[("after_switch", None)] * 5,
+    assert [(each["side"], each["when"], each["kind"], each["breaks"]) for each in host["migrations"]] == [
+        ("before_switch", "before_switch", "adds", None),
+        ("after_switch", "after_proof", "removes", "drops"),
+        *[("before_switch", "before_switch", "adds", None)] * 5,
     ]
+    assert "last, once the release is proven: 2025_01_01_000003_drop_legacy_from_notes removes: drops notes.legacy" in (
+        " ".join(planned.stderr.split())
+    )
     assert {worker["pid"] for worker in host["workers"]} == pids
     for form in (["deploy", "--dry-run"], ["--dry", "deploy"], ["deploy", "--dry"]):
         assert project.run(*form, "--json").expect(0).json == planned.json
@@ -34,7 +37,9 @@ def test_a_plan_foretells_the_deploy_and_changes_nothing(live, project):
     assert {worker.pid for worker in live.workers()} == pids
 
     deployed = project.run("deploy", "--json").expect(0).json
-    assert deployed["hosts"][0]["migrations"] == [each["name"] for each in host["migrations"]]
+    assert deployed["hosts"][0]["migrations"] == [
+        each["name"] for each in sorted(host["migrations"], key=lambda each: each["kind"])
+    ]
 
 
 def test_a_plan_names_every_obstacle_at_once(live, project):

@@ -40,7 +40,8 @@ def test_migrations_run_once_and_a_failed_one_is_known_to_be_undone(servers, pro
     has_legacy = "select count(*) from information_schema.columns where column_name = 'legacy'"
     drop = "DB::statement('ALTER TABLE notes DROP COLUMN legacy'); DB::statement('SELECT 1 / 0');"
     name = project.migration("drop_and_fail", drop)
-    assert f"{name} failed, and PostgreSQL undid it" in project.run("deploy").expect(2).output
+    project.configure({"migrate": {"when": "after_switch"}})
+    assert f"{name} failed, and none of its changes stays" in project.run("deploy").expect(2).output
     assert psql(first, has_legacy) == ["1"]
     assert_all_on(second, live, 1)
     assert not any(name in host.read(f"{host.path}/.deployer/history.json") for host in (first, second))

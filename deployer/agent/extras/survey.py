@@ -60,8 +60,7 @@ def plan(
     context: Context,
     allow_older: bool,
     maintenance: bool,
-    is_rolling: bool = False,
-    *,
+    batch: int,
     accept_settings: bool,
     discard_edits: bool,
 ) -> Message:
@@ -102,7 +101,7 @@ def plan(
         migrations = _migrations(context, live, source["migrations"], transfer)
     if migrations and maintenance and live:
         migrations = migrate.under_maintenance(migrations)
-    if migrations and is_rolling:
+    if migrations and (0 < batch < len(context.fleet.hosts) or context.is_partial):
         with obstacles.noted():
             migrate.require_rollable(migrations)
     return {

@@ -51,7 +51,7 @@ def plan(run: Run) -> None:
     run.pending = pending.arranged(None if run.is_first else app, pending.in_release(app), read, setting)
     if run.options.maintenance and not run.is_first:
         run.pending = under_maintenance(run.pending)
-    if len(run.wave) < len(run.fleet.hosts) or run.options.is_partial:
+    if len(run.wave) < len(run.fleet.hosts) or run.context.is_partial:
         require_rollable(run.pending)
 
 

@@ -54,7 +54,7 @@ def _excuse(run: Run) -> str:
     """Why old code may still need what would go, if it may."""
     if run.doubts:
         return "The release is not proven."
-    if run.options.is_partial:
+    if run.context.is_partial:
         return "The hosts that --only left out may still need what they remove."
     hold.await_old_requests(run, time.time() + run.config.migrate.hold)
     if not hold.old_work_ends(run, hold.pause_seconds(run)):

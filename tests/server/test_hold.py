@@ -1,0 +1,141 @@
+"""Holding requests, workers and the scheduler: it is bounded, ends with the agent, and is only for what needs it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from lab import CURRENT, SITE, faults, wait_until
+from lab.interruptions import GO, HELD, HOLD_IN_MIGRATION, let_go, wait_for_lock, wait_until_held
+from tests.server.checks import assert_all_on
+from tests.server.databases import Database, deploy
+
+TICKS = "/var/lib/lab/ticks"
+
+
+def slow_rename(server, project, table):
+    """Of a table that the app does not use. It lasts until `let_go`."""
+    server.run(f"rm -f {HELD} {GO}")
+    Database(server, "sqlite")(f"create table {table} (id);")
+    project.migration(f"rename_{table}", f"{HOLD_IN_MIGRATION} Schema::rename('{table}', '{table}_2');")
+
+
+def schedule_ticks(project):
+    tick = f"file_put_contents('{TICKS}', \\App\\Support\\Lab::release().\"\\n\", FILE_APPEND)"
+    method = f"protected function schedule($schedule) {{ $schedule->call(fn () => {tick})->everyMinute(); }}"
+    project.replace(
+        "app/Console/Kernel.php", "protected function commands", f"{method}\n    protected function commands"
+    )
+    project.commit()
+
+
+def waits_at_gate(server, pattern):
+    """Asleep in a process that nothing else would make sleep."""
+    return "nanosleep" in server.run(f"for pid in $(pgrep -f '{pattern}'); do cat /proc/$pid/wchan; done").stdout
+
+
+def test_requests_jobs_and_the_scheduler_wait_until_the_migration_or_the_agent_ends(project, go_live):
+    schedule_ticks(project)
+    live = go_live()
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    project.configure({"migrate": {"hold": 120, "grace": 0}})
+    old = live.current()
+    slow_rename(live, project, "one")
+    running = live.dispatch(mode="hold")
+    live.wait_for_job(running, finished=False)
+    with ThreadPoolExecutor() as pool:
+        client = project.start("deploy")
+        wait_until(lambda: "paused" in live.run(f"cat {CURRENT}/bootstrap/cache/gate.json", check=False).stdout)
+        # The site serves while the running job ends, and nothing new starts.
+        waiting = live.dispatch()
+        scheduler = pool.submit(live.artisan, "schedule:run")
+        wait_until(lambda: waits_at_gate(live, "[s]chedule:run"))
+        live.let_go()
+        wait_until_held(live)
+        page = pool.submit(live.get)
+        wait_until(lambda: waits_at_gate(live, "[p]hp-fpm: pool"))
+        assert (page.done(), live.jobs(waiting), live.exists(TICKS)) == (False, [], False)
+        let_go(live)
+        client.wait().expect(0)
+        new = live.current()
+        assert (live.wait_for_job(running).release, live.wait_for_job(waiting).release) == (old, new)
+        assert (page.result().status, page.result().release) == (200, new)
+        scheduler.result()
+        assert live.read(TICKS) == f"{new}\n"
+
+        slow_rename(live, project, "two")
+        job = live.dispatch(delay=3600)
+        client = project.start("deploy")
+        agent = wait_until_held(live)
+        live.run(
+            "redis-cli eval \"redis.call('zunionstore', KEYS[1], 1, KEYS[1], 'weights', 0)\" 1 lab_database_queues:default:delayed"
+        )
+        page, scheduler = pool.submit(live.get), pool.submit(live.artisan, "schedule:run")
+        wait_until(lambda: waits_at_gate(live, "[p]hp-fpm: pool") and waits_at_gate(live, "[s]chedule:run"))
+        live.run(f"kill -KILL {agent}")
+        # The migration is still running.
+        assert page.result(30).status == 200
+        scheduler.result(30)
+        assert (len(live.read(TICKS).split()), live.wait_for_job(job, timeout=30).complete) == (2, True)
+    let_go(live)
+    wait_for_lock(live)
+    assert_all_on(live, deploy(project)["current"], 1)
+
+
+def test_a_hold_is_bounded_and_a_backfill_holds_nothing(live, project):
+    live.supervisor(count=1)
+    live.wait_for_workers(1)
+    project.configure({"migrate": {"hold": 1, "grace": 0}, "workers": {"drain_timeout": 1}})
+    slow_rename(live, project, "one")
+    live.wait_for_job(live.dispatch(mode="hold"), finished=False)
+    before = live.current()
+    assert "still finishing App\\Jobs\\RecordedJob" in deploy(project, 1)["problems"][0]["message"]
+    live.let_go()
+    assert live.wait_for_job(live.dispatch()).release == before
+
+    project.configure({"workers": None})
+    client = project.start("deploy")
+    wait_until_held(live)
+    assert live.wait_for_job(live.dispatch()).complete
+    let_go(live)
+    assert "Traffic was let go after `migrate.hold` (1 s)" in client.wait().expect(0).stdout
+
+    live.run(f"rm {HELD} {GO}")
+    project.configure({"migrate": {"hold": 600}})
+    project.migration("backfill", f"/* deployer: after switch */ {HOLD_IN_MIGRATION}")
+    client = project.start("deploy")
+    wait_until_held(live)
+    assert live.get(timeout=30).release == live.releases()[-1]
+    assert live.wait_for_job(live.dispatch()).complete
+    let_go(live)
+    client.wait().expect(0)
+    assert live.run(f"find {SITE}/releases -name 'gate.json*'").stdout == ""
+
+
+def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_live):
+    wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
+    project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
+    project.commit()
+    live = go_live()
+    old = live.current()
+    faults.rename_column(project)
+    hook = {"before": "switch", "run": f"until [ -e {HELD} ]; do sleep 0.05; done"}
+    project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 120, "grace": 0}, "hooks": [hook]})
+    with ThreadPoolExecutor() as pool:
+        client = project.start("deploy")
+        wait_until(lambda: live.exists(f"{CURRENT}/bootstrap/cache/gate.json"))
+        slow = pool.submit(live.get, "/slow")
+        wait_until(lambda: live.current() != old)
+        held = pool.submit(live.get, "/notes")
+        wait_until(lambda: live.run("cat /proc/locks").stdout.count("READ") >= 2)
+        assert Database(live, "sqlite").has_column("legacy")
+        let_go(live)
+        assert ("legacy" in slow.result().text, "modern" in held.result().text) == (True, True)
+    client.wait().expect(0)
+
+
+def test_without_a_cached_config_the_plan_and_the_report_say_that_nothing_is_held(project, go_live):
+    project.configure({"build": {"caches": ["route"]}, "workers": {"mode": "none"}, "migrate": {"grace": 0}})
+    live = go_live()
+    faults.rename_column(project)
+    for task in "plan", "deploy":
+        assert "equests cannot be held, because the config is not cached" in project.run(task).expect(0).stdout
+    assert "modern" in live.get("/notes").text
