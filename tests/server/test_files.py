@@ -47,6 +47,7 @@ def test_what_the_app_wrote_is_at_the_same_path_after_deploys_and_rollbacks(serv
         assert server.get(f"/put?disk={disk}&path={path}").text == "1"
     for name in "logo", "doomed":
         server.write(f"{CURRENT}/public/{name}.txt", name, owner="www-data")
+    server.write(f"{CURRENT}/public/private/scan.txt", "scan", owner="www-data")  # We may not move its folder.
     photo = server.infra.file(f"{CURRENT}/public/uploads/2027/photo.txt").inode
 
     # The hooks play the app: a request just before the switch, and an old job just after it.
@@ -76,7 +77,13 @@ def test_what_the_app_wrote_is_at_the_same_path_after_deploys_and_rollbacks(serv
     assert traffic.problems == {}
     assert served(server, *paths, "/newer.txt") == [404, "late", 404, 404, "second", "newer"]
     assert server.infra.file(f"{CURRENT}/public/uploads/2027/photo.txt").inode == photo
-    assert first not in server.releases()
+    assert server.get("/put?disk=web&path=logo.txt").text == "1"
+    assert (served(server, "/private/scan.txt"), first in server.releases()) == (["scan"], True)
+
+    server.run(f"chown deploy {old}/private")
+    for _ in range(3):
+        project.run("deploy").expect(0)
+    assert (served(server, "/private/scan.txt", "/logo.txt"), first in server.releases()) == (["scan", "text"], False)
 
 
 def test_another_tools_uploads_are_merged_into_a_shared_path_and_a_clash_is_refused(by_hand, project):
@@ -121,8 +128,12 @@ def test_an_edit_on_the_server_is_never_overwritten_silently(live, project):
     project.commit()
     for task in "plan", "deploy":
         project.run(task).expect(0)
+    project.write("../pushed.env", live.read(f"{SITE}/shared/.env") + "ADDED=1\n")
+    project.run("env-push", "--file", "../pushed.env").expect(0)
 
     live.write(f"{CURRENT}/public/robots.txt", "edit 2;", owner="deploy")
+    project.write("../pushed.env", live.read(f"{SITE}/shared/.env") + "MORE=1\n")
+    assert "public/robots.txt" in project.run("env-push", "--file", "../pushed.env").expect(1).stdout
     assert "public/robots.txt" in project.run("rollback").expect(0).stdout
     assert copies() == "edit 1;edit 2;"
 
@@ -162,7 +173,7 @@ def test_composers_scripts_cannot_reach_the_live_cache(live, project):
     settings["scripts"]["post-install-cmd"] = [f"@php artisan {command}" for command in commands]
     project.write("composer.json", json.dumps(settings))
     project.replace("config/cache.php", "env('CACHE_STORE', env('CACHE_DRIVER', 'file'))", "env('OURS', 'redis')")
-    project.commit()
+    faults.on_boot(project, "app('cache')->store('redis')->getStore()->setConnection('cache');")
     live.run("redis-cli -n 1 set precious 1")
     said = project.run("deploy").expect(0).stdout
     assert keys() == "precious"
@@ -172,8 +183,12 @@ def test_composers_scripts_cannot_reach_the_live_cache(live, project):
     assert shown.stdout == "redisredis"
     assert live.read(f"{CURRENT}/bootstrap/app.php") == project.read("bootstrap/app.php")
 
-    project.configure({"hooks": [{"after": "build", "run": "php artisan cache:clear"}]})
-    project.run("deploy").expect(0)
+    settings["scripts"]["pre-install-cmd"] = "true"  # Composer then runs them all as a part of its install.
+    project.write("composer.json", json.dumps(settings))
+    project.commit()
+    hooks = [{"after": "build", "run": 'test "$(redis-cli -n 1 get precious)" = 1; php artisan cache:clear'}]
+    project.configure({"hooks": hooks})
+    assert "hooks[0] empties the live one" in project.run("deploy").expect(0).stdout
     assert keys() == ""
 
 

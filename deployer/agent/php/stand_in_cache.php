@@ -11,7 +11,14 @@ return function (string $deployerBootstrap) {
         foreach ((array) $app['config']['cache.stores'] as $name => $store) {
             if (is_string($store['driver'] ?? null)) {
                 $cache->extend($store['driver'], function () use ($cache) {
-                    return $cache->repository(new Illuminate\Cache\ArrayStore);
+                    return $cache->repository(new class extends Illuminate\Cache\ArrayStore
+                    {
+                        // What only the real store has, such as the setConnection() that Redis sessions call.
+                        public function __call($method, $arguments)
+                        {
+                            return $this;
+                        }
+                    });
                 })->forgetDriver($name);
             }
         }

@@ -33,7 +33,7 @@ class Carrying:
         waiting = {root for root in places.narrow - with_code if os.path.isdir(f"{self._site.shared}/{root}")}
         if live is target:  # A first deploy, onto files that somebody has copied here.
             for folder in self._to_link(waiting):
-                self._link(folder, f"{self._site.shared}/{folder}")
+                self._link_folder(folder, f"{self._site.shared}/{folder}")
             return
         for folder in with_code & live.folders.keys() - target.folders.keys():
             self._take_back(folder)
@@ -41,10 +41,19 @@ class Carrying:
         written = code_in_shared(live, self._to_link(set(linked)), _SEARCH_SECONDS)
         self._leave_behind([path for path in written if path not in target.source])
         found = places.search(live, hooks_until)
-        folders = {*linked, *target.folders, *waiting, *places.folders_to_share(found)}
-        for folder in self._to_link(folders):
-            self._link(folder, self._share(folder, found))
+        folders = self._to_link({*linked, *target.folders, *waiting, *places.folders_to_share(live, found)})
+        for folder in folders:
+            self._link_folder(folder, self._share(folder, found))
         loose.hand_over(live, target, [path for path in found.data if not is_under(path, folders)])
+
+    def link_configured(self, paths: Sequence[str]) -> None:
+        """For a release that is older than an entry of the `shared` setting."""
+        for path in self._to_link(set(paths)):
+            home = os.path.realpath(self._live.at(path))
+            if os.path.exists(home) and self._site.release_of(home) is None:
+                if os.path.isfile(home):
+                    self._target.keep_copies([] if path in self._target.source else [path])
+                self._link(path, home)
 
     def _to_link(self, folders: set[str]) -> list[str]:
         """The topmost, but for those behind another link: one of the `shared` setting's, or a committed one."""
@@ -99,12 +108,15 @@ class Carrying:
                 f"{live.kept}. If the app needs it, commit it, or add its folder to `shared` and copy it back."
             )
 
+    def _link_folder(self, folder: str, home: str) -> None:
+        self._target.folders[folder] = home
+        self._target.page.save()
+        self._link(folder, home)
+
     def _link(self, folder: str, home: str) -> None:
         target, place = self._target, self._target.at(folder)
         if target.holds(folder) and place != home:
             self._give_up(folder, home)
-        target.folders[folder] = home
-        target.page.save()
         if place == home or (os.path.islink(place) and os.readlink(place) == home):
             return
         aside = moving.beside(place)

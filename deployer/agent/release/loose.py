@@ -13,6 +13,8 @@ from typing import NamedTuple, Sequence
 from ..site import moving
 from .ledger import Release
 
+_SMALL_BYTES = 1 << 20  # Another account's file cannot be linked, and so is copied again by each deploy.
+
 
 class Passed(NamedTuple):
     inode: int
@@ -51,12 +53,17 @@ def hand_over(live: Release, target: Release, files: Sequence[str]) -> None:
     live.passed_on.save()
 
 
-def collect(old: Release, live: Release, files: Sequence[str], with_deletions: bool) -> None:
-    """Repeat in the live release what the app has done in an old one since that passed its files on."""
+def collect(old: Release, live: Release, files: Sequence[str], is_recent: bool) -> None:
+    """Repeat in the live release what the app has done in an old one since that passed its files on.
+
+    Deletions count only if the old one `is_recent`.
+    """
     noted = old.passed_on.part("files")
     try:
         for path in files:
             if is_passed_on(old, path):
+                if is_recent:
+                    _restore_owner(old, live, path)
                 continue
             theirs = _status(live, path)
             is_untouched = bool(theirs and path in noted and Passed(*noted[path]).matches_twin(theirs))
@@ -68,11 +75,21 @@ def collect(old: Release, live: Release, files: Sequence[str], with_deletions: b
                     noted.pop(path, None)
         for path in [path for path in noted if not os.path.lexists(old.at(path))]:
             theirs, passed = _status(live, path), Passed(*noted.pop(path))
-            if with_deletions and theirs and passed.matches_twin(theirs):
+            if is_recent and theirs and passed.matches_twin(theirs):
                 with suppress(PermissionError):
                     os.unlink(live.at(path))
     finally:
         old.passed_on.save()
+
+
+def _restore_owner(old: Release, live: Release, path: str) -> None:
+    """Swap our copy for the app's own file: Laravel sets a file's mode when it writes it, which only the owner may."""
+    ours, theirs = _status(live, path), _status(old, path)
+    if ours and theirs and ours.st_uid == os.geteuid() != theirs.st_uid and ours.st_size <= _SMALL_BYTES:
+        with suppress(OSError):
+            if Passed(*old.passed_on.part("files")[path]).matches_twin(ours):
+                moving.exchange(old.at(path), live.at(path))
+                _note(old, live, path, ours)
 
 
 def _pass(giver: Release, taker: Release, path: str, may_replace: bool) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import time
+from bisect import bisect
 from collections import Counter
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Iterable, NamedTuple, Sequence
 
 from ..commands import read_text
@@ -17,18 +19,19 @@ from .ledger import Release
 
 # Roots that hold the app's code too, and so can never be shared whole.
 _WIDE = ("", "public")
-# From this many files on, a folder is shared rather than carried file by file on each deploy.
-MANY_FILES = 1000
+# From either on, a folder is shared rather than carried file by file on each deploy.
+MANY_FILES, MANY_BYTES = 1000, 20 << 20
 _PLACEHOLDERS = (".gitignore", ".gitkeep", ".keep")
 _PHP = re.compile(r".*\.(php\d?|phtml|phar|phps|pht)", re.IGNORECASE | re.DOTALL)
 _PACKAGE_MARKS = ("composer.json", "module.json")
 _NOT_DATA = re.compile(
     r"(bootstrap|vendor|storage|\.env[^/]*|BAD_RELEASE|REVISION|frankenphp|rr|\.rr\.yaml)(/.*)?"
-    r"|public/(build|dist|vendor|hot|storage|mix-manifest\.json)(/.*)?"
     r"|(.*/)?(node_modules|\.git|\.?caches?|" + re.escape(OURS) + r"[^/]*)(/.*)?"
     r"|.*\.sqlite3?(-wal|-shm|-journal)?",  # A database has its own way out of a release.
     re.DOTALL,
 )
+# Unless the app has a disk there.
+_BUILD_OUTPUT = re.compile(r"public/(build|dist|vendor|hot|storage|mix-manifest\.json)(/.*)?", re.DOTALL)
 _COMPILED_ASSET = re.compile(r"public/(css|js)/.*", re.DOTALL)
 
 
@@ -105,7 +108,7 @@ class Places:
             return is_open
 
         def visit(path: str, item: os.DirEntry[str]) -> bool:
-            if not self._may_be_data(path):
+            if path in self.roots or not self._may_be_data(path):  # Each root has its own turn.
                 return False
             if item.is_file(follow_symlinks=False):
                 with suppress(FileNotFoundError):
@@ -113,13 +116,13 @@ class Places:
             return item.is_dir(follow_symlinks=False) and may_enter(path)
 
         for root in self.roots:
-            if not is_under(root, self.roots - {root}) and release.holds(root) and may_enter(root):
+            if release.holds(root) and may_enter(root):
                 walk(release.top, visit, root)
         found.code.extend(code_among(files))
         found.data.extend(sorted(set(files) - set(found.code)))
         return found
 
-    def folders_to_share(self, found: Found) -> list[str]:
+    def folders_to_share(self, live: Release, found: Found) -> list[str]:
         """The topmost folders that are the app's own. Links go no deeper than needed: a disk's listing refuses them."""
         counts = Counter(folder for path in (*found.data, *found.closed) for folder in parents(path))
         if not (found.data or found.closed):
@@ -133,12 +136,16 @@ class Places:
         chosen: list[str] = []
         for folder in sorted({*counts, *found.closed} - with_code):
             is_whole = folder in self.narrow or (os.path.dirname(folder) in _WIDE and folder not in mixed)
-            is_worth_it = is_whole or folder in found.closed or counts[folder] >= MANY_FILES
-            if is_worth_it and is_under(folder, self.roots) and not is_under(folder, chosen):
+            if not is_under(folder, self.roots) or is_under(folder, chosen):
+                continue
+            is_many = folder in found.closed or counts[folder] >= MANY_FILES
+            if is_whole or is_many or _bytes_in(live, folder, found.data) >= MANY_BYTES:
                 chosen.append(folder)
         return chosen
 
     def _may_be_data(self, path: str) -> bool:
+        if _BUILD_OUTPUT.fullmatch(path) and not is_under(path, self.disks - set(_WIDE)):
+            return False
         return not _NOT_DATA.fullmatch(path) and not is_under(path, self._caches)
 
     def came_with(self, release: Release, path: str, hooks_until: float = 0) -> bool:
@@ -155,10 +162,19 @@ class Places:
         return is_suspect and os.lstat(release.at(path)).st_ctime < hooks_until
 
 
+def _bytes_in(release: Release, folder: str, files: Sequence[str]) -> int:
+    """`files` are sorted, and "0" follows "/"."""
+    size = 0
+    for path in files[bisect(files, f"{folder}/") : bisect(files, f"{folder}0")]:
+        with suppress(OSError):
+            size += os.lstat(release.at(path)).st_size
+    return size
+
+
 def to_write_in(release: Release) -> list[str]:
     """The folders that are plainly there for the app to write in, with those that the source has below them."""
     ignoring = [folder for folder in release.places["empty"] if f"{folder}/.gitignore" in release.source]
-    roots = {*release.places["disks"], *ignoring} - set(_WIDE)
+    roots = {*release.places["disks"], *filterfalse(_BUILD_OUTPUT.fullmatch, ignoring)} - set(_WIDE)
     roots -= code_in(release.source) if roots else set()
     below = [path for path, entry in release.source.items() if entry.is_dir and roots and is_under(path, roots)]
     return sorted({*roots, *below})

@@ -97,6 +97,7 @@ def carry_back(run: Run, release: str) -> None:
         if not target.places and not live.places and run.context.app(release).boots:
             _learn_places(run, target)
         _collect(run, target, live)
+        Carrying(live, target, run.context.note).link_configured(run.config.shared)
         _carry(run, live, target)
 
 
@@ -208,8 +209,9 @@ def _refusal(live: Release, lost: Sequence[str]) -> Failure:
 def _learn_places(run: Run, release: Release) -> None:
     told = run.context.app(release.name).ask("php/files:places")
     disks, caches = (places.inside(run.site, release.top, told[kind]) for kind in ("disks", "caches"))
-    built = [*run.config.build.assets, *run.config.build.include]
-    release.places.update(disks=disks, empty=places.kept_empty(release), caches=sorted({*caches, *built} - {""}))
+    release.places.update(
+        disks=disks, empty=places.kept_empty(release), caches=sorted({*caches, *run.config.build.assets} - {""})
+    )
     release.page.save()
 
 
@@ -226,7 +228,7 @@ def _collect(run: Run, old: Release, live: Release) -> None:
     if old.places and where.roots:
         # Any later, a missing file is more likely somebody's tidying of old releases than the app's wish.
         is_recent = old.name in run.were_live or (bool(run.lock.interrupted) and old.name == _left_last(run))
-        loose.collect(old, live, where.search(old, _hooks_until(run, old)).data, with_deletions=is_recent)
+        loose.collect(old, live, where.search(old, _hooks_until(run, old)).data, is_recent)
 
 
 def _left_last(run: Run) -> str | None:

@@ -48,10 +48,11 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
         if name in used:
             run.context.note(f"Release {name} is kept: pid {used[name]} still uses it.")
         elif never_live or not (files.is_linked_to(run, name) or _holds_data(run, name)):
-            if not never_live:
-                files.keep_edits(run, name)
-            run.trees.retire(name)
-            removed.append(name)
+            with run.tolerating(f"remove release {name}"):
+                if not never_live:
+                    files.keep_edits(run, name)
+                run.trees.retire(name)
+                removed.append(name)
     return removed
 
 

@@ -45,7 +45,7 @@ class Manifest:
                 file.write(os.fsencode("".join(batch)))
 
 
-def load(path: str) -> Manifest | None:
+def load(path: str, with_vendor: bool = True) -> Manifest | None:
     """None if it is missing, damaged or of another version: the tree is then not relied on."""
     manifest = Manifest()
     try:
@@ -54,7 +54,7 @@ def load(path: str) -> Manifest | None:
             if header["version"] != VERSION:
                 return None
             records = iter(os.fsdecode(file.read()).split("\0")[:-1])
-        for entries, count in (manifest.files, header["files"]), (manifest.vendor, header["vendor"]):
+        for entries, count in (manifest.files, header["files"]), (manifest.vendor, header["vendor"] * with_vendor):
             for record in itertools.islice(records, count):
                 mode, size, digest, inode, ctime, name = record.split(" ", 5)
                 entries[name] = Entry(int(mode, 8), int(size), digest, int(inode), int(ctime))

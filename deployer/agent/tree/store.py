@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import logging
 import os
+import shutil
 import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator, Mapping
@@ -51,19 +52,21 @@ class Trees:
     def source(self, release: str) -> Entries:
         """What a release was made from. Empty for another tool's."""
         if release not in self._sources:
-            self._sources[release] = (self._manifest(release) or Manifest()).files
+            self._sources[release] = (load(self._record(release, "manifest"), with_vendor=False) or Manifest()).files
         return self._sources[release]
 
     def clone(self, release: str, base: str) -> None:
-        """Make a release from the source that `base` was made from."""
-        fix = "Run a deploy, then try again."
-        if not self._manifest(base):
-            raise Failure(f"Release {base} cannot be copied: there is no record of its source.", fix)
+        """Make a release from the source that `base` was made from.
+
+        A file that has changed since comes as it now is. The build's check for edits tells whose change that was.
+        """
+        if not self.source(base):
+            raise Failure(f"Release {base} cannot be copied: there is no record of its source.", "Run a deploy first.")
         with self._begin(release, base) as tree:
             for path in sorted(tree.restore_source()):
-                shared = any(os.path.islink(f"{self._root(base)}/{part}") for part in (path, *parents(path)))
-                if not shared:
-                    raise Failure(f"Release {base} cannot be copied: its {path} was changed on the server.", fix)
+                is_shared = any(os.path.islink(f"{self._root(base)}/{part}") for part in (path, *parents(path)))
+                if not is_shared and os.path.isfile(f"{self._root(base)}/{path}"):
+                    shutil.copy2(f"{self._root(base)}/{path}", f"{tree.root}/{path}")
             tree.restore_vendor()
 
     def install_dependencies(

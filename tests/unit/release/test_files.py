@@ -111,7 +111,7 @@ class Host:
             has_switched=False,
             lock=SimpleNamespace(interrupted=None),
             options=SimpleNamespace(discard_edits=discard_edits),
-            config=SimpleNamespace(shared=self.shared, hooks=[], build=SimpleNamespace(assets=[], include=[])),
+            config=SimpleNamespace(shared=self.shared, hooks=[], build=SimpleNamespace(assets=[])),
             context=SimpleNamespace(app=app, note=self.notes.append),
             tolerating=lambda _: nullcontext(),
         )
@@ -151,6 +151,9 @@ def host(site, app, write, git):
         (["public"], {"public/images/logo.png": ""}, "public/images/photo.jpg", True),
         (["public"], {}, "public/sitemap.xml", True),
         ([""], {"content/pages/home.md": ""}, "content/pages/new/page.md", True),
+        (["public/storage"], {}, "public/storage/photo.jpg", True),
+        (["public", "public/vendor/logos"], {}, "public/vendor/logos/a.png", True),
+        (["public"], {}, "public/vendor/horizon/app.js", False),
         (["lang"], {"lang/en/auth.php": ""}, "lang/de.json", True),
         ([], {"public/uploads/.gitignore": IGNORE_ALL, "public/uploads/a.txt": ""}, "public/uploads/photo.jpg", True),
         ([], {"exports/.gitignore": "*.csv"}, "exports/a.csv", True),
@@ -202,12 +205,13 @@ def test_half_a_package_is_not_carried(host):
     assert sorted(os.listdir(host.current / "modules")) == [".gitkeep", "statuses.json"]
 
 
-def test_a_large_folder_is_moved_once_and_a_small_one_is_not_linked(host, monkeypatch):
-    monkeypatch.setattr(places, "MANY_FILES", 5)
+@pytest.mark.parametrize("limit", ["MANY_FILES", "MANY_BYTES"])
+def test_a_large_folder_is_moved_once_and_a_small_one_is_not_linked(host, monkeypatch, limit):
+    monkeypatch.setattr(places, limit, 5)
     host.disks = ["public"]
     host.commit({"public/large/logo.png": "", "public/small/logo.png": ""})
     host.deploy()
-    host.write({**{f"public/large/{number}": "" for number in range(5)}, "public/small/a/b": ""})
+    host.write({**{f"public/large/{number}": "x" for number in range(5)}, "public/small/a/b": ""})
     inode = (host.current / "public/small/a/b").stat().st_ino
     host.deploy()
     assert [path.name for path in (host.current / "public").rglob("*") if path.is_symlink()] == ["large"]
@@ -351,6 +355,21 @@ def test_a_clash_is_refused_and_changes_nothing(host, write, shared, disks, ours
     with pytest.raises(Failure, match=f"differ in {ours}"):
         host.deploy()
     assert (host.read(ours), (host.site.path / "shared" / theirs).read_text()) == ("ours", "theirs")
+
+
+def test_a_release_from_before_a_path_was_shared_gets_it_on_a_rollback(host):
+    host.commit({"data/default": "1", "data.json": "committed"})
+    host.deploy()
+    host.write({"data/stranded": "s"})
+    host.deploy()
+    host.shared = ["data", "data.json", "public/uploads"]
+    host.commit({"data/default": "2"})
+    host.deploy()
+    written = {"data/a": "a", "data.json": "b", "public/uploads/c": "c"}
+    host.write(written)
+    host.rollback("r1")
+    expected = {**written, "data/default": "1", "data/stranded": "s"}
+    assert {path: host.read(path) for path in expected} == expected
 
 
 def change(path, text):

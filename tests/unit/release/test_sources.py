@@ -1,6 +1,7 @@
 import hashlib
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -199,3 +200,12 @@ def test_programs_that_git_starts_do_not_get_the_ssh_key(app, write, commit, git
     from_git(app)
     seen = (tmp_path / "seen").read_text()
     assert "PATH=" in seen and "the-key" not in seen
+
+
+def test_of_a_directorys_storage_only_what_git_has_goes_up(app, write, commit, tmp_path):
+    commit(write(app, {"storage/app/rates.json": "", "storage/logs/committed.log": ""}))
+    write(app, {"storage/app/upload.jpg": "", "storage/oauth-private.key": ""})
+    artifact = shutil.copytree(app, tmp_path / "artifact", ignore=shutil.ignore_patterns(".git"))
+    for source in from_directory(app), from_directory(artifact, project=app):
+        assert source.paths() == ["artisan", "storage/app/rates.json"]
+    assert from_directory(artifact).paths() == ["artisan"]

@@ -120,9 +120,8 @@ def test_a_clone_has_the_source_and_nothing_added_later(app, site, write, snapsh
     assert set(snapshot(site.root("copy"))) == {"artisan", "public", "public/index.php", "uploads"}
     assert site.trees.owns("copy", "public/") == ["public/index.php"]
     write(site.root(), {"public/index.php": "2"})
-    with pytest.raises(Failure, match=r"public/index\.php was changed on the server"):
-        site.trees.clone("second", site.live)
-    assert not site.root("second").exists()
+    site.trees.clone("second", site.live)  # As a hook left it. The build refuses one that somebody edited.
+    assert (site.root("second") / "public/index.php").read_text() == "2"
 
 
 def test_strays_are_files_that_appear_after_sealing(app, site, write, tmp_path):
