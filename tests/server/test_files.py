@@ -178,7 +178,7 @@ def test_composers_scripts_cannot_reach_the_live_cache(live, project):
     said = project.run("deploy").expect(0).stdout
     assert keys() == "precious"
     assert "Hooks" in said
-    cached = f"$c = (require '{CURRENT}/bootstrap/cache/config.php')['cache'];"
+    cached = f"require '{CURRENT}/vendor/autoload.php'; $c = (require '{CURRENT}/bootstrap/cache/config.php')['cache'];"
     shown = live.run("php", stdin=f"<?php {cached} echo $c['default'], $c['stores']['redis']['driver'];")
     assert shown.stdout == "redisredis"
     assert live.read(f"{CURRENT}/bootstrap/app.php") == project.read("bootstrap/app.php")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Sequence
 
+from ..site.history import History
 from ..site.paths import Site
 from ..tree import disk
 from ..tree.entries import Entries, Entry, look
@@ -86,6 +87,10 @@ class Release:
         return max(
             (os.lstat(path).st_mtime for path in [*links[:1], self.at("artisan")] if os.path.lexists(path)), default=0
         )
+
+    def went_live(self, history: History) -> float:
+        """For the first time."""
+        return min((moment for moment, name in history.switches if name == self.name), default=self.sealed_at)
 
     def at(self, path: str) -> str:
         return f"{self.top}/{path}" if path else self.top

@@ -39,7 +39,7 @@ def is_passed_on(release: Release, path: str) -> bool:
 def hand_over(live: Release, target: Release, files: Sequence[str]) -> None:
     """Make a release that is about to go live hold the live one's files, and none that the app has since deleted."""
     stale = {path for path in target.passed_on.part("files") if is_passed_on(target, path)}
-    live.passed_on.erase()  # Should this be cut short, no file counts as safe elsewhere.
+    _forget_where_they_went(live, files)
     for path in stale:
         if not os.path.lexists(live.at(path)):
             os.unlink(target.at(path))
@@ -51,6 +51,15 @@ def hand_over(live: Release, target: Release, files: Sequence[str]) -> None:
                 _note(target, live, path, os.lstat(target.at(path)))
     target.passed_on.save()
     live.passed_on.save()
+
+
+def _forget_where_they_went(live: Release, files: Sequence[str]) -> None:
+    """Should the hand-over be cut short, they are still known as the app's, and none counts as safe elsewhere."""
+    live.passed_on.fields["files"] = dict.fromkeys(files, Passed(0, -1, 0, False))
+    try:
+        live.passed_on.save()
+    except OSError:
+        live.passed_on.erase()
 
 
 def collect(old: Release, live: Release, files: Sequence[str], is_recent: bool) -> None:

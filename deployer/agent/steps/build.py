@@ -13,7 +13,7 @@ from ..site import accounts, databases, history, open_up
 from ..site.paths import VIEW_CACHE, own_views
 from ..tree import composer
 from ..web import assets
-from . import files, go_live, migrate, prove
+from . import edit_guard, files, go_live, migrate, prove
 
 _CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
@@ -88,7 +88,7 @@ def _finish(run: Run, app: App) -> None:
         with open(f"{directory}/REVISION", "w") as revision:
             revision.write(run.record.commit + "\n")
     run.trees.seal(release)
-    files.require_no_edits(run)  # As late as the boot allows, since the app may be editing all the while.
+    edit_guard.require_no_edits(run)  # As late as the boot allows, since the app may be editing all the while.
     sqlite_files, uids = _link_databases(run, app, create=True), accounts.of_site(run.context, run.sights[-1])
     open_up.for_serving(uids, run.site, directory, sqlite_files)
     files.carry_forward(run, uids)

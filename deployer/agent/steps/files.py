@@ -1,15 +1,13 @@
-"""The files that a release does not own alone: what the app wrote, edits on the server, and its files in storage/."""
+"""The files that a release does not own alone: what the app wrote, and its own files in shared directories."""
 
 from __future__ import annotations
 
 import os
-import time
 from functools import partial
-from typing import Collection, Sequence
+from typing import Collection
 
 from ..context import Context
-from ..failure import Failure
-from ..release import edits, ledger, loose, places
+from ..release import ledger, loose, places
 from ..release.carrying import Carrying
 from ..release.ledger import Release
 from ..release.places import Places
@@ -17,13 +15,9 @@ from ..release.shipped import Shipping
 from ..run import Run
 from ..site import open_up, shared
 from ..site.history import GOOD, History
-from ..tree import composer
 from ..tree.entries import Entries, some
 from ..tree.store import Trees
-
-_STARTED = time.time()
-_BEFORE_THE_SWITCH = ("before migrate", "after migrate", "before switch")
-_BEFORE_THE_SEAL = ("check", "upload", "build")
+from . import edit_guard
 
 
 def link_shared(run: Run) -> dict[str, str]:
@@ -43,19 +37,6 @@ def link_shared(run: Run) -> dict[str, str]:
     return targets
 
 
-def require_no_edits(run: Run) -> None:
-    live = _live(run)
-    if not live:
-        return
-    lost = _edits_lost(live, run.history, _release(run, run.record.id).source)
-    if lost and not run.options.discard_edits:
-        raise _refusal(live, lost)
-    if lost:
-        live.keep_copies(lost)
-        Shipping(run.site).claim(live, [path for path in lost if places.is_under(path, live.folders)])
-        run.context.note(f"Discarded the changes on the server to {some(lost)}. Copies are in {live.kept}.")
-
-
 def foretell(context: Context, history: History, discards_edits: bool) -> None:
     """For `plan`: raise what a deploy would."""
     site, name = context.site, context.site.current()
@@ -63,11 +44,7 @@ def foretell(context: Context, history: History, discards_edits: bool) -> None:
         return
     trees = Trees(site.releases, site.state)
     live, incoming = Release(site, trees, name), trees.previewed(context.link)
-    lost = _edits_lost(live, history, incoming)
-    if lost and not discards_edits:
-        raise _refusal(live, lost)
-    if lost:
-        context.note(f"The changes on the server to {some(lost)} would be discarded, and copies kept.")
+    edit_guard.foretell(context, history, live, incoming, discards_edits)
     for path in (".env", "storage", *context.config.shared):
         if path not in history.inherited_links:
             shared.require_no_clash(site, path, partial(_is_in_git, live, incoming))
@@ -131,27 +108,14 @@ def settle(run: Run) -> None:
             run.context.note(f"The deploy account may not remove {some(stuck)}, which release {name} does not have.")
     for left in sorted(run.were_live - {name}):
         with run.tolerating(f"look for edits in release {left}"):
-            keep_edits(run, left)
-
-
-def keep_edits(run: Run, name: str) -> None:
-    """Copy the edits of a release that is no longer live to where they outlast it."""
-    release, live = _release(run, name), run.site.current()
-    edited = edits.edits(release, _went_live(run.history, release))
-    fresh = release.keep_copies(edits.lost_to(edited, _release(run, live).source if live else {})) if edited else []
-    if fresh:
-        run.context.note(
-            f"Release {name} had edits that the live one lacks: {some(fresh)}. Copies are in {release.kept}."
-        )
+            edit_guard.keep_edits(run, left)
 
 
 def finish(run: Run) -> None:
     """After the last hook."""
     with run.tolerating("record what the build and the hooks wrote"):
         if run.has_switched:
-            live = _release(run, run.context.live())
-            if run.config.hooks or composer.own_scripts(live.top):
-                _accept_our_changes(run, live)
+            edit_guard.accept_our_changes(run)
         ledger.forget_pruned(run.site)
         Shipping(run.site).forget_unused(_release(run, name) for name in run.site.names())
 
@@ -176,34 +140,11 @@ def _live(run: Run) -> Release | None:
     return _release(run, run.previous) if run.previous else None
 
 
-def _went_live(history: History, release: Release) -> float:
-    moments = [moment for moment, name in history.switches if name == release.name]
-    return min(moments, default=release.sealed_at)
-
-
 def _is_in_git(live: Release | None, incoming: Entries, path: str) -> bool:
     """Whether git has a file of the live release too, so that it is no loss."""
     known = [source[path].digest for source in (live.source if live else {}, incoming) if path in source]
     found = live.look(path) if live and known else None
     return bool(found and not found.is_dir and found.digest in known)
-
-
-def _edits_lost(live: Release, history: History, incoming: Entries) -> list[str]:
-    edited, shipping = edits.edits(live, _went_live(history, live), live.folders), Shipping(live.site)
-    # In a shared folder, a run that was killed may have left its own version.
-    ours = [path for path in edited if places.is_under(path, live.folders) and edited[path]]
-    ours = [path for path in ours if edited[path] == shipping.placed(path).digest]
-    return [path for path in edits.lost_to(edited, incoming) if path not in ours]
-
-
-def _refusal(live: Release, lost: Sequence[str]) -> Failure:
-    named = [path if os.path.lexists(live.at(path)) else f"{path} (deleted)" for path in lost]
-    return Failure(
-        f"Committed files were changed on the server, and this would undo that: {some(named, 10)}.",
-        f"Commit them as they are in {live.site.link}, or add their folder to `shared` if the app writes there. "
-        "Or deploy with --discard-edits, which keeps a copy.",
-        "\n".join(named[:200]) if len(named) > 10 else "",
-    )
 
 
 def _learn_places(run: Run, release: Release) -> None:
@@ -219,7 +160,7 @@ def _carry(run: Run, live: Release | None, target: Release) -> None:
     if live and not live.places:  # From now on, what is written there is collected.
         live.places.update(target.places)
         live.page.save()
-    Carrying(live, target, run.context.note).run(_hooks_until(run, live) if live else 0)
+    Carrying(live, target, run.context.note).run(edit_guard.hooks_until(run, live) if live else 0)
     _deliver(run, target, live)
 
 
@@ -228,7 +169,7 @@ def _collect(run: Run, old: Release, live: Release) -> None:
     if old.places and where.roots:
         # Any later, a missing file is more likely somebody's tidying of old releases than the app's wish.
         is_recent = old.name in run.were_live or (bool(run.lock.interrupted) and old.name == _left_last(run))
-        loose.collect(old, live, where.search(old, _hooks_until(run, old)).data, is_recent)
+        loose.collect(old, live, where.search(old, edit_guard.hooks_until(run, old)).data, is_recent)
 
 
 def _left_last(run: Run) -> str | None:
@@ -249,26 +190,3 @@ def _deliver(run: Run, release: Release, previous: Release | None) -> None:
             f"Not updated, because the server has its own version or we may not write there: {some(news)}. "
             "Delete a file there to get the committed one with the next deploy."
         )
-
-
-def _moments(run: Run) -> set[str]:
-    """When hooks run on this host after a release was sealed."""
-    hooks = [hook for hook in run.config.hooks if not hook.local and set(hook.roles) & set(run.context.host.roles)]
-    late = [hook for hook in hooks if not hook.on and (hook.before or hook.after) not in _BEFORE_THE_SEAL]
-    return {f"before {hook.before}" if hook.before else f"after {hook.after}" for hook in late}
-
-
-def _hooks_until(run: Run, release: Release) -> float:
-    return _went_live(run.history, release) if _moments(run) & set(_BEFORE_THE_SWITCH) else 0
-
-
-def _accept_our_changes(run: Run, live: Release) -> None:
-    """By content, since a chmod or a restore from a backup changes the times that would tell."""
-    went_live, changed = _went_live(run.history, live), edits.changes(live)
-    doubtful = []
-    if _moments(run) - (set() if run.is_returning else {"before migrate", "before switch"}):
-        # While a hook ran in the live release, so did the app.
-        doubtful = [path for path, change in changed.items() if change.at >= max(went_live, _STARTED)]
-        live.keep_copies(doubtful)
-    live.built.update((path, each.digest) for path, each in changed.items() if each.at < went_live or path in doubtful)
-    live.page.save()

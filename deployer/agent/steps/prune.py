@@ -10,7 +10,7 @@ from ..site import history
 from ..site.paths import Site
 from ..web.beacon import STAND_IN_PREFIX
 from ..workers import privileges, procfs
-from . import files
+from . import edit_guard, files
 
 
 def prune(run: Run) -> None:
@@ -50,7 +50,7 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
         elif never_live or not (files.is_linked_to(run, name) or _holds_data(run, name)):
             with run.tolerating(f"remove release {name}"):
                 if not never_live:
-                    files.keep_edits(run, name)
+                    edit_guard.keep_edits(run, name)
                 run.trees.retire(name)
                 removed.append(name)
     return removed

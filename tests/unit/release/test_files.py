@@ -15,12 +15,14 @@ from types import SimpleNamespace
 import pytest
 
 from deployer.agent.failure import Failure
-from deployer.agent.release import places
+from deployer.agent.release import loose, places
+from deployer.agent.release.ledger import Release
+from deployer.agent.release.shipped import Shipping
 from deployer.agent.site import moving
 from deployer.agent.site.history import History, Record
 from deployer.agent.site.paths import Site
 from deployer.agent.site.state import State
-from deployer.agent.steps import files
+from deployer.agent.steps import edit_guard, files
 from deployer.release.source import from_git
 
 IGNORE_ALL = "*\n!.gitignore\n"
@@ -71,7 +73,7 @@ class Host:
             files.link_shared(run)
             self.write(build or {}, run.release)
             run.trees.seal(run.release)
-            files.require_no_edits(run)
+            edit_guard.require_no_edits(run)
             files.carry_forward(run, [])
             self._switch(run, run.release, before_switch, after_switch)
             run.record.status = "failed" if fails else "passed"
@@ -112,7 +114,7 @@ class Host:
             lock=SimpleNamespace(interrupted=None),
             options=SimpleNamespace(discard_edits=discard_edits),
             config=SimpleNamespace(shared=self.shared, hooks=[], build=SimpleNamespace(assets=[])),
-            context=SimpleNamespace(app=app, note=self.notes.append),
+            context=SimpleNamespace(app=app, live=site.current, note=self.notes.append),
             tolerating=lambda _: nullcontext(),
         )
 
@@ -458,3 +460,20 @@ def test_a_site_without_usable_records_loses_nothing(host, damage):
     assert [host.read(path) for path in ("public/uploads/a", "public/b", "storage/app/rates")] == ["a", "b", "2"]
     host.rollback("r1")
     assert [host.read(path) for path in ("public/uploads/a", "public/b", "storage/app/rates")] == ["a", "b", "1"]
+
+
+def test_version_1_of_the_records_opens(site, write):
+    release = {"folders": {"a": "/shared/a"}, "built": {"b": "bb"}, "shipped": {"storage/c": [0o100644, 1, "cc"]}}
+    release["places"] = {"disks": ["a"], "empty": [], "caches": []}
+    status = (write(site.root("r1"), {"d": ""}) / "d").stat()
+    records = {
+        "files/r1.release": release,
+        "files/r1.passed": {"files": {"d": [status.st_ino, 0, status.st_mtime_ns, False]}},
+        "files/placed.json": {"files": {"storage/c": ["cc", "r1"]}},
+        "outside.json": {"releases": {"blue": str(write(site.path / "blue", {"artisan": ""}))}},
+    }
+    write(site.path / ".deployer", {name: json.dumps({"version": 1, **fields}) for name, fields in records.items()})
+    opened = Release(Site(str(site.path)), site.trees, "r1")
+    assert {part: getattr(opened, part) for part in release} == release
+    assert loose.is_passed_on(opened, "d")
+    assert (Shipping(opened.site).placed("storage/c"), opened.site.names()) == (("cc", "r1"), ["blue", "r1"])
