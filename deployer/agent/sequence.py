@@ -33,6 +33,7 @@ def _deploy(run: Run) -> None:
     migrate.after_switch(run)
     go_live.check_health(run)
     prove.restart_and_prove(run, run.record.id)
+    migrate.after_restart(run)
 
 
 def _rollback(run: Run) -> None:

@@ -65,9 +65,8 @@ def test_requests_jobs_and_the_scheduler_wait_until_the_migration_or_the_agent_e
         job = live.dispatch(delay=3600)
         client = project.start("deploy")
         agent = wait_until_held(live)
-        live.run(
-            "redis-cli eval \"redis.call('zunionstore', KEYS[1], 1, KEYS[1], 'weights', 0)\" 1 lab_database_queues:default:delayed"
-        )
+        delayed = "lab_database_queues:default:delayed"
+        live.run(f"redis-cli zunionstore {delayed} 1 {delayed} weights 0")  # The job is due now.
         page, scheduler = pool.submit(live.get), pool.submit(live.artisan, "schedule:run")
         wait_until(lambda: waits_at_gate(live, "[p]hp-fpm: pool") and waits_at_gate(live, "[s]chedule:run"))
         live.run(f"kill -KILL {agent}")
@@ -98,15 +97,18 @@ def test_a_hold_is_bounded_and_a_backfill_holds_nothing(live, project):
     let_go(live)
     assert "Traffic was let go after `migrate.hold` (1 s)" in client.wait().expect(0).stdout
 
-    live.run(f"rm {HELD} {GO}")
     project.configure({"migrate": {"hold": 600}})
-    project.migration("backfill", f"/* deployer: after switch */ {HOLD_IN_MIGRATION}")
-    client = project.start("deploy")
-    wait_until_held(live)
-    assert live.get(timeout=30).release == live.releases()[-1]
-    assert live.wait_for_job(live.dispatch()).complete
-    let_go(live)
-    client.wait().expect(0)
+    for is_beside_a_rename in False, True:
+        live.run(f"rm {HELD} {GO}")
+        project.migration("backfill", f"/* deployer: after switch */ DB::table('jobs')->count(); {HOLD_IN_MIGRATION}")
+        if is_beside_a_rename:
+            faults.rename_column(project)
+        client = project.start("deploy")
+        wait_until_held(live)
+        assert live.get("/notes", timeout=30).status == 200
+        assert live.wait_for_job(live.dispatch()).complete
+        let_go(live)
+        client.wait().expect(0)
     assert live.run(f"find {SITE}/releases -name 'gate.json*'").stdout == ""
 
 
@@ -133,7 +135,8 @@ def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_li
 
 
 def test_without_a_cached_config_the_plan_and_the_report_say_that_nothing_is_held(project, go_live):
-    project.configure({"build": {"caches": ["route"]}, "workers": {"mode": "none"}, "migrate": {"grace": 0}})
+    project.configure({"build": {"caches": ["route"]}, "health": {"enabled": False}})
+    project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
     live = go_live()
     faults.rename_column(project)
     for task in "plan", "deploy":

@@ -163,7 +163,8 @@ def test_maintenance_waits_for_a_worker_whose_queue_cannot_tell(project, go_live
     """A stand-in for SQS and failover: a driver of the app's own, which hands everything on to Redis."""
     faults.on_boot(
         project,
-        """$this->app['queue']->extend('other', fn () => new class($this->app) implements \\Illuminate\\Queue\\Connectors\\ConnectorInterface {
+        """$this->app['queue']->extend('other', fn () => new class($this->app)
+                implements \\Illuminate\\Queue\\Connectors\\ConnectorInterface {
             function __construct(public $app) {}
             function connect(array $config) {
                 return new class($this->app['queue']->connection('redis')) extends \\Illuminate\\Queue\\NullQueue {
@@ -175,7 +176,7 @@ def test_maintenance_waits_for_a_worker_whose_queue_cannot_tell(project, go_live
     )
     project.replace("config/queue.php", "'sync' =>", "'other' => ['driver' => 'other'], 'sync' =>")
     project.commit()
-    project.configure({"build": {"caches": caches}})
+    project.configure({"build": {"caches": caches}, "health": {"enabled": False}})
     live = go_live()
     live.systemd(count=1, command=f"/usr/bin/php {CURRENT}/artisan queue:work other --sleep=1")
     live.wait_for_workers(1)

@@ -6,9 +6,10 @@ from lab import CURRENT, faults, wait_until
 from lab.interruptions import HOLD_IN_HOOK, let_go, wait_until_held
 from tests.server.databases import Database, deploy
 
-# Only the payload of the second names a new class.
+# The second is of an old class, with a new one inside.
 DISPATCH = """dispatch(new \\App\\Jobs\\Novel("%s-$n", 0, 'sleep'));
-    dispatch((new \\App\\Jobs\\RecordedJob('first', 0, 'sleep'))->chain([new \\App\\Jobs\\Novel("%s-chained-$n", 0, 'sleep')]));"""
+    dispatch((new \\App\\Jobs\\RecordedJob('first', 0, 'sleep'))
+        ->chain([new \\App\\Jobs\\Novel("%s-chained-$n", 0, 'sleep')]));"""
 
 
 def add_novel_job(project):

@@ -200,10 +200,10 @@ final class DeployerWatch
             }
         });
         $events->listen(Events\QueryExecuted::class, fn ($event) => $this->after($event->sql, $event->connection));
-        // Before Laravel 9, a later connection shows first by a query or a transaction, if at all.
-        $others = ['Illuminate\Database\Events\ConnectionEstablished', Events\QueryExecuted::class, Events\TransactionBeginning::class];
-        $events->listen($others, fn ($event) => $this->watch($event->connection));
-        foreach (array_keys(config('database.connections', [])) as $name) {
+        $events->listen(Events\ConnectionEstablished::class, fn ($event) => $this->watch($event->connection));
+        // Laravel 8 does not announce a new connection.
+        $known = class_exists(Events\ConnectionEstablished::class) ? $this->app['db']->getConnections() : config('database.connections');
+        foreach (array_keys($known) as $name) {
             rescue(fn () => $this->watch($this->app['db']->connection($name)), null, false);
         }
     }

@@ -6,7 +6,9 @@ use Illuminate\Database\Migrations\Migration;
 use Illuminate\Support\Str;
 
 $chooses = function (string $name, string $path): bool {
-    if (! method_exists(Migration::class, 'shouldRun') || preg_match('/\bextends\s+Migration\b/', $source = file_get_contents($path)) > preg_match('/shouldRun|\{\s*use\s/', $source)) {
+    $source = file_get_contents($path);
+    $mayChoose = preg_match('/shouldRun|\{\s*use\s/', $source) || ! preg_match('/\bextends\s+Migration\b/', $source);
+    if (! $mayChoose || ! method_exists(Migration::class, 'shouldRun')) { // Laravel asks from 12.4 on.
         return true;
     }
     static $loaded = [];

@@ -50,8 +50,8 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
             }
             while ($is('held_until')) {
                 usleep(10000);
+                clearstatcache(true); // As the beacon would, which cannot reach this process now.
             }
-            clearstatcache(true);
         }
 
         return;
@@ -92,7 +92,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         }
         // Also the classes inside it: a mailable, a listener, a model, the rest of a chain.
         preg_match_all('/\w+(?:\\\\+\w+)+/', $job->getRawBody(), $found);
-        foreach (array_unique(preg_replace('/\\\\+/', '\\\\', $found[0])) as $name) {
+        foreach (array_unique([$job->resolveName(), ...preg_replace('/\\\\+/', '\\\\', $found[0])]) as $name) {
             if ($loaders[$next]->findFile($name) && ! class_exists($name) && ! interface_exists($name, false) && ! trait_exists($name, false)) {
                 return true;
             }

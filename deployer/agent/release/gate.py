@@ -103,6 +103,7 @@ class Gates:
         self.old: Gate | None = None
         self.new: Gate | None = None
         self.opened_at = 0.0  # Since when the old release's requests can be seen.
+        self.let_go_at = 0.0
 
     def hold(self, until: float) -> None:
         if self.new:
@@ -115,6 +116,7 @@ class Gates:
 
     def let_go(self) -> None:
         """The old release cannot run on the new schema, so its workers wait on for their restart."""
+        self.let_go_at = self.let_go_at or time.time()
         self.pause_old(time.time() + _RESTART_SECONDS)
         if self.new:
             self.new.lift()

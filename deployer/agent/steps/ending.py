@@ -17,6 +17,8 @@ from ..run import ABORTED, DEPLOYED, NEEDS_ATTENTION, ROLLED_BACK, UNPROVEN, Run
 from ..site import other_tools
 from . import maintenance, migrate, prune
 
+_MAY_SERVE = "back: may serve"
+
 
 class End(NamedTuple):
     failures: int = 0  # The first stops the run. Any other came on the way back.
@@ -77,24 +79,28 @@ def turn_back(run: Run) -> str | None:
     if not run.fallback:
         run.problems.append(Failure("There is no earlier release to go back to.", "Fix the cause, and deploy again."))
         return None
-    crossed = migrate.crossed(run, run.fallback)
-    # Hosts of a later wave have not switched, and take no part.
-    if crossed and len(run.wave) == len(run.fleet.hosts):
-        found = _broken_page(run, run.fallback)
-        broken = next(filter(None, run.fleet.meet("back: may serve", found).values()), None)
-        if broken:
-            run.is_kept = True
-            message = (
-                f"Release {run.release} stays live: after {', '.join(crossed)}, release {run.fallback} {broken[0]}."
-            )
-            run.problems.append(
-                Failure(message, "Deploy a fix. To go back anyway, use `invoke rollback --yes`.", broken[1])
-            )
-            return None
+    run.is_kept = _must_stay(run, run.fallback)
+    if run.is_kept:
+        return None
     run.is_going_back = True
     run.doubts, run.rows, run.health = [], [], None
     run.context.link.emit("turn", to=run.fallback, problem=run.context.describe(run.problems[0]))
     return run.fallback
+
+
+def _must_stay(run: Run, fallback: str) -> bool:
+    """Whether a migration has left the release before this one unable to serve. All hosts come to one answer."""
+    crossed = migrate.crossed(run, fallback) if len(run.wave) == len(run.fleet.hosts) else {}
+    run.fleet.post(_MAY_SERVE, [bool(crossed), _broken_page(run, fallback) if crossed else None])
+    if not crossed:  # The usual way back waits for nobody.
+        return False
+    answers = run.fleet.wait(_MAY_SERVE, run.fleet.hosts).values()
+    broken = next(filter(None, (page for _, page in answers)), None)
+    if not broken or not all(has_crossed for has_crossed, _ in answers):
+        return False
+    message = f"Release {run.release} stays live: after {', '.join(crossed)}, release {fallback} {broken[0]}."
+    run.problems.append(Failure(message, "Deploy a fix. To go back anyway, use `invoke rollback --yes`.", broken[1]))
+    return True
 
 
 def _broken_page(run: Run, release: str) -> list[str] | None:

@@ -213,7 +213,7 @@ def _held(run: Run) -> Iterator[float]:
         yield began + seconds
     finally:
         run.gates.let_go()
-        if time.time() - began > seconds:
+        if run.gates.let_go_at - began > seconds > 0:
             run.context.note(
                 f"Traffic was let go after `migrate.hold` ({seconds:g} s), before the migration had ended, so requests "
                 "and jobs may have failed. Use --maintenance for a long one."

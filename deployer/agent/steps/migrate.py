@@ -79,12 +79,22 @@ def after_switch(run: Run) -> None:
     """In a rolling deploy, old code serves until the last wave has switched."""
     if run.migrates.isdisjoint([HELD, AFTER]) or not (run.fleet.hosts[-1] in run.wave or is_sqlite(run)):
         return
-    if AFTER in run.migrates:
+    if AFTER in run.migrates and not _waits_for_restart(run):
         run.meet("switched")
         if any(each.breaks for each in at(run, AFTER)) and not (run.is_lowered or HELD in run.migrates):
             time.sleep(run.config.migrate.grace)
         migrate(run, AFTER)
     _try_tables(run)
+
+
+def after_restart(run: Run) -> None:
+    if _waits_for_restart(run):
+        migrate(run, AFTER)
+
+
+def _waits_for_restart(run: Run) -> bool:
+    """After a hold, the old workers take no job. A marked backfill must not keep the queues waiting."""
+    return run.migrates >= {HELD, AFTER} and run.config.migrate.when == "auto"
 
 
 def _try_tables(run: Run) -> None:
