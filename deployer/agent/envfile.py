@@ -19,6 +19,7 @@ _BLANK = " \t\n\v\0"
 _NAME = re.compile(r"""(?:export[ \t]+)?(["']?)([\w.]+)\1""")
 _VALUE = re.compile(r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(?!["'])([^\s#]*))\s*(?:#.*)?""", re.DOTALL | re.ASCII)
 _BEFORE_COMMENT = re.compile(r"""(\s*|[^=#]*=\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|(?!["'])[^\s#]*)\s*)#""")
+_CUT_AT_HASH = re.compile(r"""(?m)^([^=#\n]+)=[ \t]*([^\s"'#]*#\S+)""")
 _ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
 
 
@@ -123,6 +124,7 @@ def secrets(text: str) -> list[str]:
     # Line by line as well: a stray quote makes one value of the lines after it.
     found = [entry for part in (text, *text.splitlines()) for entry in entries(part)]
     named = [entry.value for entry in found if _SECRET_NAME.search(entry.name)]
+    named += [whole for name, whole in _CUT_AT_HASH.findall(text) if _SECRET_NAME.search(name)]
     return list(dict.fromkeys(named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]))
 
 

@@ -115,7 +115,7 @@ def show_releases(terminal: Terminal, hosts: Sequence[Mapping[str, object]]) -> 
             [
                 ("live", "green") if release["id"] == host["current"] else "",
                 release["id"],
-                release["status"] + (", rolled back" if release["rolled_back"] else ""),
+                release["status"] + ", env-push" * bool(release["copy_of"]) + ", rolled back" * release["rolled_back"],
                 local_time(release["created_at"]),
                 (release["commit"] or "-")[:8],
                 release["author"] or "-",

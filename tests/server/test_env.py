@@ -14,9 +14,8 @@ def can_read(server, user, path=FILE):
 
 
 def cached(server, key):
-    return server.run(
-        f"""php -r 'echo (require "{SITE}/current/bootstrap/cache/config.php")["app"]["{key}"];'"""
-    ).stdout
+    php = f'require "vendor/autoload.php"; echo (require "./bootstrap/cache/config.php")["app"]["{key}"];'
+    return server.run(f"cd {SITE}/current; php -r '{php}'").stdout
 
 
 def test_a_file_saved_on_windows_reaches_an_empty_server_and_only_the_sites_accounts(server, project):
@@ -127,6 +126,19 @@ def test_a_push_keeps_what_was_changed_on_the_server_and_can_be_undone(live, pro
     assert live.read(FILE) == pushed + "LATER=1\n"
 
 
+def test_a_push_refuses_only_the_migrations_that_its_own_database_lacks(live, project):
+    project.configure({"workers": {"mode": "none"}, "migrate": {"when": "never"}})
+    faults.drop_column(project)
+    project.run("deploy").expect(0)
+    project.configure({"migrate": None})
+    live.run(f"touch {SITE}/shared/empty.sqlite", user="deploy")
+    project.write(".env.production", ENV.replace("database.sqlite", "empty.sqlite"))
+    assert "lacks 2 of the app's migrations" in project.run("env-push").expect(1).output
+    project.write(".env.production", ENV + "ADDED=1\n")
+    project.run("env-push").expect(0)
+    assert "legacy" in live.run(f"grep -ao '\"legacy\"' {SITE}/shared/database.sqlite").stdout
+
+
 def test_a_byte_order_mark_and_a_lone_quote_in_a_comment_stop_nothing(live, project):
     project.configure({"workers": {"mode": "none"}})
     live.run(f"cat >{FILE}", stdin=f'\ufeff{ENV}# as in NAME="\n')
@@ -155,6 +167,11 @@ def test_a_fleet_takes_one_file_unless_its_hosts_differ(servers, project):
     project.write(".env.production", ENV.replace("=Lab", "=First").replace("=production", "=Second"))
     release = project.run("env-push", "--json").expect(0).json["release"]
     assert [(server.current(), cached(server, "env")) for server in fleet] == [(release, "Second")] * 2
+
+    fleet[1].dispatch()
+    fleet[1].set_env(QUEUE_CONNECTION="database")
+    assert "web2: This changes the queue's driver, so 1 job" in project.run("deploy").expect(1).output
+    assert [server.current() for server in fleet] == [release] * 2
 
 
 def test_we_read_and_refuse_the_same_files_as_laravel(server):

@@ -92,14 +92,16 @@ def test_a_bad_file_that_was_never_proven_does_not_spoil_the_way_back(live, proj
     first = live.current()
     project.configure(NO_WORKERS)
     project.change()
+    running = move_database(live, "moved.sqlite")
+    live.run(f"cat >{FILE}", stdin=running)
     second = project.run("deploy", "--json").expect(0).json["release"]
 
     # The automatic way back returns to exactly what was serving.
-    live.run(f"cat >{FILE}", stdin=move_database(live, "moved.sqlite"))
+    live.run(f"cat >{FILE}", stdin=move_database(live, "untried.sqlite"))
     faults.answers_500(project)
     project.run("deploy").expect(2)
     assert live.get().release == second
-    assert_writes_to(live, "database.sqlite")
+    assert_writes_to(live, "moved.sqlite")
 
     live.run(f"touch {SITE}/shared/empty.sqlite", user="deploy")
     edits = [
@@ -109,11 +111,12 @@ def test_a_bad_file_that_was_never_proven_does_not_spoil_the_way_back(live, proj
         ({"REDIS_PORT": 1}, "cannot reach its cache"),
     ]
     for target, (edit, why) in zip([first, second] * 2, edits, strict=True):
-        live.run(f"cat >{FILE}", stdin=ENV)
+        live.run(f"cat >{FILE}", stdin=running)
         live.set_env(**edit)
         assert why in project.run("rollback", "--to", target).expect(0).output
         assert live.get().release == target
-        assert_writes_to(live, "database.sqlite")
+        assert_writes_to(live, "moved.sqlite")
+        assert live.run(f"readlink {SITE}/current/.env").stdout.strip() == FILE
         live.dispatch()
 
 
@@ -195,8 +198,9 @@ def test_the_key_is_judged_by_what_the_release_can_decrypt(live, project):
     old_key = ENV.partition("APP_KEY=")[2].split()[0]
     live.set_env(APP_KEY=OTHER_KEY, APP_PREVIOUS_KEYS=old_key)
     if project.laravel < 11:  # It ignores APP_PREVIOUS_KEYS, so the app is given what later versions have.
-        live.run(f"mv {SITE}/current/bootstrap/app.php /tmp/")
-        assert "APP_KEY" in project.run("deploy").expect(1).output
+        live.write(f"{SITE}/current/bootstrap/cache/services.php", "<?php broken(;", owner="deploy")
+        said = project.run("deploy").expect(1).output
+        assert "changes APP_KEY" in said and "does not boot" in said
         project.replace("config/app.php", "'cipher' =>", "'previous_keys' => [env('APP_PREVIOUS_KEYS')], 'cipher' =>")
         faults.on_boot(
             project,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from contextlib import suppress
 from typing import Any, Mapping, Sequence
 
 from .. import envfile, sequence
@@ -146,11 +147,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
         step.summary = f"a copy of {live.id}, with the new .env"
     build.build(run)
     migrate.agree(run)
-    if run.pending:
-        raise Failure(
-            f"With the new .env, the database lacks {len(run.pending)} of the app's migrations.",
-            "Check the DB_ settings. To move to that database, add --file-only, then deploy.",
-        )
+    _require_migrated(run, live.id)
     if not force:
         _require_no_loss(run, live.id)
     change.install()
@@ -160,6 +157,18 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     go_live.switch(run, run.record.id)
     go_live.check_health(run)
     prove.restart_and_prove(run, run.record.id)
+
+
+def _require_migrated(run: Run, live: str) -> None:
+    """What is pending for the live release as well, such as a removal that was put off, is not the new file's doing."""
+    lacking = {migration.name for migration in run.pending}
+    with suppress(Failure):
+        lacking &= set(run.context.app(live).ask("php/settings:migrations_ran") if lacking else [])
+    if lacking:
+        raise Failure(
+            f"With the new .env, the database lacks {len(lacking)} of the app's migrations.",
+            "Check the DB_ settings. To move to that database, add --file-only, then deploy.",
+        )
 
 
 def _require_no_loss(run: Run, live: str) -> None:

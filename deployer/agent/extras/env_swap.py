@@ -62,8 +62,9 @@ class Change:
         if self.old is not None:
             owner = {os.stat(self.path).st_uid}
             replace_file(self._undo, self.old, 0o600)
-            was = os.stat(self.path)  # Once it is back, it must not look edited.
-            os.utime(self._undo, ns=(was.st_atime_ns, was.st_mtime_ns))
+            was = os.stat(self.path)
+            for path in [self._undo, *[self.staged] * (self._new == self.old)]:  # It must not look edited.
+                os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
             access.match_readers(self._undo, self.path, uids | owner)
             access.match_readers(self.staged, self.path, owner)
             os.chmod(self.staged, os.stat(self.staged).st_mode & 0o770)

@@ -17,7 +17,8 @@ $place = function (array $queue): object {
         'database' => config("database.connections.$name") ?? [],
         default => [],
     };
-    $store = (new ConfigurationUrlParser)->parseConfiguration(($store['write'] ?? []) + $store);
+    $store = (new ConfigurationUrlParser)->parseConfiguration($store);
+    $store = ($store['write'] ?? []) + $store;
     $place = Arr::only($store, ['host', 'port', 'path', 'unix_socket', 'database', 'schema', 'search_path', 'prefix'])
         + Arr::only($queue, ['driver', 'table', 'host', 'region', 'prefix', 'suffix']);
     if ($driver === 'redis') {
@@ -76,7 +77,8 @@ return [
     'queues' => fn () => [
         'default' => (string) config('queue.default'),
         'connections' => (object) array_map(fn ($queue) => [
-            'place' => $place($queue),
+            // A connection that nothing uses may be set up wrongly.
+            'place' => $attempt(fn () => $place($queue)) ?? (object) [],
             'queue' => is_string($queue['queue'] ?? null) ? $queue['queue'] : 'default',
             'members' => ($queue['driver'] ?? '') === 'failover' ? array_values($queue['connections'] ?? []) : [],
         ], array_filter(config('queue.connections', []), 'is_array')),
@@ -114,6 +116,8 @@ return [
     'can_decrypt' => fn ($app, $given) => $attempt(fn () => $app['encrypter']->decrypt($given['payload'])) === 'probe',
 
     'is_migrated' => fn ($app) => $app['migrator']->repositoryExists() || ! glob($app->databasePath('migrations/*.php')),
+
+    'migrations_ran' => fn ($app) => $app['migrator']->getRepository()->getRan(),
 
     // The settings that this release's own parser finds.
     'names' => fn ($app) => array_keys(Dotenv\Dotenv::createArrayBacked($app->environmentPath(), $app->environmentFile())->load()),

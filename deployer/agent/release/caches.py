@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from contextlib import closing
@@ -11,20 +12,35 @@ from ..app import App
 from ..commands import read_text
 from ..run import Run
 from ..site.paths import CONFIG_CACHE, own_views
+from ..site.state import replace_file
 from ..web import beacon
+
+# Only the deploy account can read it. A rollback uses the live release's when today's file is no good.
+_ENV_COPY = "bootstrap/cache/built-from.env"
 
 
 def build(run: Run, release: str) -> None:
     directory, wanted = run.site.release(release), run.config.build.caches
     commands = [f"{cache}:cache" for cache in ("view", "event", "config", "route") if cache in wanted]
     env = own_views(directory) if "config" in wanted else {}
-    settings = digest_of(f"{directory}/.env")
+    settings = read_text(f"{directory}/.env")
     with closing(App(run.context.php, directory, env)) as builder:
         builder.ask("php/caches:build", timeout=run.config.build.timeout, commands=["package:discover", *commands])
     if is_config_cached(directory):
         with open(f"{directory}/{CONFIG_CACHE}", "ab") as config:
-            config.write(label(settings))
+            config.write(label(envfile.digest(settings)))
+        keep_env_copy(directory, settings)
         beacon.install(directory, beacon.secret(run.state, create=True))
+
+
+def keep_env_copy(directory: str, settings: str) -> None:
+    replace_file(f"{directory}/{_ENV_COPY}", settings.encode(), 0o600)
+
+
+def env_copy(directory: str) -> str | None:
+    """The path of the `.env` that its config was cached from, as it was then."""
+    path = f"{directory}/{_ENV_COPY}"
+    return path if labelled(directory) == digest_of(path) else None
 
 
 def is_config_cached(directory: str) -> bool:
@@ -53,4 +69,6 @@ def is_built_from(directory: str, env_file: str) -> bool:
         return known == wanted
     if not os.path.isfile(own) or digest_of(own) != wanted:
         return False
-    return not is_config_cached(directory) or os.stat(own).st_ctime < os.path.getmtime(f"{directory}/{CONFIG_CACHE}")
+    # The config itself may have been given our lines since, so go by the oldest of its siblings.
+    built = min(map(os.path.getmtime, glob.glob(f"{glob.escape(directory)}/bootstrap/cache/*.php")), default=0)
+    return not is_config_cached(directory) or os.stat(own).st_ctime < built

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Collection, Sequence
 from urllib.parse import urljoin
 
+from .. import envfile
 from ..app import App
 from ..failure import Failure
 from ..run import Run
@@ -37,7 +38,7 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
     if routes:  # A route's domain, prefix or presence may come from the config.
         app.artisan("route:cache")
     readers = accounts.of_site(run.context, run.sights[-1])
-    token = beacon.secret(run.state) if beacon.is_in(app.directory) else ""
+    token = beacon.secret(run.state, create=True)
     try:
         for path in routes:
             _put(run, path, _content(f"{scratch}/routes.php"), path, readers)
@@ -50,9 +51,10 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
     return list(old)
 
 
-def settle(directory: str, digest: str) -> None:
+def settle(directory: str, settings: str) -> None:
     path = f"{directory}/{CONFIG_CACHE}"
-    _overwrite(path, _content(path).replace(caches.label(_UNSETTLED), caches.label(digest)))
+    _overwrite(path, _content(path).replace(caches.label(_UNSETTLED), caches.label(envfile.digest(settings))))
+    caches.keep_env_copy(directory, settings)
 
 
 def forget(run: Run, release: str, scripts: Sequence[str]) -> bool:
@@ -87,7 +89,7 @@ def renew_lost_beacon(run: Run) -> None:
 def _put_config(run: Run, directory: str, cached: bytes, token: str, readers: Collection[int]) -> None:
     """It holds the secrets of `.env`, so it has the same readers."""
     path = f"{directory}/{CONFIG_CACHE}"
-    _put(run, path, cached, f"{directory}/.env", readers)
+    _put(run, path, cached, run.site.env_file() or path, readers)
 
     def add_beacon() -> None:
         try:
@@ -96,8 +98,7 @@ def _put_config(run: Run, directory: str, cached: bytes, token: str, readers: Co
             _overwrite(path, cached)
             raise
 
-    if token:
-        run.state.even_when_full(add_beacon)
+    run.state.even_when_full(add_beacon)
 
 
 def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[int]) -> None:

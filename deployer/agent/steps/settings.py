@@ -97,33 +97,45 @@ def before_going_back(run: Run, release: str) -> None:
 
 
 def give_todays(run: Run, release: str) -> None:
-    """Put an earlier release on today's `.env`. Where that cannot be, it keeps its own: nothing blocks the way back."""
+    """Put an earlier release on today's `.env`, or else on what the site runs with. Nothing blocks the way back."""
     site, directory = run.site, run.site.release(release)
-    had = caches.labelled(directory)
-    try:
-        today = site.env_file()
-        if not today or site.release_of(today):  # The live release has a file of its own, which no other reads.
-            today = f"{directory}/.env"
-        if not os.path.exists(today) or caches.is_built_from(directory, today):
-            return
-        if release != run.previous:
-            _rebuild(run, release, today)
-        elif had:  # It was serving a moment ago, and the new file may be the very thing that failed.
+    today, own = site.env_file(), f"{directory}/.env"
+    if not today or site.release_of(today):  # The live release has a file of its own, which no other reads.
+        today = os.path.realpath(own)
+    if not os.path.exists(today) or (os.path.realpath(own) == today and caches.is_built_from(directory, today)):
+        return
+    if release == run.previous:  # It was serving a moment ago, and the new file may be the very thing that failed.
+        if caches.labelled(directory):
             run.context.note(f"Release {release} keeps the settings that it was serving with. .env has changed since.")
-    except (Failure, OSError) as error:
+        return
+    try:
+        _rebuild(run, release, today, is_for_good=True)
+    except Exception as error:
         why = Failure.of(error)
-        message = f"Release {release} keeps the settings that it was built with, and not today's. {why.message}"
-        if had and run.previous and had == caches.labelled(site.release(run.previous)):
-            run.context.note(message)  # The site had them a moment ago.
+        if _give_running_settings(run, release):
+            run.context.note(f"Release {release} gets the settings that the site ran with, not today's. {why.message}")
         else:
+            message = f"Release {release} keeps the settings that it was built with, not today's. {why.message}"
             run.doubts.append(Failure(message, "Mend that, then run `invoke env-push` or deploy.", why.detail))
 
 
-def _rebuild(run: Run, release: str, today: str) -> None:
-    context, directory, digest = run.context, run.site.release(release), caches.digest_of(today)
-    is_proven = bool(run.previous and caches.is_built_from(run.site.release(run.previous), today))
-    envfile.parse(read_text(today))
-    with _linked(run, f"{directory}/.env", today), afresh.booted(context, release) as (app, scratch):
+def _give_running_settings(run: Run, release: str) -> bool:
+    directory, running = run.site.release(release), run.previous and caches.env_copy(run.site.release(run.previous))
+    if not running or not caches.is_config_cached(directory):
+        return False
+    try:
+        if not caches.is_built_from(directory, running):
+            _rebuild(run, release, running, is_for_good=False)
+    except Exception:
+        return False
+    return True
+
+
+def _rebuild(run: Run, release: str, source: str, is_for_good: bool) -> None:
+    context, directory, settings = run.context, run.site.release(release), read_text(source)
+    is_proven = bool(run.previous and caches.is_built_from(run.site.release(run.previous), source))
+    envfile.parse(settings)
+    with _linked(run, f"{directory}/.env", source, is_for_good), afresh.booted(context, release) as (app, scratch):
         databases.link(run.site, release, directory, list(app.facts["sqlite"].values()), None, lambda _: True)
         if not is_proven:
             _require_fit(run, app)
@@ -131,23 +143,26 @@ def _rebuild(run: Run, release: str, today: str) -> None:
     context.close_app(release)
     if not changed:
         return
-    context.note(f"The caches of {release} were rebuilt from today's .env.")
+    context.note(f"The caches of {release} were rebuilt, since the settings have changed.")
     stale = "may still have the old settings of that release"
-    if context.serves_web and not recache.forget(run, release, changed):
+    uses_fpm = "web" in context.host.roles and not run.is_octane
+    if uses_fpm and context.serves_web and not recache.forget(run, release, changed):
         run.doubts.append(Failure(f"PHP could not be reached, and OPcache {stale}.", "Reload PHP-FPM."))
         return
-    if "web" in context.host.roles and not context.serves_web:
+    if uses_fpm and not context.serves_web:
         context.note(f"With the health check off, OPcache {stale}. Reload PHP-FPM if it does not validate timestamps.")
     lingering = [str(worker.process.pid) for worker in context.census.look().workers if worker.release == release]
     if lingering and run.config.workers.mode != "none":
         run.doubts.append(Failure(f"Pid {', '.join(lingering)} never left {release}, and {stale}.", "Restart it."))
     with run.tolerating("label the rebuilt cache"):
-        recache.settle(directory, digest)
+        recache.settle(directory, settings)
 
 
 def _require_fit(run: Run, app: App) -> None:
     """For a file that no release has run with: one that was edited by hand, or pushed with --file-only."""
     context, has_database = run.context, run.config.migrate.when != "never"
+    if run.is_going_back:
+        raise Failure("The only release that has run with that .env failed.")
     if has_database and not app.ask("php/settings:is_migrated"):
         raise Failure("The database that .env names has not been migrated.")
     app.ask("php/app:trial", database=has_database, tables=True, services=True)
@@ -160,13 +175,19 @@ def _require_fit(run: Run, app: App) -> None:
 
 
 @contextmanager
-def _linked(run: Run, own: str, today: str) -> Iterator[None]:
-    """Another tool's release may have a copy of `.env`. It is kept beside the link, and is back if the block fails."""
-    with ExitStack() as undo:
-        if os.path.realpath(own) != os.path.realpath(today):
-            if os.path.lexists(own):
-                os.rename(own, f"{own}.before-rollback")
-                undo.callback(os.rename, f"{own}.before-rollback", own)
-            run.state.even_when_full(lambda: os.symlink(today, own))
+def _linked(run: Run, own: str, source: str, is_for_good: bool) -> Iterator[None]:
+    """Have a release's `.env` lead to `source`. Another tool's release may have a copy there, which is kept."""
+    if os.path.realpath(own) == source:
         yield
-        undo.pop_all()
+        return
+    aside = f"{own}.unlinked" if os.path.islink(own) else f"{own}.before-rollback"
+    with ExitStack() as undo:
+        if os.path.lexists(own):
+            os.rename(own, aside)
+            undo.callback(os.rename, aside, own)
+        run.state.even_when_full(lambda: os.symlink(source, own))
+        yield
+        if is_for_good:
+            undo.pop_all()
+            if os.path.islink(aside):
+                os.unlink(aside)

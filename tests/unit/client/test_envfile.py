@@ -140,6 +140,7 @@ def test_any_values_survive_being_written_and_read_and_are_then_hidden():
         ("DB_PASSWORD=hunter22\nAPP_NAME=Shopping", "hunter22 Shopping", "[hidden] Shopping"),
         ("DB_URL=mysql://me:hunter22@db/app", "mysql://me:hunter22@db", "mysql://me:[hidden]@db"),
         ("API_TOKEN=0123456789abcdefghij", "connect('0123456789abcde...')", "connect('[hidden]')"),
+        ("DB_PASSWORD=abc#def", "DB_PASSWORD=abc#def", "DB_PASSWORD=[hidden]"),
         ("REDIS_PASSWORD=null", "null", "null"),
         ("DB_PASSWORD=hunter two", "hunter two", "[hidden]"),
         ('A="open\nDB_PASSWORD=hunter22', "hunter22", "[hidden]"),
