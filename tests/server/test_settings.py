@@ -189,8 +189,10 @@ def test_a_deploy_refuses_to_strand_jobs_or_change_the_key_unless_that_was_accep
     project.run("env-push", "--file-only", "--force").expect(0)
     project.run("deploy").expect(0)
 
-    live.set_env(APP_NAME="Third")  # No job waits under the second name.
+    project.revert()  # The other prefix again, now that no job waits.
     project.run("deploy").expect(0)
+    live.dispatch()
+    assert "1 job that waits in default" in project.run("rollback").expect(3).output
 
 
 def test_the_key_is_judged_by_what_the_release_can_decrypt(live, project):

@@ -50,9 +50,14 @@ def find(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
     if not live.boots:
         context.note("The live release does not boot, so we cannot tell whether its queue moves.")
         return lost
+    return lost + of_jobs(context, live, new, feeds)
+
+
+def of_jobs(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
     queues = [app.ask("php/settings:queues") for app in (live, new)]
     if queues[0] == queues[1]:
-        return lost
+        return []
+    lost = []
     for move in moves(queues[0], queues[1], feeds()):
         try:
             counts = _stranded(live, new, move)

@@ -128,7 +128,7 @@ def before_rollback(run: Run) -> None:
                 "A rollback never undoes a migration. If that release can run without it, add --yes.",
             )
         run.sights.append(run.context.census.look())
-        settings.give_todays(run, record.id)
+        settings.before_rollback(run, record.id)
         run.context.app(record.id).ask("php/app:trial", database=False, tables=False, services=False)
         step.summary = f"{record.id} boots"
 

@@ -93,10 +93,36 @@ def _require_read_whole(context: Context, app: App) -> None:
 
 def before_going_back(run: Run, release: str) -> None:
     """Before a failed deploy returns to that release."""
-    give_todays(run, release)
+    _give_todays(run, release)
+    for loss in _jobs_left_behind(run, release):
+        run.context.note(f"{loss.message} {loss.fix}")
 
 
-def give_todays(run: Run, release: str) -> None:
+def before_rollback(run: Run, release: str) -> None:
+    _give_todays(run, release)
+    run.doubts += _jobs_left_behind(run, release)
+
+
+def _jobs_left_behind(run: Run, release: str) -> list[Failure]:
+    """They stop no way back, but are named. The live release is asked only if its config can differ."""
+    context, live = run.context, run.site.current()
+    with run.tolerating("look for jobs that stay behind"):
+        if live and _config_of(run.site.release(live)) != _config_of(run.site.release(release)):
+            old, new = context.app(live), context.app(release)
+            if old.boots and new.boots:
+                lost = losses.of_jobs(context, old, new, lambda: losses.feeds_in(run.sights[-1]))
+                return [Failure(loss.message, f"They run again once the settings of {live} are live.") for loss in lost]
+    return []
+
+
+def _config_of(directory: str) -> list[str | None]:
+    return [
+        caches.labelled(directory),
+        *(read_text(f"{directory}/config/{name}.php") for name in ("queue", "database")),
+    ]
+
+
+def _give_todays(run: Run, release: str) -> None:
     """Put an earlier release on today's `.env`, or else on what the site runs with. Nothing blocks the way back."""
     site, directory = run.site, run.site.release(release)
     today, own = site.env_file(), f"{directory}/.env"
