@@ -135,7 +135,7 @@ def test_a_health_url_that_cannot_pass_is_refused_before_the_migrations_and_a_br
 
     site.run(f"echo '<?php broken(' >{CURRENT}/public/index.php; systemctl restart nginx php-fpm")
     assert site.get("/up").status == 500
-    project.run("deploy").expect(0)
+    project.run("deploy", "--discard-edits").expect(0)
 
 
 def test_a_release_that_does_not_show_itself_is_never_called_proven(site, project):

@@ -73,8 +73,8 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         }
     }
 
-    $app = Illuminate\Container\Container::getInstance();
-    if (! $app->bound('events')) {
+    $app = class_exists(Illuminate\Container\Container::class, false) ? Illuminate\Container\Container::getInstance() : null;
+    if (! $app || ! $app->bound('events')) {
         return;
     }
 

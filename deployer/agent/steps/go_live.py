@@ -12,6 +12,7 @@ from ..web import assets
 from ..web.follow import follow_switch, resolves_afresh
 from ..web.health import Web, unshown
 from ..workers import report
+from . import files
 
 
 def prepare(run: Run, release: str) -> None:
@@ -57,6 +58,7 @@ def move(run: Run, release: str) -> None:
 
 
 def follow(run: Run, release: str, before: str | None, is_resolved_afresh: bool = False) -> None:
+    files.catch_up(run)
     if not (run.web and run.web.release == release):
         prepare(run, release)
     if before and run.is_returning:

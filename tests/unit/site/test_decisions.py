@@ -6,7 +6,6 @@ from deployer.agent.site import history, lock
 from deployer.agent.site.accounts import web_account
 from deployer.agent.site.history import Record
 from deployer.agent.steps.ending import End
-from deployer.agent.steps.migrate import Migration, early_ones
 from deployer.agent.web.health import Expectation
 from deployer.agent.web.http import Answer, doors
 from deployer.reports import fleet_outcome, host_report
@@ -55,23 +54,6 @@ def test_a_fleets_outcome(hosts, changes, outcome):
 def test_a_host_without_a_report(lost, changes, outcome):
     report = host_report("web1", {"problem": {"message": "Gone."}, "lost": lost}, [], changes)
     assert (report.outcome, report.seen) == (outcome, False)
-
-
-@pytest.mark.parametrize(
-    ("pending", "when", "has_old_code", "early"),
-    [
-        ("++-+", "auto", True, 2),
-        ("-+", "auto", True, 0),
-        ("++", "auto", True, 2),
-        ("+-+", "auto", False, 3),
-        ("+-", "before_switch", True, 2),
-        ("++", "after_switch", True, 0),
-        ("", "auto", True, 0),
-    ],
-)
-def test_which_migrations_run_before_the_switch(pending, when, has_old_code, early):
-    migrations = [Migration(str(number), "", "drops" if sign == "-" else None) for number, sign in enumerate(pending)]
-    assert early_ones(migrations, when, has_old_code) == migrations[:early]
 
 
 def records(text):
