@@ -13,7 +13,7 @@ from ..failure import Failure
 from ..fleet import CLIENT
 from ..release.migrations import pending
 from ..release.migrations.kinds import AFTER, BEFORE, Migration
-from ..site import accounts, lock, other_tools, shared
+from ..site import accounts, env_file, lock, other_tools
 from ..site.history import History
 from ..site.state import State
 from ..steps import check, files, hold, migrate, prove, settings
@@ -80,7 +80,7 @@ def plan(
         with obstacles.noted():
             composer.find(site.releases, context.config.build.composer)
     with obstacles.noted():
-        shared.require_env(site)
+        env_file.require(site)
     with obstacles.noted():
         check.require_newer(record, source, allow_older)
     with obstacles.noted():

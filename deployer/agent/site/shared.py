@@ -6,8 +6,6 @@ import os
 import shutil
 from typing import Callable, Mapping, Sequence
 
-from .. import envfile
-from ..commands import read_text
 from ..failure import Failure
 from ..tree.entries import some
 from . import moving
@@ -16,21 +14,6 @@ from .paths import Site
 STORAGE_DIRECTORIES = ("app/public", "framework/cache/data", "framework/sessions", "framework/views", "logs")
 _DISPOSABLE = ("/.gitignore", "/storage/logs", "/storage/framework/views", "/storage/framework/cache")
 _ALWAYS_SHARED = (".env", "storage")
-
-
-def require_env(site: Site) -> str:
-    path = site.env_file()
-    fix = f"Upload one with `invoke env-push --file .env.production`, or create {site.shared}/.env on the server."
-    if not path:
-        raise Failure(f"There is no .env in {site.shared}.", fix)
-    if not os.access(path, os.R_OK):
-        raise Failure(f"The deploy account cannot read {path}.", "Give it read access: the config is cached from it.")
-    text = read_text(path)
-    if not envfile.parse(text):
-        raise Failure(f"{path} is empty.", fix)
-    if text.startswith("\ufeff"):
-        raise Failure(f"{path}, line 1: Laravel cannot read the byte order mark.", "Save it as UTF-8 without a BOM.")
-    return path
 
 
 def link_paths(
