@@ -143,7 +143,7 @@ class Horizon:
         if would_kill or not (app.boots and app.facts["fast_termination"]):
             return False
         # The new master may start beside a running job, but SIGTERM must not meet one in its sleep.
-        return not any(pid in busy and procfs.pulse(pid).sleeping is not False for pid in pids)
+        return not any(pid in busy and procfs.sample_cpu(pid).sleeping is not False for pid in pids)
 
     def _terminate(self, master: Worker) -> None:
         app = jobs.app_of(self._context, master)

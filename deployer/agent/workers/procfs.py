@@ -131,8 +131,8 @@ def in_container(pid: int) -> bool:
     return bool(found and len(found[1].split()) > 1)
 
 
-class Pulse(NamedTuple):
-    """Two equal pulses of a waiting process show that it did not run in between."""
+class CpuSample(NamedTuple):
+    """Two equal samples of a waiting process show that it did not run in between."""
 
     waiting: bool
     switches: int
@@ -140,11 +140,12 @@ class Pulse(NamedTuple):
     sleeping: bool | None
 
 
-def pulse(pid: int) -> Pulse:
+def sample_cpu(pid: int) -> CpuSample:
     status, channel = read(pid, "status"), read(pid, "wchan")
     waiting = "State:\tS" in status
     switches = sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", status)))
-    return Pulse(waiting, switches, None if waiting and channel in ("", "0") else waiting and "nanosleep" in channel)
+    sleeping = None if waiting and channel in ("", "0") else waiting and "nanosleep" in channel
+    return CpuSample(waiting, switches, sleeping)
 
 
 def exit_code(wait_status: int) -> int:
