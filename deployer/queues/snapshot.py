@@ -91,6 +91,7 @@ class App:
     down: bool = False
     can_pause: bool = False
     horizon_paused: bool = False
+    horizon_error: str = ""  # Why it is not known whether Horizon is paused.
     cache_driver: str = "redis"
     cache_is_private: bool = False
     cache_in_release: bool = False

@@ -114,6 +114,15 @@ def test_a_master_that_is_up_is_not_enough(horizon, project, fault, cause):
     assert cause in result.stdout
 
 
+def test_records_that_cannot_be_read_leave_a_good_release_live_and_unproven(horizon, project):
+    site = horizon()
+    site.run("redis-cli acl setuser default -zrange")
+    result = project.run("deploy", "--json").expect(3)
+    assert "Horizon's records cannot be read" in result.stderr
+    assert_all_on(site, result.json["release"], 2)
+    assert "Horizon's records cannot be read" in project.run("status").expect(1).output
+
+
 def test_a_changed_prefix_still_ends_the_old_master(horizon, project):
     site = horizon()
     site.set_env(HORIZON_PREFIX="renamed:", CACHE_PREFIX="renamed")

@@ -116,9 +116,6 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
         settings = store.pop("settings", None)
         if settings:
             store.update(relay.introduce(context, settings))
-    masters = [worker for worker in sight.workers if worker.kind is kinds.HORIZON]
-    known = horizon.records(app) if masters else []
-    records = [record for record in (horizon.record_of(master, known) for master in masters) if record]
     cache = found.pop("cache_path")
     return {
         **found,
@@ -126,6 +123,18 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
         "default": app.facts["queue"],
         "cache_is_private": app.facts["cache_driver"] in restart.PRIVATE_CACHES,
         "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
+        **_horizon_pauses(context, app, sight),
+    }
+
+
+def _horizon_pauses(context: Context, app: App, sight: Sight) -> Message:
+    masters = [worker for worker in sight.workers if worker.kind is kinds.HORIZON]
+    try:
+        known = horizon.records(app) if masters else []
+    except Failure as failure:
+        return {"horizon_error": context.redact(failure.message)}
+    records = [record for record in (horizon.record_of(master, known) for master in masters) if record]
+    return {
         "horizon_paused": any(record["paused"] for record in records),
         "paused_supervisors": [name for record in records for name, paused in record["pauses"].items() if paused],
     }

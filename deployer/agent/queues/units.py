@@ -35,7 +35,7 @@ def facts(context: Context) -> Message:
     except KeyError:
         raise Failure(f"There is no account named {user}.", "Check `units.user` in deploy.toml.") from None
     main = next(filter(os.path.isfile, _SUPERVISOR_FILES), "")
-    sections = supervisor.read_config(main) if main else {}
+    sections = supervisor.read_config(main)[0] if main else {}
     included = [
         os.path.join(os.path.dirname(main), one) for one in sections.get("include", {}).get("files", "").split()
     ]
@@ -94,7 +94,7 @@ def install(context: Context, files: Sequence[Message], mark: str, manager: str,
     places = [*glob.glob(f"{_UNITS}/*.service"), *(glob.glob(pattern) if pattern else [])]
     earlier = [path for path in places if mark in read_text(path).splitlines()]
     programs = {
-        section[8:] for path in earlier for section in supervisor.read_config(path) if section[:8] == "program:"
+        section[8:] for path in earlier for section in supervisor.read_config(path)[0] if section[:8] == "program:"
     }
     enabled = [os.path.basename(link) for link in glob.glob(f"{_UNITS}/*.wants/*") if os.path.realpath(link) in earlier]
     retired = [unit for unit in enabled if unit not in names]

@@ -92,6 +92,12 @@ class Census:
         # A wrapper that several sites share mentions us, and runs another's worker.
         self._foreign: set[str] = set()
 
+    def unread_files(self) -> list[str]:
+        """Supervisor's alone: systemd answers for its own."""
+        return [
+            path for each in self._managers if isinstance(each, supervisor.Supervisor) for path in each.unread_files
+        ]
+
     def look(self) -> Sight:
         now, table = time.time(), procfs.scan()
         found = [(process, kinds.parse_process(process.argv)) for process in table.values()]

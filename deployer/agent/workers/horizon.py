@@ -20,14 +20,19 @@ if TYPE_CHECKING:
 _RECORD_SECONDS = 0.5
 # A master loads its plan on its first turn, a second after it starts.
 _PLAN_SECONDS = 5
+_NOT_INSTALLED = "connection [horizon] not configured"
 NOT_TERMINATED = "not restarted, since systemd would kill its running job"
 
 
 def records(app: App) -> list[Message]:
+    """Empty for an app without Horizon. Raises when they cannot be read."""
     try:
         return list(app.ask("php/horizon:masters", timeout=10))
-    except Failure:
-        return []
+    except Failure as failure:
+        if _NOT_INSTALLED in failure.detail:
+            return []
+        cause = (failure.detail or failure.message).splitlines()[0]
+        raise Failure(f"Horizon's records cannot be read: {cause}", "Check its Redis, and `horizon.use`.") from None
 
 
 def record_of(master: Worker, known: Sequence[Message]) -> Message | None:
@@ -89,11 +94,16 @@ class Horizon:
         self._supervisors_to_pause: set[str] = set()
         self._paused: set[tuple[int, int]] = set()
         self._known: list[Message] = []
+        self._why_unread = ""
         self._read_at = 0.0
 
     def hold(self, old: Sequence[Worker]) -> None:
         for master in (worker for worker in old if worker.kind is kinds.HORIZON):
-            record = record_of(master, records(jobs.app_of(self._context, master)))
+            try:
+                record = record_of(master, records(jobs.app_of(self._context, master)))
+            except Failure as failure:
+                self._context.note(f"{failure.message}\nIf it was paused, it no longer is: run `invoke pause` again.")
+                continue
             self._pause_next |= bool(record and record["paused"])
             pauses = record["pauses"] if record and not record["paused"] else {}
             self._supervisors_to_pause.update(_configured_name(name) for name, paused in pauses.items() if paused)
@@ -147,10 +157,9 @@ class Horizon:
 
     def _terminate(self, master: Worker) -> None:
         app = jobs.app_of(self._context, master)
-        matched = [record for record in records(app) if record["matched"]]
-        # The command picks masters by a prefix of the host name: on web1 it would signal web10's pid here.
-        is_aimed = bool(matched) and all(record["pid"] == master.process.pid for record in matched)
-        with suppress(Failure):
+        with suppress(Failure):  # The signal below does its work.
+            # The command picks masters by a prefix of the host name: on web1 it would signal web10's pid here.
+            is_aimed = {record["pid"] for record in records(app) if record["matched"]} == {master.process.pid}
             if is_aimed and privileges.is_own(master.process):
                 app.ask("php/horizon:terminate")
             elif is_aimed and (prefix := privileges.sudo_for(master.process.uid, (self._context.php, "-v"), False)):
@@ -167,5 +176,11 @@ class Horizon:
                 self._paused.add(worker.process.key)
                 restart.send(worker, signal.SIGUSR2)
         if masters and time.time() - self._read_at > _RECORD_SECONDS:
-            self._known, self._read_at = records(app), time.time()
+            try:
+                self._known, self._why_unread = records(app), ""
+            except Failure as failure:
+                self._why_unread = failure.message
+            self._read_at = time.time()
+        if self._why_unread:
+            return {}, {master.process.pid: (DOUBT, self._why_unread) for master in masters}
         return expectations(new, self._known, time.time())

@@ -51,8 +51,8 @@ def send(process: Process, number: signal.Signals) -> bool:
     """Signal a process. False when we may not."""
     prefix = kill_prefix(process)
     if prefix:
-        commands.run([*prefix, "kill", f"-{number.name[3:]}", str(process.pid)])
-    elif prefix is not None:
+        return commands.run([*prefix, "kill", f"-{number.name[3:]}", str(process.pid)]).ok or procfs.has_ended(process)
+    if prefix is not None:
         with suppress(ProcessLookupError):
             os.kill(process.pid, number)
         commands.log.debug("$ kill -%s %d", number.name[3:], process.pid)

@@ -86,14 +86,19 @@ class Watch:
         )
 
     def busy(self, sight: Sight) -> dict[int, str]:
-        """An old worker is draining only if a restart was asked for after it started, and a job is running."""
+        """An old worker is draining, unless we see that no job is running or that no restart was asked of it."""
         excuses = {}
         for worker in self.old(sight):
             app = jobs.app_of(self.context, worker)
-            held = self._reservations.of(app, jobs.feed_of(app, worker))
-            asked = restart.read_stamp(app) if held else 0
-            if held and asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
-                excuses[worker.process.pid] = jobs.describe(held)
+            feed = jobs.feed_of(app, worker)
+            held = self._reservations.of(app, feed)
+            if not feed.queues or held == {}:
+                continue
+            asked, doing = restart.read_stamp(app), jobs.describe(held) if held else "may be finishing a job"
+            if asked is None:
+                excuses[worker.process.pid] = f"{doing}, and the restart stamp cannot be read"
+            elif asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
+                excuses[worker.process.pid] = doing
         parents = (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)
         waiting = [worker.process.pid for worker in self.old(sight) if excuses and worker.kind in parents]
         return {**excuses, **dict.fromkeys(waiting, "waiting for its workers")}
@@ -112,6 +117,8 @@ class Proof(Watch):
         if context.config.hooks:
             context.census.reread_managers()  # A hook may have changed their configuration.
         super().__init__(context, target, earlier)
+        for path in context.census.unread_files():
+            context.note(f"{path} cannot be read, so if it sets up a worker that is not running, nothing will say so.")
         self._restart = restart.Restart(context)
         self._revival = Revival(self.first, context.note)
 

@@ -59,10 +59,15 @@ def _expand(text: str, names: Mapping[str, object]) -> str:
     return re.sub(pattern, lambda found: found[0] % names if found[1] in names else found[0], text)
 
 
-def _sections(path: str) -> dict[str, dict[str, str]]:
+def _sections(path: str, unread: list[str]) -> dict[str, dict[str, str]]:
     parser = configparser.RawConfigParser(inline_comment_prefixes=(";", "#"), strict=False)
-    with suppress(configparser.Error):
+    try:
         parser.read_string(read_text(path))
+        is_whole = os.access(path, os.R_OK)
+    except configparser.Error:
+        is_whole = False
+    if not is_whole:
+        unread.append(path)
     here = {"here": os.path.dirname(path)}
     return {
         name: {"file": path, **{key: _expand(value, here) for key, value in parser[name].items()}}
@@ -70,12 +75,14 @@ def _sections(path: str) -> dict[str, dict[str, str]]:
     }
 
 
-def read_config(path: str) -> dict[str, dict[str, str]]:
-    sections = _sections(path)
+def read_config(path: str) -> tuple[dict[str, dict[str, str]], list[str]]:
+    """Its sections, and the files that could not be read in full."""
+    unread: list[str] = []
+    sections = _sections(path, unread)
     for pattern in sections.get("include", {}).get("files", "").split():
         for included in sorted(glob.glob(os.path.join(os.path.dirname(path), pattern))):
-            sections.update(_sections(included))
-    return sections
+            sections.update(_sections(included, unread))
+    return sections, unread
 
 
 def processes(sections: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -110,7 +117,7 @@ class Supervisor:
     def __init__(self, site: Site, config_file: str, pid: int = 0) -> None:
         self._config_file = os.path.realpath(config_file)
         self._option = [] if self._config_file in _USUAL_FILES else ["-c", self._config_file]
-        sections = read_config(self._config_file)
+        sections, self.unread_files = read_config(self._config_file)
         self.pid = pid or int(read_text(sections.get("supervisord", {}).get("pidfile", "")).strip() or 0)
         self.log_file = sections.get("supervisord", {}).get("logfile", "")
         self._socket = sections.get("unix_http_server", {}).get("file", "")

@@ -25,6 +25,8 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
         for what, store in stores.items():
             if store.error:
                 yield Finding("store-unreadable", "error", host.name, f"Could not read {what}: {store.error}", fix)
+        if host.app and host.app.horizon_error:
+            yield Finding("store-unreadable", "error", host.name, host.app.horizon_error, fix)
     for name, message in snapshot.unread:
         yield Finding("store-unreadable", "error", name, message, fix)
 

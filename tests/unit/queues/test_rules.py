@@ -50,6 +50,7 @@ CASES = [
     (site(queue={"waiting": 1001}), ["warning backlog"]),
     (site(queue={"waiting": 1, "oldest_wait": 301}), ["warning backlog"]),
     (site(queue={"paused": True}), ["warning queue-paused"]),
+    (site(app={"horizon_error": "refused"}), ["error store-unreadable"]),
     (site(queue={"overdue": 1, "overdue_for": 5}), []),
     (site(queue={"overdue": 1, "overdue_for": 61}), ["error overdue-jobs"]),
     (site(queue={"overdue": 1, "overdue_for": 61, "reserved": 1}), ["warning overdue-jobs"]),
