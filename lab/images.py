@@ -20,7 +20,7 @@ PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,openssh-client,sudo,cron,python3,"
     "supervisor,redis-server,mariadb-server,postgresql,sqlite3,nginx-light,apache2,openssl,ca-certificates,"
     "php-cli,php-fpm,php-redis,php-sqlite3,php-mysql,php-pgsql,php-mbstring,php-xml,php-curl,php-laravel-framework,"
-    "composer,git,rsync,acl,curl,procps,iproute2,unzip,zsh,tcsh,fish"
+    "php-predis,composer,git,rsync,acl,curl,procps,iproute2,unzip,zsh,tcsh,fish"
 )
 
 

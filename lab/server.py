@@ -184,6 +184,32 @@ class Server(Workers):
         self.set_env(**settings)
         return settings
 
+    def start_redis_sentinel(self) -> None:
+        """Put a Sentinel, a master on port 7001 and its replica on 7002 in place of plain Redis. It takes Predis."""
+        self.write("/run/sentinel.conf", f"sentinel monitor lab {self.address} 7001 1\n")
+        start = (
+            "systemd-run -q -p Type=notify -p StateDirectory=redis-700{0} -u redis-700{0} redis-server --port 700{0}"
+        )
+        start += " --dir /var/lib/redis-700{0} --save '' --supervised systemd --protected-mode no"
+        self.run(f"""
+            systemctl stop redis-server
+            {start.format(1)} --repl-diskless-sync-delay 0
+            {start.format(2)} --replicaof {self.address} 7001
+        """)
+        wait_until(lambda: "state=online" in self.run("redis-cli -p 7001 info").stdout, what="the replica to join")
+        self.run("systemd-run -q -u redis-sentinel redis-server /run/sentinel.conf --sentinel")
+        wait_until(lambda: "master-link-status\nok" in self._sentinel("replicas"), what="Sentinel to see the replica")
+        self.set_env(REDIS_SENTINEL="tcp://127.0.0.1:26379")
+
+    def fail_redis_over(self) -> None:
+        """Have Sentinel promote the replica, and stop the old master."""
+        wait_until(lambda: "OK" in self._sentinel("failover"), what="Sentinel to begin a failover")
+        wait_until(lambda: "port\n7002" in self._sentinel("master"), what="the failover to end")
+        self.run("systemctl stop redis-7001")
+
+    def _sentinel(self, command: str) -> str:
+        return self.run(f"redis-cli -p 26379 sentinel {command} lab", check=False).stdout
+
     def mount(self, path: str, kind: str, options: str = "", remount: bool = False) -> None:
         """By the system call, since not every image has mount(8)."""
         arguments = kind.encode(), path.encode(), kind.encode(), MS_REMOUNT * remount, options.encode()

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from lab import faults
+from lab.project import Project
 from lab.server import Server
 from lab.workers import CURRENT, HORIZON, SITE, WORKER
 
@@ -16,6 +18,24 @@ class Setup:
     env: dict[str, str] = field(default_factory=dict)
     horizon: dict[str, object] | None = None
     evidence: str = "cwd and open script"
+    recycles: bool = False  # So a worker may be between two lives.
+
+    def untruth(self, server: Server, release: str) -> str:
+        """Right after an exit 0: what belies it, or nothing."""
+        old = [process for process in server.processes() if process.release not in (None, release)]
+        if old:
+            return f"these run other code: {old}"
+        try:
+            server.wait_for_workers(self.workers, release, timeout=30 if self.recycles else 0)
+        except TimeoutError as error:
+            return str(error)
+        return ""
+
+
+def use_predis(server: Server, project: Project) -> None:
+    """In place of phpredis. Call it before the first deploy."""
+    faults.on_boot(project, "require_once '/usr/share/php/Predis/autoload.php';")
+    server.set_env(REDIS_CLIENT="predis")
 
 
 def open_to(server: Server, user: str) -> None:
@@ -87,8 +107,12 @@ SETUPS = {
     "file-cache": Setup(lambda server: server.systemd(), env={"CACHE_STORE": "file"}),
     "array-cache": Setup(lambda server: server.systemd(), env={"CACHE_STORE": "array"}),
     "block-for-0": Setup(lambda server: server.systemd(), env={"REDIS_BLOCK_FOR": "0"}),
-    "max-jobs": Setup(lambda server: server.systemd(command=f"{WORKER} --max-jobs=2", StartLimitIntervalSec=0)),
-    "max-jobs-under-supervisor": Setup(lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0)),
+    "max-jobs": Setup(
+        lambda server: server.systemd(command=f"{WORKER} --max-jobs=2", StartLimitIntervalSec=0), recycles=True
+    ),
+    "max-jobs-under-supervisor": Setup(
+        lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0), recycles=True
+    ),
     "horizon": Setup(lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}),
     "horizon-beside-workers": Setup(_horizon_beside_workers, workers=3, horizon={}),
     "horizon-as-another-user": Setup(_as_www_data(sudo=True, command=HORIZON, count=1), horizon={}),

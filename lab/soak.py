@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     with ThreadPoolExecutor(options.parallel) as pool:
         total = sum(pool.map(lambda name: soak(name, each), options.setups), Counter[str]())
     print(f"\n{_line(total)}, in {time.monotonic() - started:.0f} s")
-    failed = any(total[fault] for fault in FAULTS)
+    failed = not (total["deploys"] and total["jobs"]) or any(total[fault] for fault in FAULTS)
     if not options.workers_only:
         from lab import interruptions
 
@@ -50,13 +50,12 @@ def soak(name: str, deploys: int) -> Counter[str]:
             for _ in range(deploys):
                 version = project.change()
                 result = project.run("deploy")
-                # A worker that recycles may be between two lives, but nothing may run an old release.
-                running = {process.release for process in server.processes()} - {None}
-                is_true = running <= {server.current()} and server.get("/").version == version
+                untruth = setup.untruth(server, server.current() or "")
+                is_true = not untruth and server.get("/").version == version
                 fault = {0: "" if is_true else "false passes", 2: "false rollbacks"}.get(result.code, "other exits")
                 counts.update(["deploys", fault])
                 if fault:
-                    print(f"{name}: {fault}: {result}")
+                    print(f"{name}: {fault}: {untruth}\n{result}")
         counts.update({problem: len(found) for problem, found in traffic.problems.items()})
         counts.update(requests=traffic.requests, jobs=len(traffic.dispatched))
     print(f"{name}: {_line(counts)}", flush=True)

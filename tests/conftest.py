@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Lab, Project
+from lab import Lab, Project, core_set
 from lab.snapshots import restore_or_build
 
 SERVER_TESTS = Path(__file__).parent / "server"
@@ -15,6 +15,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SERVER_TESTS in item.path.parents or "lab" in item.fixturenames:
             item.add_marker(pytest.mark.lab)
+        if item.nodeid in core_set.TESTS:
+            item.add_marker(pytest.mark.core)
         if KERNEL_TESTS in item.path.parents:
             item.add_marker(pytest.mark.kernel)
             item.add_marker(pytest.mark.stock)

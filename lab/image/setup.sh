@@ -93,6 +93,7 @@ systemd-machine-id-setup
 package=/opt/lab/packages/framework
 mkdir -p $package
 cp -rL /usr/share/php $package/src
+rm -r $package/src/Predis # Only the tests of it load it, from Debian's own copy.
 find $package/src -name '*autoload*.php' -exec sed -i "s#'/usr/share/php/#'#g" {} +
 cp $recipe/framework/* $package
 cd "$(mktemp -d)"

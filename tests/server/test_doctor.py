@@ -218,7 +218,7 @@ def test_horizon_is_paused_and_resumed(project, go_live):
 def test_one_queue_is_paused_where_laravel_can(live, project):
     live.supervisor(count=1, command=f"{WORKER} --queue=high,default")
     live.wait_for_workers(1)
-    if project.laravel < 12:
+    if project.laravel < 12:  # The core set runs the rest.
         assert "needs Laravel 12.40" in project.run("pause", "--queue", "high").expect(1).stderr
         return
     assert "No worker reads hihg" in project.run("pause", "--queue", "hihg").expect(1).stderr

@@ -12,6 +12,8 @@ import pytest
 from lab import CURRENT, HORIZON, WORKER, DelayProxy, Lab, LabError, Traffic, faults, wait_until
 from lab.client import Running
 from lab.container import cgroups
+from lab.setups import SETUPS
+from tests.server.checks import assert_all_on
 
 QUICK_WORKER = WORKER.replace("--sleep=1", "--sleep=0.1")
 
@@ -49,6 +51,27 @@ def test_a_release_serves_and_its_workers_are_seen(by_hand, project):
     server.reboot()
     assert server.get().release == "second"
     server.wait_for_workers(4, "second")
+
+
+def test_the_checks_of_a_deploy_fail_without_workers_and_on_old_ones(by_hand, project):
+    setup = SETUPS["systemd-template"]
+    assert "2 workers on first" in setup.untruth(by_hand, "first")
+    with pytest.raises(TimeoutError):
+        assert_all_on(by_hand, "first", 2, timeout=0)
+
+    setup.start(by_hand)
+    assert_all_on(by_hand, "first", 2)
+    assert setup.untruth(by_hand, "first") == ""
+    with pytest.raises(TimeoutError):
+        assert_all_on(by_hand, "first", 0, timeout=0)
+
+    project.release_by_hand(by_hand, "second")
+    assert "run other code" in setup.untruth(by_hand, "second")
+    by_hand.spawn("php artisan schedule:work", directory=f"{by_hand.path}/releases/first")
+    by_hand.run("systemctl restart worker@1 worker@2")
+    wait_until(lambda: [one for one in by_hand.processes() if one.command == "schedule:work" and one.release])
+    with pytest.raises(AssertionError, match="schedule:work"):
+        assert_all_on(by_hand, "second", 2)
 
 
 def test_traffic_finds_nothing_wrong_with_a_healthy_site(by_hand):

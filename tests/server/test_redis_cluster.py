@@ -1,9 +1,12 @@
-"""Three real Redis Cluster nodes, through phpredis. Their queues and locks are read by the app's own client."""
+"""Three real Redis Cluster nodes. Their queues and locks are read by the app's own client."""
 
 import re
 import shlex
 
+import pytest
+
 from lab import WORKER, wait_until
+from lab.setups import use_predis
 from tests.server.checks import assert_all_on
 from tests.server.queue_tools import add_jobs, complaints, counts, doctor, php, set_env, wait_for_failures
 
@@ -15,7 +18,10 @@ def keys(server):
     return [server.run(f"redis-cli -p {port} keys '*'").stdout.split() for port in (7001, 7002, 7003)]
 
 
-def test_a_deploy_and_the_queue_tasks(server, project):
+@pytest.mark.parametrize("client", ["phpredis", "predis"])
+def test_a_deploy_and_the_queue_tasks(server, project, client):
+    if client == "predis":
+        use_predis(server, project)
     add_jobs(project)
     server.start_redis_cluster()
     project.run("deploy").expect(0)

@@ -21,7 +21,7 @@ def test_installed_workers_are_healthy_and_their_sudoers_line_is_enough(live, pr
         )
     printed = project.run("units", "--json").expect(0).json["hosts"][0]["files"]
     assert "needs root" in project.run("units", "--install").expect(1).stderr
-    assert not any(live.exists(file["path"]) for file in printed)
+    assert {live.exists(file["path"]) for file in printed} == {False}
 
     project.run("units", "--install", "--stage", "root").expect(0)
     assert all(live.read(file["path"]) == file["content"] for file in printed)
@@ -47,7 +47,7 @@ def test_installed_workers_are_healthy_and_their_sudoers_line_is_enough(live, pr
     project.change()
     result = project.run("deploy", "--json").expect(0)
     assert_all_on(live, result.json["release"], 2)
-    assert all("inferred" not in worker["evidence"] for worker in result.json["hosts"][0]["workers"])
+    assert ["inferred" in worker["evidence"] for worker in result.json["hosts"][0]["workers"]] == [False] * 2
 
     kept = next(worker.pid for worker in live.workers() if "mail" not in worker.args)
     project.configure({"units": {"pools": POOLS[:1]}})

@@ -21,7 +21,7 @@ def test_a_deploy_under_traffic_moves_every_worker(name, server, project, go_liv
 
     with Traffic(server, requests=4, jobs=4) as traffic:
         report = project.run("deploy", "--json").expect(0).json
-        assert {process.release for process in server.processes()} - {None} <= {report["release"]}
+        assert setup.untruth(server, report["release"]) == ""
     assert traffic.problems == {}
     assert report["release"] != before
     assert_all_on(server, report["release"], setup.workers)
@@ -71,7 +71,7 @@ def test_a_worker_that_cron_started_only_has_to_leave(live, project):
     live.spawn(f"{WORKER} --stop-when-empty --queue=slow")
     project.run("deploy").expect(0)
     assert [worker.release for worker in live.workers()] == [live.current()]
-    assert all(run.complete for run in live.jobs())
+    assert {run.complete for run in live.jobs()} == {True}
 
 
 def test_with_hidepid_our_own_workers_are_proven_and_hidden_ones_are_refused(live, project):

@@ -10,6 +10,9 @@ $redis = [
     'password' => env('REDIS_PASSWORD'),
 ];
 $nodes = array_map(fn ($port) => ['port' => $port] + $redis, array_filter(explode(',', env('REDIS_CLUSTER_PORTS', ''))));
+$connection = fn ($database) => env('REDIS_SENTINEL')
+    ? [env('REDIS_SENTINEL'), 'options' => ['replication' => 'sentinel', 'service' => 'lab', 'parameters' => ['database' => $database]]]
+    : $redis + ['database' => $database];
 
 return [
     'default' => env('DB_CONNECTION', 'sqlite'),
@@ -47,13 +50,12 @@ return [
         ],
     ],
     'redis' => [
-        'client' => 'phpredis',
+        'client' => env('REDIS_CLIENT', 'phpredis'),
         'options' => [
-            'cluster' => 'redis',
             'prefix' => env('REDIS_PREFIX', Str::slug(env('APP_NAME', 'laravel'), '_').'_database_'),
-        ],
+        ] + ($nodes ? ['cluster' => 'redis'] : []),
     ] + ($nodes ? ['clusters' => ['default' => $nodes, 'cache' => $nodes]] : [
-        'default' => $redis + ['database' => env('REDIS_DB', '0')],
-        'cache' => $redis + ['database' => env('REDIS_CACHE_DB', '1')],
+        'default' => $connection(env('REDIS_DB', '0')),
+        'cache' => $connection(env('REDIS_CACHE_DB', '1')),
     ]),
 ];

@@ -1,0 +1,45 @@
+"""A real Sentinel before a master and its replica, through Predis."""
+
+import re
+import shlex
+
+from lab import Traffic, wait_until
+from lab.setups import use_predis
+from tests.server.checks import assert_all_on
+from tests.server.queue_tools import complaints, counts, doctor, php, wait_for_failures
+
+
+def test_a_deploy_and_the_queue_tasks_before_and_after_a_failover(server, project):
+    use_predis(server, project)
+    server.start_redis_sentinel()
+    project.run("deploy").expect(0)
+    server.supervisor(count=1)
+    server.dispatch(mode="fail")
+    wait_for_failures(server, 1)
+    project.configure({"workers": {"ping": True}})
+    project.change()
+    with Traffic(server, requests=4, jobs=2) as traffic:
+        release = project.run("deploy", "--json").expect(0).json["release"]
+    assert traffic.problems == {}
+    assert_all_on(server, release, 1)
+
+    server.wait_for_job(server.dispatch(mode="hold"), finished=False)
+    for options in ({}, {"delay": 3600}, {"queue": "mail"}):
+        server.dispatch(**options)
+    php(server, r"Cache::lock('laravel_unique_job:App\Jobs\Gone')->get();")
+    expected = {("redis", "default"): [1, 1, 1, 0, 1, 1], ("redis", "mail"): [0, 1, 0, 0, 0, 0]}
+    assert counts(project.run("status", "--json").expect(0)) == expected
+
+    wait_until(lambda: "Gone" in server.run("redis-cli -p 7002 keys '*'").stdout, what="the replica to catch up")
+    server.fail_redis_over()
+    assert counts(project.run("status", "--json").expect(0)) == expected
+    found = doctor(project)
+    assert complaints(found) == {"queue-unserved", "failed-jobs", "stuck-lock"}
+    (fix,) = re.findall(r"invoke (release-lock .*)", found["stuck-lock"])
+    project.run(*shlex.split(fix)).expect(0)
+    keys = server.run("redis-cli -p 7002 keys '*'").stdout
+    assert "queues:mail" in keys and "Gone" not in keys
+
+    server.run("systemctl stop redis-sentinel")
+    status = project.run("status", "--json").expect(1)
+    assert status.json["problems"] and counts(status) == {}
