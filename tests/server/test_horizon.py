@@ -50,7 +50,7 @@ def test_fast_termination_starts_the_new_master_beside_a_running_job(horizon, pr
     site.write(job, site.read(job).replace("$record =", gate), owner="deploy")
     site.dispatch()
     wait_until(lambda: "gate" in site.read("/var/lib/lab/jobs.jsonl"))
-    deploy = project.start("deploy", "--json")
+    deploy = project.start("deploy", "--json", "--discard-edits")
     wait_until(lambda: sorted(worker.release == before for worker in site.workers()) == [False, False, True])
     assert deploy.running
     site.run("echo >/tmp/gate", user="deploy")

@@ -64,7 +64,7 @@ def test_an_old_worker_that_never_finishes_booting_is_replaced(live, project, us
     live.allow_sudo()
     live.systemd(count=1, user=user)
     wait_until(lambda: [worker for worker in live.workers() if worker.release])
-    release = project.run("deploy", "--json").expect(0).json["release"]
+    release = project.run("deploy", "--json", "--discard-edits").expect(0).json["release"]
     assert [worker.release for worker in live.workers()] == [release]
 
 
