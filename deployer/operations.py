@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
+from deployer.client.source import vite
+from deployer.client.source.supply import Supply, checked, pack
 from deployer.config.load import Project
-from deployer.local import credentials, vite
+from deployer.local import credentials
 from deployer.output.progress import Progress
-from deployer.release.supply import Supply, checked, pack
 from deployer.remote.conductor import Conductor, ask_hosts
 from deployer.reports import HostReport, Problem, Report, fleet_outcome, host_report
 
 if TYPE_CHECKING:
-    from deployer.release.source import Source
+    from deployer.client.source.select import Source
 
 
 def deploy(
@@ -46,7 +47,7 @@ def deploy(
     make: Callable[[], Source] = partial(pack, project, ref, directory)
     with ExitStack() as stack:
         if not directory and may_build(project):  # Before the lock is taken: a build can last minutes.
-            from deployer.local.build import built
+            from deployer.client.source.build import built
 
             try:
                 source = stack.enter_context(built(project, progress, ref or "HEAD"))

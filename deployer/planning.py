@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from deployer import operations
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
+from deployer.client.source import supply
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.release import supply
 from deployer.remote.conductor import Conductor
 from deployer.reports import Problem
 
 if TYPE_CHECKING:
-    from deployer.release.source import Source
+    from deployer.client.source.select import Source
 
 _MOST_COMMITS = 200
 _MIGRATIONS_SENT_UNASKED = 5  # The pending ones are mostly among them, which spares a round trip.
@@ -114,8 +114,8 @@ def _pack(
 ) -> "tuple[Source, list[str], list[str], list[Problem]]":
     """The source; the build's commands, which are not run; the paths that they would make; and what is wrong."""
     if not directory and operations.may_build(project):
-        from deployer.local import build, vite
-        from deployer.release.source import from_git
+        from deployer.client.source import build, vite
+        from deployer.client.source.select import from_git
 
         settings = project.config.build
         source = from_git(project.root, ref or "HEAD", exclude=settings.exclude)
@@ -138,7 +138,7 @@ def _texts(source: "Source", paths: Sequence[str]) -> dict[str, str]:
 
 
 def _offer(conductor: Conductor, source: "Source", host: str) -> None:
-    from deployer.release import upload
+    from deployer.client.source import upload
 
     with suppress(Failure):  # The host's own result says why.
         upload.serve(source, conductor.sessions[host].link, lambda *_: None)
@@ -168,7 +168,7 @@ def _host_plan(host: str, result: Message, source: "Source", unbuilt: Sequence[s
 
 def _between(source: "Source", live: str | None) -> tuple[list[str] | None, list[str]]:
     """The commits that would go live, and those that are live and would no longer be."""
-    from deployer.release import git
+    from deployer.client.source import git
 
     if not live or not source.commit:
         return None, []

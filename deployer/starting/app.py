@@ -8,8 +8,7 @@ from typing import NamedTuple
 from deployer.agent import envfile
 from deployer.agent.commands import read_text
 from deployer.agent.failure import Failure
-from deployer.local import vite
-from deployer.release import git
+from deployer.client.source import git, vite
 
 
 class App(NamedTuple):

@@ -36,8 +36,8 @@ def _seen(call: Call, host: str, path: Path) -> "Seen":
 @command(file=_FILE, force="Replace a local file that differs.")
 def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     """Copy the server's .env to a local file that only you can read."""
+    from deployer.client.source import git
     from deployer.local import dotenv
-    from deployer.release import git
 
     if call.dry:
         return call.skip()

@@ -6,10 +6,10 @@ import os
 from contextlib import suppress
 from typing import Callable, Sequence
 
+from ...protocol.files.entries import some, walk
 from ..failure import Failure
 from ..site import moving, shared
 from ..tree import disk
-from ..tree.entries import some, walk
 from . import loose
 from .ledger import Release
 from .places import Found, Places, code_in, code_in_shared, is_php, is_under

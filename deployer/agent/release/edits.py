@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Collection, Mapping, NamedTuple
 
-from ..tree.entries import Entries, look, parents
+from ...protocol.files.entries import Entries, look, parents
 from .ledger import Release
 
 _DELETED, _UNREADABLE = "", "?"

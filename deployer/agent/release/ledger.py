@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Sequence
 
+from ...protocol.files.entries import Entries, Entry, look
+from ...protocol.files.manifest import replacing
 from ..site.history import History
 from ..site.paths import Site
 from ..tree import disk
-from ..tree.entries import Entries, Entry, look
-from ..tree.manifest import replacing
 from ..tree.store import Trees
 
 VERSION = 1

@@ -11,10 +11,10 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import Iterable, NamedTuple, Sequence
 
+from ...protocol.files.entries import Entries, parents, walk
 from ..commands import read_text
 from ..site.moving import OURS
 from ..site.paths import Site
-from ..tree.entries import Entries, parents, walk
 from .ledger import Release
 
 # Roots that hold the app's code too, and so can never be shared whole.

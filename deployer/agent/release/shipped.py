@@ -10,11 +10,11 @@ import stat
 from contextlib import suppress
 from typing import Callable, Collection, Iterable, NamedTuple
 
+from ...protocol.files.entries import Entry, content, look
+from ...protocol.files.manifest import replacing
 from ..site import moving
 from ..site.paths import Site
 from ..tree import disk
-from ..tree.entries import Entry, content, look
-from ..tree.manifest import replacing
 from .ledger import Page, Release
 from .places import is_under
 

@@ -6,6 +6,7 @@ import os
 import time
 from typing import Sequence
 
+from ...protocol.files.entries import Entries, some
 from ..context import Context
 from ..failure import Failure
 from ..release import edits, places
@@ -14,7 +15,6 @@ from ..release.shipped import Shipping
 from ..run import Run
 from ..site.history import History
 from ..tree import composer
-from ..tree.entries import Entries, some
 
 _STARTED = time.time()
 _BEFORE_THE_SWITCH = ("before migrate", "after migrate", "before switch")

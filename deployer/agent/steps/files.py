@@ -6,6 +6,7 @@ import os
 from functools import partial
 from typing import Collection
 
+from ...protocol.files.entries import Entries, some
 from ..context import Context
 from ..release import ledger, loose, places
 from ..release.carrying import Carrying
@@ -15,7 +16,6 @@ from ..release.shipped import Shipping
 from ..run import Run
 from ..site import open_up, shared
 from ..site.history import GOOD, History
-from ..tree.entries import Entries, some
 from ..tree.store import Trees
 from . import edit_guard
 

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Iterable
 
-from .entries import Entries, content, describe, walk
+from ...protocol.files.entries import Entries, content, describe, walk
 
 _SCANNED = (".php", ".inc", ".hh")
 _GAP = rb"(?:\s|/\*(?:[^*]|\*(?!/))*\*/|(?://|\#)[^\n]*\n)"

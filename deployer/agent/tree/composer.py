@@ -9,12 +9,12 @@ import shutil
 import time
 from typing import Any, Callable, Mapping
 
+from ...protocol.files.entries import Entries, Entry, content, digest_of, scan, walk
+from ...protocol.files.manifest import Manifest
 from .. import commands
 from ..failure import Failure
 from . import disk, mirror, package, stand_in_cache
 from .classes import Survey
-from .entries import Entries, Entry, content, digest_of, scan, walk
-from .manifest import Manifest
 
 _INSTALL = ("install", "--no-dev", "--optimize-autoloader", "--prefer-dist", "--no-progress")
 _FRESH, _PACKAGES, _AUTOLOADER, _NOTHING = "installed", "updated", "autoloader rebuilt", "unchanged"

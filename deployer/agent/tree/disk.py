@@ -7,8 +7,8 @@ import stat
 from contextlib import suppress
 from typing import Callable, Iterable
 
+from ...protocol.files.entries import Entry, hasher
 from ..failure import Failure
-from .entries import Entry, hasher
 
 # Left over for the manifest, the caches and the journal.
 _SPARE_BYTES = 2 * 1024 * 1024

@@ -6,9 +6,9 @@ import os
 import stat
 from typing import Callable, Iterator
 
+from ...protocol.files.entries import Entries, Entry, content, walk
+from ...protocol.files.manifest import Manifest
 from . import disk
-from .entries import Entries, Entry, content, walk
-from .manifest import Manifest
 
 
 def adopt(wanted: Manifest, held: Manifest) -> None:

@@ -10,12 +10,13 @@ import os
 import stat
 from typing import Callable, Iterator, NamedTuple
 
+from ...protocol.files import sketch
+from ...protocol.files.entries import Entries, Entry
+from ...protocol.files.stream import RECORD, Reader, Writer, listen
 from ..failure import Failure
 from ..wire import Pipe
-from . import disk, sketch
-from .entries import Entries, Entry
+from . import disk
 from .mirror import Mirror, drop_vendor
-from .stream import RECORD, Reader, Writer, listen
 
 
 class Transfer(NamedTuple):

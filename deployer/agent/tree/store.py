@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from typing import Callable, Iterator, Mapping
 from weakref import WeakKeyDictionary
 
+from ...protocol.files.entries import Entries, parents
+from ...protocol.files.manifest import Manifest, load
 from .. import flush
 from ..failure import Failure
 from ..wire import Pipe
 from . import composer as dependencies
 from . import disk, mirror, patch, strays
-from .entries import Entries, parents
-from .manifest import Manifest, load
 from .patch import Transfer
 
 __all__ = ["Transfer", "Trees"]

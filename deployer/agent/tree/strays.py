@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from .entries import walk
-from .manifest import replacing
+from ...protocol.files.entries import walk
+from ...protocol.files.manifest import replacing
 
 # Laravel's own caches, which hold no data.
 _IGNORED = ("bootstrap/cache",)

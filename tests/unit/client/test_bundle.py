@@ -1,5 +1,6 @@
-import ast
 import json
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -8,33 +9,20 @@ import pytest
 from deployer.remote import bundle
 
 AGENT = Path(bundle.__file__).parents[1] / "agent"
-TRICKY = '''def f():
-    """One.
-
-    # Two "three".
-    """
-    return r"\\"  # kept", """
-        # kept
-    """, '#'  # gone
-'''
-
-
-def meaning(source):
-    tree = ast.parse(source, feature_version=(3, 8))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            node.body[0].value.value = ""
-    return ast.dump(tree), [node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt)]
 
 
 def files_of(operation):
     return json.loads(zlib.decompress(bundle.payload(operation)).decode().rpartition("\nstart(")[2][:-1])
 
 
-def test_leaving_out_comments_changes_no_code_and_no_line_number():
-    for source in [TRICKY, *(file.read_text() for file in AGENT.rglob("*.py"))]:
-        assert meaning(bundle.lean(source)) == meaning(source)
-    assert "gone" not in bundle.lean(TRICKY) and "Two" not in bundle.lean(TRICKY)
+def test_the_payload_holds_all_that_its_modules_import(tmp_path):
+    files = files_of("sequence:deploy")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    modules = [name.removesuffix(".py").replace("/", ".") for name in files if name.endswith(".py")]
+    assert "deployer.protocol.files.stream" in modules
+    subprocess.run([sys.executable, "-E", "-S", "-c", f"import {', '.join(modules)}"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("extra", sorted({file.stem for file in (AGENT / "extras").glob("[a-z]*.py")}))

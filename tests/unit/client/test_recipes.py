@@ -4,9 +4,9 @@ from contextlib import nullcontext
 import pytest
 
 from deployer.agent.failure import Failure
+from deployer.client.source import build, vite
+from deployer.client.source.select import from_directory
 from deployer.config.models import Build
-from deployer.local import build, vite
-from deployer.release.source import from_directory
 
 VITE = {"vite.config.js": "", "package.json": "{}"}
 

@@ -11,7 +11,7 @@ import pytest
 from deployer.agent import wire
 from deployer.agent.failure import Failure
 from deployer.agent.tree.store import Trees
-from deployer.release.upload import serve
+from deployer.client.source.upload import serve
 
 
 class MemoryPipe:

@@ -9,7 +9,7 @@ import pytest
 from deployer.agent.failure import Failure
 from deployer.agent.tree import package
 from deployer.agent.tree.classes import declarations
-from deployer.release.source import from_directory
+from deployer.client.source.select import from_directory
 
 STOCK = ["Illuminate\\Foundation\\ComposerScripts::postAutoloadDump", "@php artisan package:discover --ansi"]
 SETTINGS = {"autoload": {"psr-4": {"App\\": "app/"}}, "scripts": {"post-autoload-dump": STOCK}}

@@ -23,7 +23,7 @@ from deployer.agent.site.history import History, Record
 from deployer.agent.site.paths import Site
 from deployer.agent.site.state import State
 from deployer.agent.steps import edit_guard, files
-from deployer.release.source import from_git
+from deployer.client.source.select import from_git
 
 IGNORE_ALL = "*\n!.gitignore\n"
 

@@ -9,10 +9,10 @@ from contextlib import closing
 import pytest
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree import entries
-from deployer.release import directory
-from deployer.release.rules import Rules
-from deployer.release.source import from_directory, from_git
+from deployer.client.source import directory
+from deployer.client.source.exclude import Rules
+from deployer.client.source.select import from_directory, from_git
+from deployer.protocol.files import entries
 
 
 @pytest.mark.parametrize("object_format", ["sha1", "sha256"])

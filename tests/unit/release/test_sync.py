@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree import disk, manifest, sketch
-from deployer.agent.tree.entries import DIRECTORY, LINK, Entry, digest_of
-from deployer.release.source import Source, from_directory
+from deployer.agent.tree import disk
+from deployer.client.source.select import Source, from_directory
+from deployer.protocol.files import manifest, sketch
+from deployer.protocol.files.entries import DIRECTORY, LINK, Entry, digest_of
 
 
 @pytest.fixture

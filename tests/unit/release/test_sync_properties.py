@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from deployer.release.source import from_directory
+from deployer.client.source.select import from_directory
 
 NAMES = ["a", "b", "c.php", "vendor", "with space", "new\nline", "é", os.fsdecode(b"\xff\xfe"), "-rf", "*", "a.b", "\\"]
 

@@ -7,8 +7,8 @@ import struct
 import zlib
 from typing import Iterator
 
-from ..failure import Failure
-from ..wire import Message, Pipe
+from ...agent.failure import Failure
+from ...agent.wire import Message, Pipe
 from .entries import CHUNK
 
 RECORD = struct.Struct(">IQH20s")  # mode, size, length of the path, digest; the path and the content follow

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
+from deployer.client.source import vite
 from deployer.config.load import Project
-from deployer.local import vite
 from deployer.output.progress import Progress
 from deployer.remote.conductor import Conductor
 
 if TYPE_CHECKING:
-    from deployer.release.source import Source
+    from deployer.client.source.select import Source
 
 
 def pack(project: Project, ref: str | None, directory: str | None) -> "Source":
-    from deployer.release import source
+    from deployer.client.source import source
 
     build = project.config.build
     if not directory:
@@ -35,7 +35,7 @@ def pack(project: Project, ref: str | None, directory: str | None) -> "Source":
 
 def _credit_to_workflow(project: Project, packed: "Source") -> None:
     """A downloaded artifact does not say which commit it is, and a late run must still be told from a new one."""
-    from deployer.release.source import from_git
+    from deployer.client.source.select import from_git
 
     try:
         commit = from_git(project.root, os.environ.get("GITHUB_SHA") or "HEAD")
@@ -82,7 +82,7 @@ class Supply:
 
     def _serve(self, source: "Source", host: str) -> None:
         from deployer.agent.link import CutOff
-        from deployer.release import upload
+        from deployer.client.source import upload
 
         with suppress(CutOff):  # The host's own result says why.
             upload.serve(source, self._conductor.sessions[host].link, partial(self._progress.uploaded, host))

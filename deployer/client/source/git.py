@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import CHUNK
+from deployer.protocol.files.entries import CHUNK
 from deployer.ssh.environment import without_secrets
 
 _TIMEOUT = 300

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import parents, some
+from deployer.protocol.files.entries import parents, some
 
 from . import commit, git
 from . import directory as files
-from .contents import Source
-from .rules import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
+from .exclude import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
+from .files import Source
 
 __all__ = ["Source", "from_directory", "from_git"]
 _UNREMARKABLE = (".git", ".gitignore", "deploy.toml")

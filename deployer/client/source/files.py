@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree import sketch
-from deployer.agent.tree.entries import DIRECTORY, Entries, Entry, content, parents
+from deployer.protocol.files import sketch
+from deployer.protocol.files.entries import DIRECTORY, Entries, Entry, content, parents
 
 from . import git
 

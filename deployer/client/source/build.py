@@ -14,14 +14,13 @@ from typing import NamedTuple
 from deployer.agent import envfile
 from deployer.agent.commands import read_text
 from deployer.agent.failure import Failure, naming_host
-from deployer.agent.tree.entries import parents
+from deployer.client.source import git, vite
+from deployer.client.source.select import Source, from_directory, from_git
 from deployer.config.load import Project
 from deployer.config.models import Build
-from deployer.local import vite
 from deployer.local.shell import Shell
 from deployer.output.progress import Progress
-from deployer.release import git
-from deployer.release.source import Source, from_directory, from_git
+from deployer.protocol.files.entries import parents
 from deployer.remote.conductor import ask_hosts
 from deployer.ssh.environment import without_secrets
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import parents
+from deployer.protocol.files.entries import parents
 
 SQLITE_HEADER = b"SQLite format 3\0"
 SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")

@@ -8,11 +8,11 @@ import stat
 from collections import defaultdict
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree.entries import DIRECTORY, LINK, Entry, digest_of, some
+from deployer.protocol.files.entries import DIRECTORY, LINK, Entry, digest_of, some
 
 from . import directory, git
-from .contents import Blob, Source
-from .rules import Rules
+from .exclude import Rules
+from .files import Blob, Source
 
 _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from deployer.agent.failure import Failure
-from deployer.agent.tree import sketch
-from deployer.agent.tree.stream import RECORD, Reader, Writer
 from deployer.agent.wire import Pipe
+from deployer.protocol.files import sketch
+from deployer.protocol.files.stream import RECORD, Reader, Writer
 
-from .contents import Source
+from .files import Source
 
 
 def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> None:

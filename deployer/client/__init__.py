@@ -1,0 +1,1 @@
+"""The operations, as they run on this machine."""

@@ -1,0 +1,1 @@
+"""Getting a source ready, and sending it to the hosts. `pipeline.prepare` is the way in."""

@@ -1,0 +1,1 @@
+"""All that the client and the agent both use. Standard library only, and Python 3.8."""

@@ -1,1 +1,0 @@
-"""Packing a source on the client, and sending it to the hosts."""
