@@ -1,8 +1,4 @@
-"""The agent's half of an upload.
-
-The agent sends a sketch of what it holds. The client answers with the keys to drop and the entries to add, after
-asking for the full list of keys if the sketch was too small to tell.
-"""
+"""The agent's half of an upload. `protocol.files.headers` describes the conversation."""
 
 from __future__ import annotations
 
@@ -10,9 +6,9 @@ import os
 import stat
 from typing import Callable, Iterator, NamedTuple
 
-from ...protocol.files import sketch
+from ...protocol.files import headers, sketch
 from ...protocol.files.entries import Entries, Entry
-from ...protocol.files.stream import RECORD, Reader, Writer, listen
+from ...protocol.files.stream import RECORD, Reader, Writer
 from ..failure import Failure
 from ..wire import Pipe
 from . import disk
@@ -34,21 +30,24 @@ class _Answer:
 
     def __init__(self, pipe: Pipe, held: Entries, preview: bool, meanwhile: Callable[[], None] = disk.carry_on) -> None:
         keys = sketch.keyed(held)
-        pipe.send({"holds": len(keys), "preview": preview}, sketch.pack(sketch.summarize(keys)) if keys else b"")
+        summary = sketch.pack(sketch.summarize(keys)) if keys else b""
+        headers.send(pipe, headers.Offer(holds=len(keys), preview=preview), summary)
         meanwhile()
-        self.header = listen(pipe)[0]
-        if "list_keys" in self.header:
+        header, _ = headers.receive(pipe)
+        if isinstance(header, headers.ListKeys):
             writer = Writer(pipe)
             writer.write(sketch.pack(keys))
             writer.flush()
-            self.header = listen(pipe)[0]
+            header, _ = headers.receive(pipe)
+        assert isinstance(header, headers.Changes), header
+        self.changes = header
         self.reader = Reader(pipe)
-        dropped = sketch.unpack(self.reader.read(self.header["drop"] * sketch.KEY_BYTES))
+        dropped = sketch.unpack(self.reader.read(self.changes.drop * sketch.KEY_BYTES))
         self.stale = {keys.pop(key) for key in dropped}
         self.kept_sum = sum(keys)
 
     def records(self) -> Iterator[tuple[str, Entry]]:
-        for _ in range(self.header["add"]):
+        for _ in range(self.changes.add):
             mode, size, length, digest = RECORD.unpack(self.reader.read(RECORD.size))
             path = os.fsdecode(self.reader.read(length))
             yield path, Entry(mode) if stat.S_ISDIR(mode) else Entry(mode, size, digest.hex())
@@ -72,7 +71,7 @@ def apply(pipe: Pipe, tree: Mirror) -> Transfer:
     for path in answer.stale:
         if not before[path].is_dir:
             os.unlink(f"{root}/{path}")
-    tree.make_room(answer.header["bytes"], answer.header["add"])
+    tree.make_room(answer.changes.bytes, answer.changes.add)
 
     added: Entries = {}
     for path, entry in answer.records():
@@ -94,7 +93,7 @@ def apply(pipe: Pipe, tree: Mirror) -> Transfer:
         if _has_parent(path, files):
             disk.remove(f"{root}/{path}")
 
-    if sketch.checksum([answer.kept_sum, *sketch.keyed(added)]) != answer.header["checksum"]:
+    if sketch.checksum([answer.kept_sum, *sketch.keyed(added)]) != answer.changes.checksum:
         raise Failure("The uploaded release does not match the source.", "Deploy again.")
     return _compare(before, set(before), added)._replace(changed_paths=(), removed_paths=())
 

@@ -1,4 +1,4 @@
-"""The client's half of an upload. The agent's half, in deployer.agent.tree.patch, describes the conversation."""
+"""The client's half of an upload. `protocol.files.headers` describes the conversation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Pipe
-from deployer.protocol.files import sketch
+from deployer.protocol.files import headers, sketch
 from deployer.protocol.files.stream import RECORD, Reader, Writer
 
 from .files import Source
@@ -16,13 +16,15 @@ from .files import Source
 
 def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> None:
     """Send one host what it lacks. `progress` gets the bytes of content sent so far, and their total."""
-    offer, summary = pipe.receive()
+    offer, summary = headers.expect(pipe, headers.Offer)
     index = source.index()
-    differing = _differing(source, pipe, offer["holds"], summary)
+    differing = _differing(source, pipe, offer.holds, summary)
     drop = [key for key in differing if key not in index.paths]
     add = sorted(index.paths[key] for key in differing if key in index.paths)
-    total = 0 if offer["preview"] else sum(source.entries[path].size for path in add)
-    pipe.send({"drop": len(drop), "add": len(add), "bytes": total, "checksum": sketch.checksum(index.paths)})
+    total = 0 if offer.preview else sum(source.entries[path].size for path in add)
+    headers.send(
+        pipe, headers.Changes(drop=len(drop), add=len(add), bytes=total, checksum=sketch.checksum(index.paths))
+    )
 
     writer, sent = Writer(pipe), 0
     writer.write(sketch.pack(drop))
@@ -33,14 +35,14 @@ def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> N
             entry, name = source.entries[path], os.fsencode(path)
             digest = b"" if entry.is_dir else bytes.fromhex(entry.digest)
             writer.write(RECORD.pack(entry.mode, entry.size, len(name), digest) + name)
-            if not entry.is_dir and not offer["preview"]:
+            if not entry.is_dir and not offer.preview:
                 for chunk in next(contents):
                     writer.write(chunk)
                     sent += len(chunk)
                     progress(sent, total)
     except Failure as failure:
-        with suppress(Failure):
-            pipe.send({"gave_up": [failure.message, failure.fix]})
+        with suppress(Failure):  # The host may be gone too, and ours is the failure to report.
+            headers.send(pipe, headers.GaveUp(message=failure.message, fix=failure.fix))
         raise
     writer.flush()
 
@@ -52,6 +54,6 @@ def _differing(source: Source, pipe: Pipe, held: int, summary: bytes) -> set[int
         return set(index.paths)
     keys = sketch.difference(index.summary, sketch.unpack(summary))
     if keys is None:
-        pipe.send({"list_keys": True})
+        headers.send(pipe, headers.ListKeys())
         keys = index.paths.keys() ^ sketch.unpack(Reader(pipe).read(held * sketch.KEY_BYTES))
     return keys

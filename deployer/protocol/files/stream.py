@@ -7,8 +7,8 @@ import struct
 import zlib
 from typing import Iterator
 
-from ...agent.failure import Failure
-from ...agent.wire import Message, Pipe
+from ...agent.wire import Pipe
+from . import headers
 from .entries import CHUNK
 
 RECORD = struct.Struct(">IQH20s")  # mode, size, length of the path, digest; the path and the content follow
@@ -26,7 +26,7 @@ class Writer:
 
     def flush(self) -> None:
         if self._waiting:
-            self._pipe.send({}, zlib.compress(self._waiting[:CHUNK], 3))
+            headers.send(self._pipe, headers.Compressed(), zlib.compress(self._waiting[:CHUNK], 3))
             del self._waiting[:CHUNK]
 
 
@@ -42,14 +42,7 @@ class Reader:
                 size -= len(chunk)
                 yield chunk
             else:
-                self._frame = io.BytesIO(zlib.decompress(listen(self._pipe)[1]))
+                self._frame = io.BytesIO(zlib.decompress(headers.expect(self._pipe, headers.Compressed)[1]))
 
     def read(self, size: int) -> bytes:
         return b"".join(self.chunks(size))
-
-
-def listen(pipe: Pipe) -> tuple[Message, bytes]:
-    message, blob = pipe.receive()
-    if "gave_up" in message:
-        raise Failure(*message["gave_up"])
-    return message, blob
