@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.protocol.files.entries import parents
+
+if TYPE_CHECKING:
+    from pathspec import RegexPattern
 
 SQLITE_HEADER = b"SQLite format 3\0"
 SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
@@ -24,7 +28,6 @@ _WORKING = r"""
   | public/storage
 """
 _DATABASE = re.compile(r"(?!vendor/).*\.sqlite3?(?:-wal|-shm|-journal)?", re.DOTALL)
-_WILDCARD = re.compile(r"(?:(?<=/)|^)\*\*(?:/|\Z)|\*+|\?|\[[!^]?+.[^]]*\]|\\?.", re.DOTALL)
 
 
 class Rules:
@@ -55,36 +58,28 @@ class Rules:
         return size > 0 and size % 512 == 0 and not path.startswith("vendor/") and not self._verdict(path)
 
     def _verdict(self, path: str) -> bool | None:
-        return next((keep for pattern, keep in self._patterns if pattern.fullmatch(path)), None)
+        """Whether the last pattern that names this very path keeps it.
+
+        pathspec's own verdict counts a match of a parent too: `!database` would ship the SQLite file in there.
+        """
+        path = path.replace("\n", "\0")  # Its wildcards stop at a newline.
+        for pattern in self._patterns:
+            found = pattern.match_file(path)
+            if found and found.match.end() == len(path):
+                return not pattern.include
+        return None
 
 
-def _compile(line: str) -> tuple[re.Pattern[str], bool]:
-    """A gitignore pattern as a regular expression, for paths in which directories end in a slash."""
-    pattern = line.removeprefix("!")
-    body = pattern.rstrip("/")
-    start = "" if "/" in body else "(?:.*/)?"
-    end = "/" if pattern.endswith("/") else "/?"
+def _compile(line: str) -> RegexPattern:
+    """For paths in which directories end in a slash."""
+    from pathspec import GitIgnoreSpec
+
+    pattern = re.sub(r"^(!?)\./", r"\1/", line)
+    # The same to git. As written, pathspec takes `a/**` to match `a` itself, and ends a lone `*` after one character.
+    pattern = re.sub(r"/\*\*(/?)$", r"/**/*\1", pattern)
+    pattern = re.sub(r"^(!?)(?:/?\*\*/)*\*\*?(/?)$", r"\1?*\2", pattern)
     try:
-        translated = _WILDCARD.sub(_translate, body.removeprefix("./").lstrip("/"))
-        return re.compile(f"{start}{translated}(?<!/){end}", re.DOTALL), pattern != line
-    except re.error as error:
-        raise Failure(
-            f"The exclude pattern {line!r} is not valid: {error.msg}.", "Write it as in .gitignore."
-        ) from None
-
-
-def _translate(match: re.Match[str]) -> str:
-    token = match[0]
-    if token == "**/":
-        return "(?:.*/)?"
-    if token == "**" and match.end() == len(match.string) and match.string[: match.start()][-1:] in ("", "/"):
-        return ".+"
-    if token.startswith("*"):
-        return "[^/]*"
-    if token == "?":
-        return "[^/]"
-    if token.startswith("[") and len(token) > 2:
-        negated = token[1] in "!^"
-        members = re.escape(token[1 + negated : -1]).replace(r"\-", "-")
-        return f"(?!/)[{'^' * negated}{members}]"
-    return re.escape(token[-1])
+        return GitIgnoreSpec.from_lines([pattern]).patterns[0]
+    except (re.error, ValueError) as error:
+        why = f": {error.msg}" if isinstance(error, re.error) else ""
+        raise Failure(f"The exclude pattern {line!r} is not valid{why}.", "Write it as in .gitignore.") from None
