@@ -4,24 +4,19 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
-from deployer.client.source import vite
-from deployer.client.source.supply import Supply, checked, pack
+from deployer.client.source import pipeline
+from deployer.client.source.supply import Supply
 from deployer.config.load import Project
 from deployer.local import credentials
 from deployer.output.progress import Progress
 from deployer.remote.conductor import Conductor, ask_hosts
 from deployer.reports import HostReport, Problem, Report, fleet_outcome, host_report
-
-if TYPE_CHECKING:
-    from deployer.client.source.select import Source
 
 
 def deploy(
@@ -44,19 +39,14 @@ def deploy(
     options = {"lock_wait": lock_wait, "batch": batch, "maintenance": maintenance, **auth}
     options |= {"accept_settings": accept_settings, "discard_edits": discard_edits}
     options["allow_older"] = may_be_older(ref, allow_older)
-    make: Callable[[], Source] = partial(pack, project, ref, directory)
     with ExitStack() as stack:
-        if not directory and may_build(project):  # Before the lock is taken: a build can last minutes.
-            from deployer.client.source.build import built
-
-            try:
-                source = stack.enter_context(built(project, progress, ref or "HEAD"))
-            except Failure as failure:
-                return conclude(project, progress, _stopped(project, failure, started))
-            make = partial(checked, project, source)
+        try:  # Before the lock is taken: a build can last minutes.
+            prepared = stack.enter_context(pipeline.prepare(project, progress, ref, directory))
+        except Failure as failure:
+            return conclude(project, progress, _stopped(project, failure, started))
         operation = "extras.credentials:deploy" if auth else "sequence:deploy"
         conductor = stack.enter_context(Conductor(project, progress, operation, {**options, "now": time.time()}))
-        supply = Supply(conductor, progress, make)
+        supply = Supply(conductor, progress, prepared.pack)
         results = conductor.finish(partial(run_local_hook, project, progress), careful=True)
     report = build_report("deploy", results, progress, started)
     if supply.failure:
@@ -118,11 +108,6 @@ def require_one_source(ref: str | None, directory: str | None) -> None:
 def may_be_older(ref: str | None, allowed: bool) -> bool:
     """A person who types --ref means that commit. A CI job passes its own, and may have been overtaken."""
     return allowed or (bool(ref) and not (os.environ.get("CI") or os.environ.get("GITHUB_ACTIONS")))
-
-
-def may_build(project: Project) -> bool:
-    build = project.config.build
-    return bool(build.local or (build.vite and vite.config_file(lambda name: (project.root / name).exists())))
 
 
 def composer_options(project: Project) -> Message:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
@@ -11,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from deployer import operations
 from deployer.agent.failure import Failure
 from deployer.agent.wire import Message
-from deployer.client.source import supply
+from deployer.client.source import pipeline, supply
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.remote.conductor import Conductor
 from deployer.reports import Problem
 
 if TYPE_CHECKING:
-    from deployer.client.source.select import Source
+    from deployer.client.source.files import Source
 
 _MOST_COMMITS = 200
 _MIGRATIONS_SENT_UNASKED = 5  # The pending ones are mostly among them, which spares a round trip.
@@ -80,8 +79,12 @@ def make(
     operations.composer_options(project)
     options: Message = {"allow_older": operations.may_be_older(ref, allow_older), "maintenance": maintenance}
     options |= {"batch": batch, "accept_settings": accept_settings, "discard_edits": discard_edits}
-    with Conductor(project, progress, "extras.survey:plan", options) as conductor:
-        source, commands, unbuilt, problems = _pack(project, ref, directory)
+    with (
+        Conductor(project, progress, "extras.survey:plan", options) as conductor,
+        pipeline.prepare(project, progress, ref, directory, dry_run=True) as prepared,
+    ):
+        source = prepared.pack()
+        problems = [Problem(**vars(prepared.obstacle))] if prepared.obstacle else []
         for note in source.notes:
             progress.event("", {"event": "note", "text": note})
         composer = project.config.build.composer
@@ -97,51 +100,22 @@ def make(
             problems.append(Problem("The source has no composer.lock.", "Commit it."))
         conductor.post("source", supply.describe(source) | facts)
         for host in conductor.sessions:
-            threading.Thread(target=_offer, args=(conductor, source, host), daemon=True).start()
+            threading.Thread(target=supply.serve, args=(conductor, source, host, lambda *_: None), daemon=True).start()
         results = conductor.finish(partial(_texts, source))
-    hosts = [_host_plan(host, result, source, unbuilt, progress) for host, result in results.items()]
+    hosts = [_host_plan(host, result, source, prepared.unbuilt, progress) for host, result in results.items()]
     hooks = [
         f"{moment} {step}{', local' * hook.local}: {hook.run}"
         for hook in project.config.hooks
         for moment, step in (("before", hook.before), ("after", hook.after), ("on", hook.on))
         if step
     ]
-    return Plan(source.commit, source.subject, commands, hooks, hosts, problems, progress.notes.get("", []))
-
-
-def _pack(
-    project: Project, ref: str | None, directory: str | None
-) -> "tuple[Source, list[str], list[str], list[Problem]]":
-    """The source; the build's commands, which are not run; the paths that they would make; and what is wrong."""
-    if not directory and operations.may_build(project):
-        from deployer.client.source import build, vite
-        from deployer.client.source.select import from_git
-
-        settings = project.config.build
-        source = from_git(project.root, ref or "HEAD", exclude=settings.exclude)
-        whole = from_git(project.root, ref or "HEAD") if settings.exclude else source
-        steps = build.recipe(settings, whole)
-        if steps.commands:
-            outputs = [*steps.outputs, *([steps.vite_output, vite.SSR_OUTPUT] if steps.vite_output else [])]
-            try:
-                build.require_tools(settings, steps)
-                build.require_vendor(whole, steps)
-            except Failure as failure:
-                return source, steps.commands, outputs, [Problem(**vars(failure))]
-            return source, steps.commands, outputs, []
-    return supply.pack(project, ref, directory), [], [], []
+    notes = progress.notes.get("", [])
+    return Plan(source.commit, source.subject, list(prepared.commands), hooks, hosts, problems, notes)
 
 
 def _texts(source: "Source", paths: Sequence[str]) -> dict[str, str]:
     contents = zip(paths, source.contents(paths), strict=True)
     return {path: b"".join(chunks).decode(errors="replace") for path, chunks in contents}
-
-
-def _offer(conductor: Conductor, source: "Source", host: str) -> None:
-    from deployer.client.source import upload
-
-    with suppress(Failure):  # The host's own result says why.
-        upload.serve(source, conductor.sessions[host].link, lambda *_: None)
 
 
 def _host_plan(host: str, result: Message, source: "Source", unbuilt: Sequence[str], progress: Progress) -> HostPlan:

@@ -1,5 +1,6 @@
 """`npm` here is a stand-in: a script that does what an install and a Vite build leave behind."""
 
+import os
 import signal
 
 import pytest
@@ -69,6 +70,10 @@ def test_a_vite_app_is_built_from_the_deployed_commit_with_the_servers_settings(
     assert asset(live) == "uncommitted Lab.example.com unset no key"
     assert project.read("public/build/assets/app.js") == built_here
     assert project.git("status", "--porcelain") == ""
+
+    (project.path / ".env").unlink()
+    os.mkfifo(project.path / ".env")
+    assert "clean checkout of HEAD, since your own .env is a pipe" in project.run("deploy").expect(0).output
 
 
 def test_no_release_goes_live_without_its_manifest_or_after_a_failed_build(live, project, npm_calls, tmp_path):

@@ -50,9 +50,13 @@ class Trees:
         return _previewed[pipe]
 
     def source(self, release: str) -> Entries:
-        """What a release was made from. Empty for another tool's."""
+        """What a release was made from. Empty for another tool's, and when the record is lost."""
         if release not in self._sources:
-            self._sources[release] = (load(self._record(release, "manifest"), with_vendor=False) or Manifest()).files
+            record = self._record(release, "manifest")
+            manifest = load(record, with_vendor=False)
+            if not manifest and os.path.lexists(record):
+                log.warning("Cannot read %s, so edits to release %s cannot be seen.", record, release)
+            self._sources[release] = manifest.files if manifest else {}
         return self._sources[release]
 
     def clone(self, release: str, base: str) -> None:

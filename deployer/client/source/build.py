@@ -6,23 +6,24 @@ import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from deployer.agent import envfile
-from deployer.agent.commands import read_text
 from deployer.agent.failure import Failure, naming_host
-from deployer.client.source import git, vite
-from deployer.client.source.select import Source, from_directory, from_git
 from deployer.config.load import Project
 from deployer.config.models import Build
+from deployer.local import dotenv
 from deployer.local.shell import Shell
 from deployer.output.progress import Progress
 from deployer.protocol.files.entries import parents
 from deployer.remote.conductor import ask_hosts
 from deployer.ssh.environment import without_secrets
+
+from . import git, vite
+from .files import Source
+from .select import from_directory
 
 _INSTALLS = re.compile(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b")
 _USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
@@ -32,6 +33,11 @@ class Recipe(NamedTuple):
     commands: list[str]
     outputs: list[str]
     vite_output: str | None = None
+
+    @property
+    def vite_outputs(self) -> list[str]:
+        """Vite may make only the first."""
+        return [self.vite_output, vite.SSR_OUTPUT] if self.vite_output else []
 
 
 def recipe(settings: Build, source: Source) -> Recipe:
@@ -52,22 +58,24 @@ def _scripts(source: Source) -> list[str]:
     return []
 
 
-def require_tools(settings: Build, steps: Recipe) -> None:
+def missing_tool(settings: Build, steps: Recipe) -> Failure | None:
     if steps.commands and not settings.local and not shutil.which(program := steps.commands[0].split()[0]):
-        raise Failure(
+        return Failure(
             f"This is a Vite app, and there is no {program} on this machine to build its assets.",
             f"Install {program}. If the app has no assets, set `build.vite = false`.",
         )
+    return None
 
 
-def require_vendor(source: Source, steps: Recipe) -> None:
+def missing_vendor(source: Source, steps: Recipe) -> Failure | None:
     """Without it, an @import fails, and Tailwind silently leaves out the classes that the packages' views use."""
     has_vendor = source.has("vendor") or Path(source.directory, "vendor").is_dir() or _runs_composer(steps)
     if steps.vite_output and not has_vendor and (reader := vite.reader_of_vendor(source)):
-        raise Failure(
+        return Failure(
             f"{reader} reads from vendor/, and there is none on this machine to build the assets with.",
             "Run `composer install --no-dev` before the deploy.",
         )
+    return None
 
 
 def _runs_composer(steps: Recipe) -> bool:
@@ -75,33 +83,27 @@ def _runs_composer(steps: Recipe) -> bool:
 
 
 @contextmanager
-def built(project: Project, progress: Progress, ref: str) -> Iterator[Source]:
-    """The commit with the build's output, which can be read until the block ends."""
+def run(
+    project: Project, progress: Progress, ref: str, steps: Recipe, source: Source, whole: Source
+) -> Iterator[Source]:
+    """`source` with the build's output, readable until the block ends. `whole` is the commit with nothing excluded."""
     settings = project.config.build
-    source = from_git(project.root, ref, exclude=settings.exclude)
-    whole = from_git(project.root, source.commit or ref) if settings.exclude else source
-    steps = recipe(settings, whole)
-    if not steps.commands:
-        yield from_git(project.root, ref, include=settings.include, exclude=settings.exclude)
-        return
-    require_tools(settings, steps)
-    require_vendor(whole, steps)
     env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
     if steps.vite_output:
         env = _vite_variables(project, progress) | env
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
-            only_here = sorted(_local_vite_names(project.root) - env.keys()) if steps.vite_output else []
-            if only_here or not _is_checked_out(project.root, source, steps):
-                why = f", since only your own .env sets {', '.join(only_here)}" if only_here else ""
+            why = _own_env_in_the_way(project.root, env.keys()) if steps.vite_output else ""
+            if why or not _is_checked_out(project.root, source, steps):
+                why = f", since {why}" if why else ""
                 progress.event("", {"event": "status", "text": f"Building in a clean checkout of {ref}{why}"})
                 directory = _check_out(whole, Path(scratch), steps)
             shell = Shell(project, progress, directory, env)
             for command in _with_install(steps.commands, directory):
                 shell.run(command, settings.timeout, "local", command, f"The local build (`{command}`)")
-        made = [path for path in (steps.vite_output, vite.SSR_OUTPUT) if path and (directory / path).exists()]
-        result = _with_output(source, directory, [*steps.outputs, *(made if steps.vite_output else [])], settings)
+        made = [path for path in steps.vite_outputs if (directory / path).exists()]
+        result = _with_output(source, directory, [*steps.outputs, *made], settings)
         if steps.vite_output:
             vite.require_manifest(result)
         yield result
@@ -122,11 +124,20 @@ def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
     return dict(result["variables"])
 
 
-def _local_vite_names(root: Path) -> set[str]:
-    def names(*files: str) -> set[str]:
-        return {name for file in files for name in envfile.values(read_text(str(root / file)))}
-
-    return {name for name in names(".env", ".env.local") - names(".env.production") if name.startswith("VITE_")}
+def _own_env_in_the_way(root: Path, given: Collection[str]) -> str:
+    """Why a build in the working directory could bake in this machine's settings. Empty if it could not."""
+    names: dict[str, set[str]] = {}
+    for file in ".env", ".env.local", ".env.production":
+        path = root / file
+        if path.is_fifo():  # A password manager's: reading it would wait, or ask.
+            return f"your own {file} is a pipe"
+        try:
+            names[file] = set(dotenv.settings(path.read_text("utf-8", "replace"))) if path.is_file() else set()
+        except OSError:
+            return f"your own {file} cannot be read"
+    own = (names[".env"] | names[".env.local"]) - names[".env.production"]
+    only_here = sorted(name for name in own if name.startswith("VITE_") and name not in given)
+    return f"only your own .env sets {', '.join(only_here)}" if only_here else ""
 
 
 def _is_checked_out(root: Path, source: Source, steps: Recipe) -> bool:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import IO
 
 from deployer.agent.failure import Failure
@@ -37,6 +38,11 @@ def run(directory: str, *arguments: str, stdin: str = "", **env: str) -> str:
         detail = done.stderr.decode(errors="replace").strip()
         raise Failure(f"git {arguments[0]} failed in {directory}.", "Fix what git reports.", detail)
     return os.fsdecode(done.stdout)
+
+
+def is_in_repository(directory: str) -> bool:
+    """Without asking git, which fails alike where there is no repository and where it cannot read one."""
+    return any(os.path.lexists(folder / ".git") for folder in (Path(directory), *Path(directory).parents))
 
 
 def export_ignored(repository: str, commit: str, paths: Sequence[str]) -> set[str]:

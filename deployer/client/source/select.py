@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from deployer.agent.failure import Failure
 from deployer.protocol.files.entries import parents, some
 
-from . import commit, git
-from . import directory as files
+from . import commit, directory, git
 from .exclude import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
 from .files import Source
 
-__all__ = ["Source", "from_directory", "from_git"]
 _UNREMARKABLE = (".git", ".gitignore", "deploy.toml")
 
 
@@ -50,27 +47,45 @@ def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), e
     return _finish(source, rules, f"{ref} in {project}")
 
 
-def from_directory(directory: Path, *, exclude: Sequence[str] = (), project: Path | None = None) -> Source:
+def from_directory(root: Path, *, exclude: Sequence[str] = (), project: Path | None = None) -> Source:
     """A directory as it is, with its vendor/ and assets. Of storage/, only what git has, there or in `project`."""
-    source = Source(os.path.realpath(directory))
+    source = Source(os.path.realpath(root))
     # Before reading it all: a slip such as `--dir ~` should be answered at once.
     if not os.path.isfile(f"{source.directory}/artisan"):
-        raise _not_an_app(str(directory))
-    stored = {path for checkout in (directory, project) if checkout for path in _tracked_in_storage(checkout)}
+        raise _not_an_app(str(root))
+    stored: set[str] = set()
+    checkouts = {os.path.realpath(path) for path in (root, project) if path}
+    for checkout in filter(git.is_in_repository, sorted(checkouts)):
+        try:
+            stored.update(_tracked_in_storage(checkout))
+            # Only a checkout of the app says which commit it is; a build directory inside some repository does not.
+            if checkout == source.directory and git.run(checkout, "ls-files", "artisan"):
+                _describe(source, "HEAD")
+        except Failure as error:
+            why = (error.detail or error.message).splitlines()[0]
+            source.notes.append(
+                f"git could not read {checkout}, so the commit or tracked files in storage/ may be missing: {why}"
+            )
     rules = Rules(exclude, working_directory=True, tracked=stored)
-    source.entries = files.read(source.directory, rules.allow)
-    with suppress(Failure):
-        # Only a checkout of the app says which commit it is; a build directory inside some repository does not.
-        if git.run(source.directory, "ls-files", "artisan"):
-            _describe(source, "HEAD")
-    return _finish(source, rules, str(directory))
+    source.entries = directory.read(source.directory, rules.allow)
+    return _finish(source, rules, str(root))
 
 
-def _tracked_in_storage(checkout: Path) -> list[str]:
+def credit_to_workflow(source: Source, project: Path) -> None:
+    """A downloaded artifact does not say which commit it is, and a late run must still be told from a new one."""
+    if source.commit or not os.environ.get("GITHUB_ACTIONS"):
+        return
     try:
-        paths = git.run(str(checkout), "ls-files", "-z", "--", "storage").split("\0")[:-1]
-    except Failure:
-        return []
+        origin = from_git(project, os.environ.get("GITHUB_SHA") or "HEAD")
+    except Failure as failure:
+        fix = "Run actions/checkout first, so that an older commit cannot replace a newer one unnoticed."
+        raise Failure("The commit that this directory was built from is not known.", fix, failure.message) from None
+    source.commit, source.committed_at = origin.commit, origin.committed_at
+    source.author, source.subject = origin.author, origin.subject
+
+
+def _tracked_in_storage(checkout: str) -> list[str]:
+    paths = git.run(checkout, "ls-files", "-z", "--", "storage").split("\0")[:-1]
     return [path for path in paths if not path.startswith(("storage/logs/", "storage/framework/"))]
 
 
@@ -95,7 +110,7 @@ def _overlay(source: Source, rules: Rules, include: Sequence[str]) -> None:
         asked_for = path in wanted or (is_dir and path in above) or not wanted.isdisjoint(parents(path))
         return asked_for and rules.allow(path, is_dir)
 
-    found = files.read(source.directory, allow, "include")
+    found = directory.read(source.directory, allow, "include")
     for path in sorted(wanted - found.keys()):
         if os.path.lexists(f"{source.directory}/{path}"):
             fix = "It is excluded, is local to this machine, or lies behind a symlink. Take it out of `include`."
@@ -126,7 +141,6 @@ def _finish(source: Source, rules: Rules, where: str) -> Source:
     withheld = {path for path in rules.withheld if os.path.basename(path) not in _UNREMARKABLE}
     if withheld:
         source.notes.append(f"Local files were left out: {some(list(withheld))}.")
-    source.index()
     return source
 
 

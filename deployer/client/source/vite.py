@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from deployer.agent.failure import Failure
 
 if TYPE_CHECKING:
-    from deployer.client.source.select import Source
+    from .files import Source
 
 SSR_OUTPUT = "bootstrap/ssr"
 _CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]

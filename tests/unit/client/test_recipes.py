@@ -1,9 +1,7 @@
 import os
-from contextlib import nullcontext
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.client.source import build, vite
 from deployer.client.source.select import from_directory
 from deployer.config.models import Build
@@ -47,8 +45,7 @@ def test_what_is_built(source_of, files, settings, commands, output):
 def test_a_missing_npm_is_named(source_of, monkeypatch, tmp_path):
     recipe = build.recipe(Build(), source_of(VITE))
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(Failure, match="there is no npm on this machine"):
-        build.require_tools(Build(), recipe)
+    assert "there is no npm on this machine" in build.missing_tool(Build(), recipe).message
 
 
 def test_packages_are_installed_when_missing_or_older_than_the_lock(tmp_path):
@@ -77,5 +74,5 @@ STOCK_CSS = {"resources/css/app.css": "@source '../../vendor/laravel/framework/s
 )
 def test_assets_that_read_vendor_are_not_built_without_it(source_of, files, settings, is_refused):
     source = source_of(VITE | files)
-    with pytest.raises(Failure, match="reads from vendor/") if is_refused else nullcontext():
-        build.require_vendor(source, build.recipe(Build(**settings), source))
+    obstacle = build.missing_vendor(source, build.recipe(Build(**settings), source))
+    assert "reads from vendor/" in obstacle.message if is_refused else obstacle is None

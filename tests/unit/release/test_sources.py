@@ -174,22 +174,53 @@ def test_exclude_patterns_mean_what_they_mean_to_git(tmp_path, write, git):
     paths = [f"{x}/{y}/{z}" for x in names[:2] for y in names[:3] for z in names] + ["ab", "a.md", "a/a.md"]
     root = write(tmp_path / "tree", dict.fromkeys(paths, ""))
     git(root, "init", "-q")
+    is_dir = {part: part != path for path in paths for part in (path, *entries.parents(path))}
     rng = random.Random(0)
     parts = [*names, "*", "**", "*.md", "a*", "?", "[ab]", "[!a]", "[a-c]b", r"\a"]
-    for _ in range(150):
+    for _ in range(500):
         patterns = [
             rng.choice(["", "", "/", "!"]) + "/".join(rng.choices(parts, k=rng.randint(1, 3))) + rng.choice(["", "/"])
             for _ in range(rng.randint(1, 3))
         ]
-        command = ["git", "ls-files", "--others", *(f"--exclude={pattern}" for pattern in patterns)]
-        expected = set(subprocess.check_output(command, cwd=root, text=True).split())
+        (root / ".git/info/exclude").write_text("\n".join(patterns))
+        answer = subprocess.run(["git", "check-ignore", *is_dir], cwd=root, text=True, capture_output=True)
+        assert answer.returncode in (0, 1), answer.stderr
         rules = Rules(patterns)
-        kept = {
+        left_out = {
             path
-            for path in paths
-            if rules.allow(path, False) and all(rules.allow(parent, True) for parent in entries.parents(path))
+            for path in is_dir
+            if not all(rules.allow(part, is_dir[part]) for part in (path, *entries.parents(path)))
         }
-        assert kept == expected, patterns
+        assert left_out == set(answer.stdout.split()), patterns
+
+
+@pytest.mark.parametrize(
+    ("patterns", "path", "is_shipped"),
+    [
+        (["!database"], "database/database.sqlite", False),
+        (["!database/**"], "database/database.sqlite", True),
+        (["./notes.md"], "notes.md", False),
+        (["./notes.md"], "docs/notes.md", True),
+        (["*.md"], "new\nline/notes.md", False),
+        (["", "# notes.md", "/"], "notes.md", True),
+    ],
+)
+def test_exclude_patterns_at_their_edges(patterns, path, is_shipped):
+    assert Rules(patterns).allow(path, False) is is_shipped
+
+
+@pytest.mark.parametrize("pattern", ["[z-a]", "a\\"])
+def test_an_exclude_pattern_that_is_not_valid_is_named(pattern):
+    with pytest.raises(Failure, match=r"The exclude pattern .* is not valid"):
+        Rules([pattern])
+
+
+def test_a_repository_that_git_cannot_read_is_not_taken_for_none(app, write, commit):
+    assert from_directory(app).notes == []
+    commit(write(app, {"storage/app/rates.json": ""}))
+    write(app, {".git/index": "damaged"})
+    [doubt, _] = from_directory(app, project=app).notes
+    assert doubt.startswith(f"git could not read {app}, so the commit or tracked files in storage/ may be missing: ")
 
 
 def test_programs_that_git_starts_do_not_get_the_ssh_key(app, write, commit, git, tmp_path, monkeypatch):

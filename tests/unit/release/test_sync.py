@@ -96,6 +96,14 @@ def test_another_tools_release_is_not_relied_on(app, site, write, snapshot):
     assert snapshot(site.root()) == snapshot(app)
 
 
+def test_a_damaged_record_is_told_from_none(app, site, caplog):
+    site.deploy(from_directory(app))
+    assert site.trees.source("20240101") == {} and not caplog.messages
+    (site.spare.parent / "r1.manifest").write_text("damaged")
+    assert site.trees.source("r1") == {}
+    assert "edits to release r1 cannot be seen" in caplog.text
+
+
 def test_a_preview_names_paths_and_changes_nothing(app, site, write, snapshot):
     def preview():
         return site.talk(from_directory(app), lambda pipe: site.trees.preview(pipe, site.live))

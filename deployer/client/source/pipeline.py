@@ -1,0 +1,82 @@
+"""Getting the source ready: select, build, pack. Deploy and plan both come through here.
+
+Each stage is imported when it starts, so that a deploy with nothing to build is already connecting by then.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from deployer.agent.failure import Failure
+from deployer.config.load import Project
+from deployer.output.progress import Progress
+
+from . import vite
+
+if TYPE_CHECKING:
+    from .files import Source
+
+
+class Prepared(NamedTuple):
+    """Call `pack` while the hosts connect. The other fields describe a build that a dry run left out."""
+
+    pack: Callable[[], "Source"]
+    commands: Sequence[str] = ()
+    unbuilt: Sequence[str] = ()
+    obstacle: Failure | None = None
+
+
+@contextmanager
+def prepare(
+    project: Project, progress: Progress, ref: str | None, directory: str | None, *, dry_run: bool = False
+) -> Iterator[Prepared]:
+    """The source can be read until the block ends. A build runs before the block, since it can last minutes."""
+    ref = ref or "HEAD"
+    if directory or not _may_build(project):
+        yield Prepared(lambda: _pack(project, _select(project, ref, directory)))
+        return
+
+    from . import build, select
+
+    settings = project.config.build
+    source = select.from_git(project.root, ref, exclude=settings.exclude)
+    # A build also reads files that the release leaves out.
+    whole = select.from_git(project.root, source.commit or ref) if settings.exclude else source
+    recipe = build.recipe(settings, whole)
+    if not recipe.commands:
+        ready = _select(project, ref, None) if settings.include else source
+        yield Prepared(lambda: _pack(project, ready))
+        return
+
+    obstacle = build.missing_tool(settings, recipe) or build.missing_vendor(whole, recipe)
+    if dry_run:
+        yield Prepared(lambda: source, recipe.commands, [*recipe.outputs, *recipe.vite_outputs], obstacle)
+    elif obstacle:
+        raise obstacle
+    else:
+        with build.run(project, progress, ref, recipe, source, whole) as built:
+            yield Prepared(lambda: _pack(project, built))
+
+
+def _may_build(project: Project) -> bool:
+    settings = project.config.build
+    return bool(settings.local or (settings.vite and vite.config_file(lambda name: (project.root / name).exists())))
+
+
+def _select(project: Project, ref: str, directory: str | None) -> "Source":
+    from . import select
+
+    settings = project.config.build
+    if not directory:
+        return select.from_git(project.root, ref, include=settings.include, exclude=settings.exclude)
+    source = select.from_directory(Path(directory), exclude=settings.exclude, project=project.root)
+    select.credit_to_workflow(source, project.root)
+    return source
+
+
+def _pack(project: Project, source: "Source") -> "Source":
+    if project.config.build.vite:
+        vite.require_manifest(source)
+    source.index()
+    return source
