@@ -15,8 +15,9 @@ from deployer.reports import Report
 
 if TYPE_CHECKING:
     from deployer.queues.overview import Status
+    from deployer.transport.fabric import Connection
 
-__all__ = ["Failure", "Report", "deploy", "rollback", "status", "verify"]
+__all__ = ["Failure", "Report", "connections", "deploy", "rollback", "status", "verify"]
 
 
 def deploy(
@@ -81,6 +82,18 @@ def status(
     from deployer import queues
 
     return queues.status(_project(config, stage, only), Progress())
+
+
+def connections(
+    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None
+) -> "list[Connection]":
+    """A Fabric Connection for each host. It logs in on first use, and checks the host keys as a deploy does."""
+    from deployer.transport.fabric import Connection
+    from deployer.transport.route import resolve
+
+    project = _project(config, stage, only)
+    timeout = project.config.ssh.timeout
+    return [Connection(resolve(host.ssh, project.ssh_config, timeout), timeout) for host in project.config.hosts]
 
 
 def _project(config: str | Path | None, stage: str | None, only: Sequence[str] | None, **others: object) -> Project:

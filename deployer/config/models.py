@@ -58,6 +58,9 @@ class Host(Section):
 
 class Ssh(Section):
     config: str | None = Field(default=None, description="An ssh config file, as `ssh -F`. Default: your own.")
+    transport: Literal["auto", "openssh", "fabric"] = Field(
+        default="auto", description="What logs in. `auto` is your `ssh`, or Fabric for `DEPLOYER_SSH_KEY` or no `ssh`."
+    )
     timeout: Seconds = Field(default=20, description="Seconds to connect, and of silence before a link counts as lost.")
     python: str = Field(default="python3", pattern=r"^[\w./+-]+$", description="Python 3.8 or later on the server.")
 

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from deployer.agent import wire
 from deployer.agent.commands import tail
@@ -14,13 +13,13 @@ from deployer.agent.wire import Message
 from deployer.config.load import Project
 from deployer.remote import bundle
 from deployer.remote.loader import READY
-from deployer.ssh.connection import Connection, connect
-
-if TYPE_CHECKING:
-    from paramiko import Channel
+from deployer.transport.connect import open_stream
+from deployer.transport.stream import Stream
 
 _MOST_NOISE = 1 << 20
 _OLD_PYTHON, _NOT_FOUND = 38, 127
+# The real command holds the agent's size. It follows on stdin, so that the login need not wait for the agent.
+_AWAIT_COMMAND = """exec sh -c 'echo; read -r line; eval "$line"'"""
 
 
 class Session:
@@ -28,10 +27,10 @@ class Session:
 
     def __init__(self, project: Project, host: str, on_event: Callable[[str, Message], None]) -> None:
         self.host = host
-        self.connection: Connection | None = None
         self.is_started = False
         self._project, self._on_event = project, on_event
-        self._channel: Channel
+        self._stream: Stream
+        self._closing: Future[None] = Future()
         self._unread = bytearray()
         self.link = Link(self._read, self._write, project.config.ssh.timeout, lambda event: on_event(host, event))
 
@@ -40,36 +39,43 @@ class Session:
 
     def close(self) -> None:
         self.link.close_pipe()
-        if self.connection:
-            self.connection.close()
+        if not self._closing.done():
+            self._closing.set_result(None)
 
     def _start(self, request: Message, agent: Future[bytes]) -> None:
         settings = self._project.config.ssh
         try:
-            self.connection = connect(self.host, config=self._project.ssh_config, timeout=settings.timeout)
+            self._stream = open_stream(
+                self.host,
+                _AWAIT_COMMAND,
+                config=self._project.ssh_config,
+                timeout=settings.timeout,
+                choice=settings.transport,
+            )
+            self._closing.add_done_callback(lambda _: self._stream.close())  # At once, if we were closed meanwhile.
             payload = agent.result()
-            self._channel = self.connection.open(bundle.command(settings.python, len(payload)))
-            self._channel.settimeout(settings.timeout)
+            command = f"{bundle.command(settings.python, len(payload))}\n".encode()
+            self._stream.settimeout(settings.timeout)
             with suppress(OSError, EOFError):  # If the agent did not start, its output says why.
-                self._write(payload + wire.encode({**request, "host": self.host}))
+                self._write(command + payload + wire.encode({**request, "host": self.host}))
             self._await_agent()
         except Exception as error:
             self._on_event(self.host, {"event": "unreachable", "failure": Failure.of(error)})
         else:
-            self._channel.settimeout(None)
+            self._stream.settimeout(None)
             self.link.start()
             self.is_started = True
 
     def _await_agent(self) -> None:
         """Skip what the account's shell prints when it starts."""
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, ConnectionResetError):  # Either way it did not start.
             while READY not in self._unread and len(self._unread) < _MOST_NOISE and self._fill():
                 pass
         if READY in self._unread:
             del self._unread[: self._unread.index(READY) + len(READY)]
             return
         python, said = self._project.config.ssh.python, tail(self._unread.decode(errors="replace") + self.complaints())
-        code = self._channel.exit_status if self._channel.status_event.wait(1) else None
+        code = self._stream.exit_status()
         if code in (_OLD_PYTHON, _NOT_FOUND):
             fix = "Install python3 there, or name its path as `ssh.python` in deploy.toml."
             raise Failure(f"{self.host} has no Python 3.8 or later as `{python}`.", fix, said)
@@ -78,11 +84,10 @@ class Session:
 
     def complaints(self) -> str:
         """What was written to stderr."""
-        is_ready = self._channel.recv_stderr_ready()
-        return self._channel.recv_stderr(_MOST_NOISE).decode(errors="replace") if is_ready else ""
+        return self._stream.complaints()
 
     def _fill(self) -> bool:
-        chunk = self._channel.recv(1 << 18)
+        chunk = self._stream.recv(1 << 18)
         self._unread += chunk
         return bool(chunk)
 
@@ -94,4 +99,4 @@ class Session:
         return data
 
     def _write(self, data: bytes) -> None:
-        self._channel.sendall(memoryview(data))  # type: ignore[arg-type]
+        self._stream.sendall(data)

@@ -31,13 +31,18 @@ def run(call: Call, script: str, all: bool = False) -> int:
 @command(changes=True)
 def shell(call: Call) -> int:
     """Open a shell in the live release, on the first host or the one that --only names."""
-    from deployer.ssh.connection import connect
+    from deployer.transport.connect import interactive
 
     config = call.project.config
     # The login starts in the home directory.
     live = shlex.quote(f"{config.path.removeprefix('~/')}/current")
-    with connect(config.hosts[0].ssh, config=call.project.ssh_config, timeout=config.ssh.timeout) as connection:
-        return connection.interactive(f"cd {live} && exec $SHELL -l")
+    return interactive(
+        config.hosts[0].ssh,
+        f"cd {live} && exec $SHELL -l",
+        config=call.project.ssh_config,
+        timeout=config.ssh.timeout,
+        choice=config.ssh.transport,
+    )
 
 
 def _execute(call: Call, everywhere: bool, operation: str, **arguments: object) -> int:

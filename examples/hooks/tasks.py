@@ -2,6 +2,7 @@
 
 from invoke.tasks import task
 
+import deployer
 from deployer.tasks import *
 from deployer.tasks import deploy
 
@@ -14,4 +15,8 @@ def test(context):
 
 @task(pre=[test, deploy])
 def ship(context):
-    """Test, then deploy."""
+    """Test, deploy, then show each host's free space."""
+    for connection in deployer.connections():
+        with connection:
+            print(connection.original_host)
+            connection.run("df -h /", in_stream=False)

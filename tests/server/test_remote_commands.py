@@ -3,6 +3,8 @@ import pty
 import signal
 import subprocess
 
+import pytest
+
 from lab import SITE, wait_until
 
 
@@ -37,8 +39,9 @@ def test_a_command_runs_on_the_first_host_unless_asked(servers, project):
     ]
 
 
-def test_a_stage_asks_on_the_terminal_and_then_the_shell_opens_in_the_live_release(live, project):
-    project.configure({"stages": {"production": {"confirm": True}}})
+@pytest.mark.parametrize("transport", ["openssh", "fabric"])
+def test_a_stage_asks_on_the_terminal_and_then_the_shell_opens_in_the_live_release(live, project, transport):
+    project.configure({"ssh": {"transport": transport}, "stages": {"production": {"confirm": True}}})
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}

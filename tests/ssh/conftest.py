@@ -10,13 +10,14 @@ import subprocess
 import sys
 import termios
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from deployer.agent.failure import Failure
-from deployer.ssh import environment
-from deployer.ssh.connection import connect
+from deployer.transport import environment
+from deployer.transport.connect import open_stream
 
 USER = getpass.getuser()
 
@@ -79,6 +80,7 @@ class World:
         self.known_hosts.touch()
         self.identity = self.key("identity")
         self.authorize(self.identity)
+        self.transport = "auto"
         self._blocks = ""
 
     def start(self, *command, **options):
@@ -132,14 +134,24 @@ class World:
             [f"Host {name}", *lines, "HostName 127.0.0.1", f"Port {port}", f"IdentityFile {key}\n"]
         )
         common = f"Host *\nUserKnownHostsFile {self.known_hosts}\nGlobalKnownHostsFile /dev/null\n"
+        common += "KexAlgorithms curve25519-sha256\n"  # far less CPU time than the default
         self.config.write_text(self._blocks + common)
 
-    def connect(self, destination="web", timeout=60):
-        return connect(destination, config=self.config, timeout=timeout)
+    def connect(self, destination="web", command="echo; cat", timeout=60):
+        stream = open_stream(destination, command, config=self.config, timeout=timeout, choice=self.transport)
+        stream.settimeout(60)
+        return stream
+
+    @staticmethod
+    def read_all(stream):
+        return b"".join(iter(lambda: stream.recv(65536), b""))
+
+    def hide_ssh(self, monkeypatch):
+        monkeypatch.setenv("PATH", str(self.dir))
 
     def run(self, destination="web", command="echo $SSH_CONNECTION"):
-        with self.connect(destination) as connection:
-            return connection.open(command).makefile().read().decode().strip()
+        with closing(self.connect(destination, command)) as stream:
+            return self.read_all(stream).decode().strip()
 
     def reaches(self, server, destination="web"):
         """Whether a command runs on that very server, after one more login in its log."""
@@ -148,7 +160,7 @@ class World:
 
     def refusal(self, destination="web", timeout=60):
         with pytest.raises(Failure) as caught:
-            self.connect(destination, timeout).close()
+            self.connect(destination, timeout=timeout).close()
         assert destination in caught.value.message
         assert caught.value.fix
         return caught.value
@@ -169,15 +181,21 @@ def world(tmp_path_factory, monkeypatch):
         process.wait()
 
 
+@pytest.fixture(params=["openssh", "fabric"])
+def each_transport(request, world):
+    world.transport = request.param
+
+
 START = """
 import fcntl, pathlib, sys, termios
 from concurrent.futures import ThreadPoolExecutor
 from deployer.agent.failure import Failure
-from deployer.ssh.connection import connect
+from deployer.transport.connect import interactive, open_stream
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 sys.excepthook = lambda kind, error, _: print(kind.__name__, error)
-def login(_=None):
-    return connect("web", config=pathlib.Path(sys.argv[1]), timeout=60)
+how = {"config": pathlib.Path(sys.argv[1]), "timeout": 60, "choice": sys.argv[2]}
+def login(host="web", command="echo; cat"):
+    return open_stream(host, command, **how)
 """
 
 
@@ -192,7 +210,7 @@ class Terminal:
     def run(self, code):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
         env = {**os.environ, "TERM": "xterm-256color"}
-        command = [sys.executable, "-c", START + code, self.world.config]
+        command = [sys.executable, "-c", START + code, self.world.config, self.world.transport]
         self.process = self.world.start(*command, **streams, env=env, start_new_session=True)
 
     def expect(self, text):

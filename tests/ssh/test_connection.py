@@ -1,11 +1,12 @@
-"""What a connection does once it is up."""
+"""What a stream does once it is up."""
 
 import contextlib
 import os
 import random
+import re
+import signal
 import socket
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,17 +50,29 @@ def cable(world):
         yield cable
 
 
-def test_commands_share_one_login_and_carry_bytes_exactly(world):
-    server = world.server(sshd=["RekeyLimit 1M"])
-    data = random.Random(1).randbytes(3_000_000)
-    with world.connect() as connection, ThreadPoolExecutor() as pool:
-        channel = connection.open("cat; echo oops >&2; test -t 0 || exit 7")
-        echoed = pool.submit(channel.makefile("rb").read)
-        channel.sendall(memoryview(data))
-        channel.shutdown_write()
-        assert echoed.result(60) == data
-        assert (channel.recv_stderr(9), channel.recv_exit_status()) == (b"oops\n", 7)
-        assert connection.open("echo é").recv(9).decode() == "é\n"
+@pytest.fixture
+def master(world):
+    """The config lines for a ControlMaster, which is ended afterwards."""
+    path = world.dir / "master"
+    yield ["ControlMaster auto", f"ControlPath {path}", "ControlPersist 600"]
+    subprocess.run(["ssh", "-F", "none", "-S", path, "-O", "exit", "web"], capture_output=True)
+
+
+@pytest.mark.usefixtures("each_transport")
+def test_a_stream_carries_bytes_exactly_whatever_the_config_does_for_a_keyboard(world):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ssh = ["RemoteCommand tmux", "RequestTTY force", "StdinNull yes", "SessionType none", "EscapeChar ~"]
+        ssh += [f"LocalForward 127.0.0.1:{taken.getsockname()[1]} 127.0.0.1:1", "ExitOnForwardFailure yes"]
+        ssh += ["ForkAfterAuthentication yes", "PermitLocalCommand yes", "LocalCommand echo noise"]
+        server = world.server(sshd=["RekeyLimit 1M"], ssh=ssh)
+        data = b"\n~." + random.Random(1).randbytes(3_000_000)
+        stream = world.connect("web", f"printf é; head -c {len(data)}; echo oops >&2; test -t 0 || exit 7")
+    with contextlib.closing(stream), ThreadPoolExecutor() as pool:
+        echoed = pool.submit(world.read_all, stream)
+        stream.sendall(data)
+        assert echoed.result(60) == "é".encode() + data
+        world.wait_for(lambda: stream.exit_status() == 7)
+        assert stream.complaints().strip() == "oops"
     assert server.logins() == 1
 
 
@@ -69,77 +82,76 @@ def test_the_agent_is_forwarded_only_when_asked(world):
     world.host("trusted", server.port, f"IdentityAgent {agent}", "ForwardAgent yes")
     assert world.run("web", "echo ${SSH_AUTH_SOCK:-none}") == "none"
     assert world.public(world.dir / "forwarded") in world.run("trusted", "ssh-add -L")
-    assert world.run("trusted", f"ssh-add -T {world.dir}/forwarded.pub && echo signed") == "signed"
 
 
-def test_a_server_without_sessions(world):
+def test_fabric_names_a_server_without_sessions(world):
+    world.transport = "fabric"
     world.server(sshd=["MaxSessions 0"])
-    with world.connect() as connection, pytest.raises(Failure) as caught:
-        connection.open("true")
-    assert "MaxSessions" in caught.value.fix
+    with pytest.raises(Failure, match="web: cannot start a command"):
+        world.connect()
 
 
-def test_a_silent_link_ends_every_wait(world, cable):
-    world.host("web", cable.port, "ServerAliveInterval 1", "ServerAliveCountMax 3")
-    with world.connect() as connection:
-        channel = connection.open("cat")
-        channel.settimeout(60)
-        cable.silent = True
-        assert channel.recv(1) == b""
-        with pytest.raises(Failure, match="silent for 3 s"):
-            connection.open("true")
+def test_a_master_is_started_and_reused_and_keeps_nobody_waiting(world, master):
+    server = world.server(ssh=[*master, "ProxyJump jump"])
+    jump = world.server("jump")
+    assert [world.run("web", "echo up") for _ in range(3)] == ["up"] * 3
+    assert (jump.logins(), server.logins()) == (1, 1)
 
 
+def test_a_master_does_not_get_round_pinned_keys(world, master, monkeypatch):
+    server = world.server(ssh=master)
+    assert world.reaches(server)
+    monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", server.line(key=world.identity))
+    assert "has changed" in world.refusal().message
+
+
+def test_a_master_whose_link_is_dead_is_named(world, cable, master):
+    world.host("web", cable.port, *master)
+    assert world.run("web", "echo up") == "up"
+    cable.silent = True
+    assert "ControlMaster" in world.refusal(timeout=0.5).fix
+
+
+@pytest.mark.parametrize("way", ["openssh", "master", "fabric"])
+def test_ctrl_c_leaves_the_link_up_and_a_kill_ends_it(world, terminal, master, way):
+    world.transport = "fabric" if way == "fabric" else "openssh"
+    world.server("jump")
+    server = world.server(ssh=master if way == "master" else [f"ProxyCommand ssh -F {world.config} -W %h:%p jump"])
+    os.mkfifo(hold := world.dir / "hold")
+    with open(hold, "r+b", buffering=0):  # The command outlasts its input, as the agent does.
+        terminal.run(
+            f"import signal, time; stream = login('web', 'echo; head -c 5; cat {hold}'); stream.recv(1);"
+            "heard = []; signal.signal(signal.SIGINT, lambda *_: heard.append(1)); print('ready')\n"
+            "while not heard: time.sleep(0.01)\n"
+            "stream.sendall(b'alive'); print(stream.recv(5)); input()"
+        )
+        terminal.expect("ready")
+        terminal.type("\x03")
+        terminal.expect("b'alive'")
+
+        def carriers():
+            return re.findall(f"(?m)^ssh .*{world.config}", subprocess.check_output(["ps", "-Awwo", "args"], text=True))
+
+        assert carriers()
+        terminal.process.send_signal(signal.SIGKILL)
+        world.wait_for(lambda: not carriers())
+    assert server.logins() == 1
+
+
+@pytest.mark.usefixtures("each_transport")
 @pytest.mark.parametrize("destination", ["web", "behind"])
-def test_close_returns_on_a_silent_link_that_is_full(world, cable, destination):
+def test_close_ends_every_wait_on_a_silent_link(world, cable, destination):
     world.host("web", cable.port)
     world.host("behind", cable.server_port, "ProxyJump web")
-    connection = world.connect(destination)
-    channels = [connection.open("echo; cat") for _ in range(8)]
-    assert [channel.recv(1) for channel in channels] == [b"\n"] * 8
+    stream = world.connect(destination)
+    assert stream.recv(1) == b"\n"
     cable.silent = True
-    room = []
-
-    def writing_has_stalled():
-        room.append(sum(channel.out_window_size for channel in channels))
-        return room[-10:] == [room[-1]] * 10
-
-    with ThreadPoolExecutor(9) as pool:
-        writes = [pool.submit(channel.sendall, memoryview(bytes(4_000_000))) for channel in channels]
-        world.wait_for(writing_has_stalled)
-        pool.submit(connection.close).result(20)
-        assert all(isinstance(write.exception(20), OSError | EOFError) for write in writes)
-
-
-def test_importing_loads_no_heavy_library():
-    code = "import sys, deployer.ssh.connection; print({'paramiko', 'fabric', 'cryptography'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_a_forwarded_agent_hides_keys_that_are_meant_for_other_hosts(world):
-    free, restricted = world.key("free"), world.key("restricted")
-    (world.dir / "others").write_text(f"other.example {world.public(world.key('other'))}\n")
-    agent = world.agent(free)
-    add = ["ssh-add", "-q", "-H", world.dir / "others", "-h", "other.example", restricted]
-    subprocess.run(add, env={**os.environ, "SSH_AUTH_SOCK": str(agent)}, check=True)
-    world.server(ssh=[f"IdentityAgent {agent}", "ForwardAgent yes"])
-    theirs = subprocess.check_output(["ssh", "-F", world.config, "web", "ssh-add -L"], stdin=subprocess.DEVNULL)
-    assert world.run("web", "ssh-add -L") == theirs.decode().strip() == f"{world.public(free)} free"
-
-
-def test_half_a_gigabyte_starts_no_key_exchange(world):
-    world.server()
-    with world.connect() as connection:
-        upload, short = connection.open("echo; cat"), connection.open("echo; read -r line")
-        assert upload.recv(1) == short.recv(1) == b"\n"
-        # Stands in for the bytes themselves. Paramiko would start a key exchange here, and then stall on a close.
-        packetizer = upload.transport.packetizer
-        assert packetizer._Packetizer__sent_bytes
-        packetizer._Packetizer__sent_bytes += 2**29
-        keys = upload.transport.H
-        short.sendall(b"\n")
-        assert short.recv_exit_status() == 0
-        for _ in range(3):
-            upload.sendall(b"x")
-            assert upload.recv(1) == b"x"
-        assert keys == upload.transport.H
+    stream.settimeout(0.1)
+    with pytest.raises(TimeoutError):
+        stream.sendall(bytes(64_000_000))
+    stream.settimeout(None)
+    with ThreadPoolExecutor() as pool:
+        write, read = pool.submit(stream.sendall, bytes(64_000_000)), pool.submit(stream.recv, 1)
+        pool.submit(stream.close).result(20)
+        assert isinstance(write.exception(20), OSError | EOFError)
+        assert read.result(20) == b""

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("each_transport")
+
 PASTES = {
     "clean": lambda text: text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),

@@ -1,19 +1,18 @@
-"""Which host keys are trusted. Where we claim to do as OpenSSH does, it is asked too."""
-
-import base64
-from pathlib import Path
+"""Which host keys are trusted, on both transports. Where we claim to do as OpenSSH does, it is asked too."""
 
 import pytest
 
-from deployer.ssh.certificates import HostCertificate
+pytestmark = pytest.mark.usefixtures("each_transport")
 
 
-def test_an_unknown_key_is_refused_and_the_fix_works(world, monkeypatch):
-    server = world.server(known=False)
+@pytest.mark.parametrize("ssh", [[], ["StrictHostKeyChecking yes"]])
+def test_an_unknown_key_is_refused_until_it_is_known(world, monkeypatch, ssh):
+    server = world.server(known=False, ssh=ssh)
     failure = world.refusal()
-    assert world.keygen("-lf", server.host_keys[0]).split()[1] in failure.message
-    assert "publickey" not in server.log()
-    monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", failure.fix.partition("DEPLOYER_KNOWN_HOSTS: ")[2])
+    assert "the host key is not known" in failure.message
+    assert ("publickey" in server.log(), world.known_hosts.read_text()) == (False, "")
+    assert world.transport == "openssh" or server.line().strip() in failure.fix
+    monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", server.line())
     assert world.reaches(server)
 
 
@@ -31,7 +30,7 @@ def test_a_changed_key_is_never_accepted(world, checking, kind):
 
 @pytest.mark.parametrize("checking", ["accept-new", "no"])
 def test_a_new_key_is_saved_when_the_config_allows_it(world, checking):
-    server = world.server(ssh=[f"StrictHostKeyChecking {checking}"])
+    server = world.server(ssh=[f"StrictHostKeyChecking {checking}", "HashKnownHosts yes"])
     world.known_hosts.write_text("# no last newline")
     assert world.reaches(server)
     assert world.known_hosts.read_text() == "# no last newline\n" + server.line()
@@ -56,7 +55,10 @@ def test_known_hosts_lines_mean_what_they_mean_to_openssh(world):
     ]:
         world.known_hosts.write_text(text)
         assert world.openssh_works() == trusted, text
-        assert world.reaches(server) if trusted else "host key" in world.refusal().message, text
+        if world.transport == "fabric" and trusted and set(text) & set("@*?"):
+            assert "only ssh can apply" in world.refusal().message, text
+        else:
+            assert world.reaches(server) if trusted else "host key" in world.refusal().message, text
 
 
 def test_hashed_names(world):
@@ -88,90 +90,6 @@ def test_the_known_type_of_key_is_asked_for(world):
         assert world.reaches(server)
 
 
-@pytest.mark.parametrize("as_krl", [False, True])
-def test_revokedhostkeys(world, as_krl):
-    listed = world.dir / "revoked"
-    server = world.server(ssh=[f"RevokedHostKeys {listed}"])
-
-    def revoke(key):
-        world.keygen("-k", "-f", listed, f"{key}.pub") if as_krl else listed.write_text(world.public(key))
-
-    assert "cannot read" in world.refusal().message
-    revoke(world.identity)
-    assert world.reaches(server)
-    revoke(server.host_keys[0])
-    assert "revoked" in world.refusal().message
-
-
-def certified_server(world, flags, kind="ed25519", ssh=()):
-    authority, key = world.key("authority", kind), world.key("host", kind)
-    certificate = world.certify(key, authority, *flags)
-    server = world.server(host_keys=[key], sshd=[f"HostCertificate {certificate}"], ssh=ssh)
-    world.known_hosts.write_text("@cert-authority " + server.line("*", authority))
-    return server
-
-
-@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
-def test_a_host_certificate(world, kind):
-    assert world.reaches(certified_server(world, ["-h", "-n", "a.example,127.0.0.1", "-V", "-1h:+1h"], kind))
-
-
-@pytest.mark.parametrize(
-    ("flags", "kind", "cause"),
-    [
-        (["-n", "a.example"], "ed25519", "is for 'a.example', not '127.0.0.1'"),
-        (["-n", "127.0.0.1", "-V", "-2d:-1d"], "ed25519", "has expired"),
-        (["-n", "127.0.0.1", "-V", "+1d:+2d"], "ed25519", "is not valid yet"),
-        (["-n", "127.0.0.1", "-O", "critical:x=y"], "ed25519", "critical options"),
-        (["-n", "127.0.0.1", "-t", "ssh-rsa"], "rsa", "is signed with ssh-rsa"),
-    ],
-)
-def test_a_bad_host_certificate(world, flags, kind, cause):
-    server = certified_server(world, ["-h", *flags], kind, ssh=["StrictHostKeyChecking accept-new"])
-    assert cause in world.refusal().message
-    assert server.logins() == 0
-
-
-def test_an_authority_must_be_known_for_this_host_and_not_revoked(world):
-    server = certified_server(world, ["-h", "-n", "127.0.0.1"])
-    authority = world.dir / "authority"
-    good = world.known_hosts.read_text()
-    for text, cause in [
-        ("@cert-authority " + server.line("*", world.identity), "not known"),
-        ("@cert-authority " + server.line("*.example", authority), "not known"),
-        (server.line("*", authority), "has changed"),
-        (good + "@revoked " + server.line("*", authority), "revoked"),
-        (good + "@revoked " + server.line("*"), "revoked"),
-    ]:
-        world.known_hosts.write_text(text)
-        assert cause in world.refusal().message
-    world.known_hosts.write_text("@cert-authority " + server.line("*", world.identity) + server.line())
-    assert world.reaches(server)
-
-
-def test_certificates_that_sshd_itself_would_not_present(world):
-    authority = world.key("authority")
-
-    def blob(*flags):
-        return base64.b64decode(Path(world.certify(world.identity, authority, *flags)).read_text().split()[1])
-
-    def fault(certificate, host):
-        return HostCertificate(certificate).fault(host, ["ssh-ed25519"])
-
-    good = blob("-h", "-n", "web1.example")
-    assert fault(good, "web1.example") == ""
-    assert fault(good.replace(b"web1.example", b"web2.example"), "web2.example") == "has a false signature"
-    assert fault(blob("-n", "web1.example"), "web1.example") == "is a user certificate"
-
-
-def test_an_authority_without_a_port_vouches_despite_an_old_key_for_the_port(world):
-    server = certified_server(world, ["-h", "-n", "127.0.0.1"])
-    authority = "@cert-authority " + server.line("127.0.0.1", world.dir / "authority")
-    world.known_hosts.write_text(authority + server.line(key=world.identity))
-    assert world.openssh_works()
-    assert world.reaches(server)
-
-
 @pytest.mark.parametrize("files", ["{dir}/known_hosts missing", "{dir}/missing known_hosts", 'missing "my hosts"'])
 def test_every_file_of_a_list_with_relative_paths_is_read(world, monkeypatch, files):
     monkeypatch.chdir(world.dir)
@@ -195,4 +113,32 @@ def test_a_file_that_cannot_be_written_stops_only_accept_new(world):
     world.host("careful", server.port, unwritable, "StrictHostKeyChecking accept-new")
     assert world.openssh_works()
     assert world.reaches(server)
-    assert "cannot save the new host key" in world.refusal("careful").message
+    assert "cannot be saved in" in world.refusal("careful").message
+
+
+@pytest.mark.parametrize("checking", ["yes", "accept-new", "no"])
+def test_a_revoked_key_is_never_accepted(world, checking):
+    server = world.server(ssh=[f"StrictHostKeyChecking {checking}"])
+    for known in ("", server.line()):
+        world.known_hosts.write_text(f"{known}@revoked {server.line()}")
+        assert ("revoked" if world.transport == "openssh" else "only ssh can apply") in world.refusal().message
+    assert server.logins() == 0
+
+
+def test_with_no_and_dev_null_every_key_is_accepted(world):
+    assert world.reaches(world.server(ssh=["UserKnownHostsFile /dev/null", "StrictHostKeyChecking no"]))
+
+
+@pytest.mark.parametrize("hop", ["jump", "web"])
+def test_the_rules_hold_on_every_hop(world, hop):
+    servers = {"jump": world.server("jump"), "web": world.server(ssh=["ProxyJump jump"])}
+    others = "".join(server.line() for name, server in servers.items() if name != hop)
+    label = "web: jump host jump" if hop == "jump" else "web"
+    world.known_hosts.write_text(others)
+    assert world.refusal().message.startswith(f"{label}: the host key is not known")
+    world.config.write_text(f"StrictHostKeyChecking no\n{world.config.read_text()}")
+    world.known_hosts.write_text(others + servers[hop].line(key=world.identity))
+    assert world.refusal().message.startswith(f"{label}: the host key has changed")
+    assert servers[hop].logins() == 0
+    world.known_hosts.write_text(others)
+    assert world.reaches(servers["web"])

@@ -1,15 +1,16 @@
 """Destinations and known_hosts, as tables and seeded properties."""
 
+import base64
 import random
 import subprocess
 
 import pytest
 
 from deployer.agent.failure import Failure
-from deployer.ssh import known_hosts
-from deployer.ssh.destination import Destination
+from deployer.transport import known_hosts
+from deployer.transport.destination import Destination
 
-KEY = known_hosts.key_text(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(range(32)))
+KEY = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(range(32))).decode()
 
 
 @pytest.mark.parametrize(

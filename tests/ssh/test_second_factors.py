@@ -17,10 +17,8 @@ class StandIn(paramiko.ServerInterface):
     def __init__(self, world, steps, questions=()):
         self.steps, self.questions = list(steps), questions
         self.answers = []
-        self.approved = threading.Event()
-        self.approved.set()
         key, listener = world.key("host"), socket.create_server(("127.0.0.1", 0))
-        world.host("web", listener.getsockname()[1])
+        world.host("web", listener.getsockname()[1], "KexAlgorithms curve25519-sha256@libssh.org")
         world.known_hosts.write_text(f"127.0.0.1 {world.public(key)}\n")
 
         def serve():
@@ -33,7 +31,6 @@ class StandIn(paramiko.ServerInterface):
         threading.Thread(target=serve, daemon=True).start()
 
     def _take(self, method):
-        self.approved.wait(60)
         if method != self.steps[0]:
             return AUTH_FAILED
         self.steps.pop(0)
@@ -41,6 +38,12 @@ class StandIn(paramiko.ServerInterface):
 
     def get_allowed_auths(self, username):
         return self.steps[0]
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.common.OPEN_SUCCEEDED
+
+    def check_channel_exec_request(self, channel, command):
+        return True
 
     def check_auth_publickey(self, username, key):
         return self._take("publickey")
@@ -56,16 +59,19 @@ class StandIn(paramiko.ServerInterface):
         return AUTH_FAILED if "" in responses else self._take("keyboard-interactive")
 
 
+@pytest.mark.usefixtures("each_transport")
 def test_a_second_step_without_a_question_needs_no_terminal(world):
     server = StandIn(world, ["publickey", "keyboard-interactive"])
     world.connect().close()
     assert server.steps == []
 
 
+@pytest.mark.usefixtures("each_transport")
 def test_a_question_gets_no_answer_without_a_terminal(world, monkeypatch):
     monkeypatch.setattr("os.isatty", lambda _: False)
     server = StandIn(world, ["publickey", "keyboard-interactive"], ["Code: "])
-    assert "also wants keyboard-interactive" in world.refusal().message
+    failure = world.refusal()
+    assert "cannot log in" in failure.message and "Code:" in failure.message + failure.detail
     assert server.answers == []
 
 
@@ -73,7 +79,7 @@ def test_a_question_gets_no_answer_without_a_terminal(world, monkeypatch):
 def test_a_key_after_a_password(world, terminal, first):
     server = StandIn(world, [first, "publickey"], ["Password: "])
     terminal.run("login(); print('Logged in')")
-    terminal.expect("Password")
+    terminal.expect("assword: ")
     terminal.type("words\n")
     terminal.expect("Logged in")
     assert server.steps == []
@@ -86,20 +92,3 @@ def test_ctrl_c_sends_no_empty_answers_that_could_lock_the_account(world, termin
     terminal.type("\x03")
     terminal.expect("Failure web: cannot log in")
     assert server.answers == []
-
-
-def test_a_push_to_a_phone_may_outlast_the_timeout(world, terminal):
-    server = StandIn(world, ["publickey", "keyboard-interactive"], ["Option: "])
-    # Only the wait after the answer is cut short, so that a slow machine cannot fail the steps before it.
-    terminal.run(
-        "from deployer.ssh.login import Login; answers = Login._answers;"
-        "Login._answers = lambda self, *given: (answers(self, *given), setattr(self, '_timeout', 0.01))[0];"
-        "login(); print('Logged in')"
-    )
-    terminal.expect("Option: ")
-    server.approved.clear()
-    terminal.type("1\n")
-    world.wait_for(lambda: server.answers)
-    threading.Timer(0.2, server.approved.set).start()
-    terminal.expect("Logged in")
-    assert server.answers == [["1"]]

@@ -19,7 +19,7 @@ from deployer.local.shell import Shell
 from deployer.output.progress import Progress
 from deployer.protocol.files.entries import parents
 from deployer.remote.conductor import ask_hosts
-from deployer.ssh.environment import without_secrets
+from deployer.transport.environment import without_secrets
 
 from . import git, vite
 from .files import Source

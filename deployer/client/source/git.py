@@ -11,7 +11,7 @@ from typing import IO
 
 from deployer.agent.failure import Failure
 from deployer.protocol.files.entries import CHUNK
-from deployer.ssh.environment import without_secrets
+from deployer.transport.environment import without_secrets
 
 _TIMEOUT = 300
 # Set when we run inside a git hook, where they would make a submodule answer for its parent.

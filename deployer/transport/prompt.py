@@ -7,18 +7,30 @@ import select
 import signal
 import termios
 import threading
+from collections.abc import Iterator
 from functools import partial
 
-from deployer.ssh.settings import Settings
+from deployer.transport import environment
+from deployer.transport.stream import PERSON_SECONDS
 
-# sshd's default LoginGraceTime: a later answer is of no use.
-ANSWER_TIMEOUT = 120
-_turn = threading.Lock()
+_turn = threading.RLock()
+_typed: dict[str, bytes] = {}
 _interrupted = threading.Event()  # the other hosts must not ask in their turn
 
 
-def possible(host: Settings) -> bool:
-    return os.isatty(0) and not host.enabled("batchmode")
+def passphrases(question: str, may_ask: bool) -> Iterator[bytes]:
+    """What to try on a key, until one fits. What was typed for one host serves the others."""
+    if given := environment.passphrase():
+        yield given
+    tried = None
+    for _ in range(3 if may_ask else 0):
+        with _turn:
+            if _typed.get(question) in (None, tried):
+                _typed[question] = ask(question) or b""
+            tried = _typed[question]
+        if not tried:
+            return
+        yield tried
 
 
 def ask(question: str) -> bytes | None:
@@ -34,14 +46,14 @@ def ask(question: str) -> bytes | None:
         termios.tcsetattr(0, termios.TCSAFLUSH, silent)
         try:
             terminal.write("".join(c for c in question if c.isprintable() or c == "\n").encode())
-            answer = os.read(0, 4096) if select.select([0], [], [], ANSWER_TIMEOUT)[0] else b""
+            answer = os.read(0, 4096) if select.select([0], [], [], PERSON_SECONDS)[0] else b""
         finally:
             restore()
             atexit.unregister(restore)
             terminal.write(b"\n")
         if answer.endswith(interrupt):
             _interrupted.set()
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             return None
         return answer.rstrip(b"\r\n") if answer else None
 

@@ -1,1 +1,0 @@
-"""SSH as the user's own `ssh` would do it. Start at `connection.connect`."""
