@@ -68,7 +68,7 @@ class Session:
 
     def _await_agent(self) -> None:
         """Skip what the account's shell prints when it starts."""
-        with suppress(TimeoutError, ConnectionResetError):  # Either way it did not start.
+        with suppress(TimeoutError):
             while READY not in self._unread and len(self._unread) < _MOST_NOISE and self._fill():
                 pass
         if READY in self._unread:

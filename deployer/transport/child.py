@@ -14,7 +14,7 @@ _WATCHED = 'exec 3<&0 <&1; (read -r _ <&3; kill $$) </dev/null >/dev/null 2>&1 &
 class Child:
     def __init__(self, argv: list[str], env: dict[str, str]) -> None:
         self.socket, theirs = socket.socketpair()
-        self.recv, self.sendall, self.settimeout = self.socket.recv, self.socket.sendall, self.socket.settimeout
+        self.sendall, self.settimeout = self.socket.sendall, self.socket.settimeout
         # Not a pipe, which a ControlPersist master could hold open.
         self._errors = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (lives as long as this object)
         with theirs:
@@ -26,6 +26,12 @@ class Child:
                 env=env,
                 start_new_session=True,
             )
+
+    def recv(self, size: int, flags: int = 0) -> bytes:
+        try:
+            return self.socket.recv(size, flags)
+        except ConnectionResetError:  # It ended without reading all of its input.
+            return b""
 
     def complaints(self) -> str:
         return os.pread(self._errors.fileno(), 1 << 20, 0).decode(errors="replace").replace("\r", "").strip()

@@ -3,7 +3,6 @@
 import logging
 import os
 import select
-import shutil
 import termios
 import threading
 import tty
@@ -13,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 import fabric
+from invoke.terminals import pty_size
 from paramiko import Channel, SSHConfig, SSHException
 
 from deployer.agent.failure import Failure
@@ -135,7 +135,7 @@ class _Command:
             with self._connection.explained("open a terminal" if on_terminal else "start a command"):
                 self.channel: Channel = self._connection.create_session()
                 if on_terminal:
-                    self.channel.get_pty(os.environ.get("TERM", "vt100"), *shutil.get_terminal_size())
+                    self.channel.get_pty(os.environ.get("TERM", "vt100"), *pty_size())
                 self.channel.exec_command(command)
         except BaseException:
             self.close()
@@ -167,7 +167,7 @@ def open_stream(route: Route, command: str, timeout: float) -> Stream:
 def interactive(route: Route, command: str, timeout: float) -> int:
     """Fabric's `run` would claim a vt100, treat the bytes as text, and keep them all."""
     with closing(_Command(route, command, timeout, on_terminal=True)) as running, ExitStack() as undo:
-        channel, size = running.channel, shutil.get_terminal_size()
+        channel, size = running.channel, pty_size()
         if os.isatty(0):  # Ctrl-C and Ctrl-Z are for the remote program.
             undo.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
@@ -184,7 +184,7 @@ def interactive(route: Route, command: str, timeout: float) -> int:
             elif 0 in ready:
                 sources.remove(0)
                 channel.shutdown_write()
-            if size != (size := shutil.get_terminal_size()):
+            if size != (size := pty_size()):
                 channel.resize_pty(*size)
         status = channel.recv_exit_status()
         if status < 0 and not channel.get_transport().is_active():

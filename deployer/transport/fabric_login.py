@@ -33,7 +33,7 @@ class Login(paramiko.MissingHostKeyPolicy):
         for attribute, option in _ALGORITHMS.items():
             # A list that starts with + - or ^ is one that no `ssh -G` has resolved.
             if (allowed := self._hop.get(option))[:1].isalnum():
-                names = allowed.replace("25519-sha256,", "25519-sha256@libssh.org,").split(",")
+                names = [name + older for name in allowed.split(",") for older in ("", "@libssh.org")]
                 setattr(offer, attribute, [name for name in getattr(offer, attribute) if name in names])
         known = {entry.kind for entry in self._trust.keys}
         offer.key_types = sorted(offer.key_types, key=lambda name: ("ssh-rsa" if "rsa" in name else name) not in known)

@@ -43,7 +43,6 @@ _PINS_ONLY = {
     "UpdateHostKeys": "no",
     "VerifyHostKeyDNS": "no",
 }
-_LOGGED_IN = "Authenticated to "
 _CHATTER = re.compile(
     r"(?m)^(Authenticated to|Transferred:|Bytes per second:|(Shared c|C)onnection to \S+ closed\.).*\n?"
 )
@@ -54,11 +53,8 @@ class _Ssh(Child):
     def complaints(self) -> str:
         return _CHATTER.sub("", super().complaints()).strip()
 
-    def is_logged_in(self) -> bool:
-        return _LOGGED_IN in super().complaints()
-
-    def has_output(self) -> bool:
-        return bool(self.socket.recv(1, socket.MSG_PEEK))
+    def is_logged_in(self, hop: Hop) -> bool:
+        return f"Authenticated to {hop.get('hostname')} " in super().complaints()
 
 
 def open_stream(route: Route, command: str, timeout: float) -> Child:
@@ -69,13 +65,16 @@ def open_stream(route: Route, command: str, timeout: float) -> Child:
         started = time.monotonic()
         try:
             # Through a master, ssh says nothing, and the command's first output is the sign.
-            while not ssh.is_logged_in() and not select.select([ssh.socket], [], [], 0.005)[0]:
+            while not ssh.is_logged_in(route[-1]) and not select.select([ssh.socket], [], [], 0.005)[0]:
                 if os.path.exists(login.control_path(route[:-1])):
                     let_others_go()
                 if time.monotonic() > max(started + patience, login.askpass.last_asked + PERSON_SECONDS):
                     fix = f"Try `{route[-1].command}`. If it hangs on an old ControlMaster, end that with `-O exit`."
                     raise Failure(f"{route[-1].label}: no login within {patience:g} s.", fix, ssh.complaints())
-            if not ssh.is_logged_in() and not ssh.has_output() and ssh.exit_status() in (255, -signal.SIGTERM):
+            if not (ssh.is_logged_in(route[-1]) or ssh.recv(1, socket.MSG_PEEK)) and ssh.exit_status() in (
+                255,
+                -signal.SIGTERM,
+            ):
                 raise login.failure(ssh.complaints())
         except BaseException:
             ssh.close()

@@ -215,8 +215,12 @@ class Terminal:
 
     def expect(self, text):
         while text.encode() not in self.screen:
-            assert select.select([self.keyboard], [], [], 60)[0], self.screen
+            wait_for(lambda: self.process.poll() is not None or self._has_output())
+            assert self._has_output(), self.screen
             self.screen += os.read(self.keyboard, 65536)
+
+    def _has_output(self):
+        return bool(select.select([self.keyboard], [], [], 0)[0])
 
     def type(self, text):
         os.write(self.keyboard, text.encode())

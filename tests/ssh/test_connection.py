@@ -146,12 +146,19 @@ def test_close_ends_every_wait_on_a_silent_link(world, cable, destination):
     stream = world.connect(destination)
     assert stream.recv(1) == b"\n"
     cable.silent = True
-    stream.settimeout(0.1)
-    with pytest.raises(TimeoutError):
-        stream.sendall(bytes(64_000_000))
-    stream.settimeout(None)
+    written, seen = [], []
+
+    def fill():
+        while True:
+            written.append(stream.sendall(bytes(65536)))
+
+    def writing_has_stalled():
+        seen.append(len(written))
+        return written and seen[-10:] == [seen[-1]] * 10
+
     with ThreadPoolExecutor() as pool:
-        write, read = pool.submit(stream.sendall, bytes(64_000_000)), pool.submit(stream.recv, 1)
+        write, read = pool.submit(fill), pool.submit(stream.recv, 1)
+        world.wait_for(writing_has_stalled)
         pool.submit(stream.close).result(20)
         assert isinstance(write.exception(20), OSError | EOFError)
         assert read.result(20) == b""

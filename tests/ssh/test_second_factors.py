@@ -46,7 +46,10 @@ class StandIn(paramiko.ServerInterface):
         return True
 
     def check_auth_publickey(self, username, key):
-        return self._take("publickey")
+        # ssh asks whether a key will do, and then signs: both are one step.
+        if "publickey" in self.steps:
+            self.key_result = self._take("publickey")
+        return self.key_result
 
     def check_auth_password(self, username, password):
         return self._take("password")
