@@ -41,19 +41,8 @@ class Login(paramiko.MissingHostKeyPolicy):
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: PKey) -> None:
         trust, text = self._trust, f"{key.get_name()} {key.get_base64()}"
-        if any(entry.key == key.get_base64() for entry in trust.keys):
-            return
-        if trust.own or not trust.accepts_new:
+        if not any(entry.key == key.get_base64() for entry in trust.keys) and not trust.accept_new(text):
             raise trust.refusal(text, f"The server's key is {key.fingerprint}.")
-        try:
-            trust.files[0].parent.mkdir(mode=0o700, exist_ok=True)
-            with trust.files[0].open("a+b") as file:
-                file.seek(0)
-                start = "" if file.read()[-1:] in (b"", b"\n") else "\n"
-                file.write(f"{start}{trust.name} {text}\n".encode())
-        except OSError as error:
-            if self._hop.get("stricthostkeychecking") == "accept-new":
-                raise trust.refusal(text, f"It cannot be saved: {error}") from None
 
     def authenticate(self, transport: Transport) -> None:
         user = self._hop.get("user")

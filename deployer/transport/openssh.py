@@ -149,7 +149,7 @@ class _Login:
             "HashKnownHosts": "no",
             "LogLevel": "VERBOSE" if is_last else "INFO",
             "ServerAliveInterval": hop.get("serveraliveinterval") if hop.enabled("serveraliveinterval") else "15",
-            "StrictHostKeyChecking": "accept-new" if trust.accepts_new else "yes",
+            "StrictHostKeyChecking": "accept-new" if trust.accept_new() else "yes",
         }
         if index:  # The timeout would run on while the user answers a jump host's questions.
             options["ConnectTimeout"] = str(math.ceil(self._timeout) + PERSON_SECONDS)

@@ -1,12 +1,11 @@
 """Which keys a host may have. Both transports take their rules, and their refusals, from here."""
 
-import os
 import shlex
 from pathlib import Path
 
 from deployer.agent.failure import Failure
 from deployer.transport.environment import KNOWN_HOSTS, pasted
-from deployer.transport.known_hosts import REVOKED, Entry, parse
+from deployer.transport.known_hosts import AUTHORITY, REVOKED, Entry, parse
 from deployer.transport.route import Hop
 
 _IF_GENUINE = "If `for key in /etc/ssh/ssh_host_*.pub; do ssh-keygen -lf $key; done` on the server's console shows"
@@ -17,6 +16,7 @@ class Trust:
 
     def __init__(self, hop: Hop) -> None:
         self.hop = hop
+        self._unsaved = ""
         alias, port = hop.get("hostkeyalias"), hop.get("port")
         bare = (alias or hop.get("hostname")).lower()
         self.name = bare if alias or port == "22" else f"[{bare}]:{port}"
@@ -32,14 +32,23 @@ class Trust:
         # As in ssh, a key without a port serves a port that has none of its own.
         self.keys = [entry for entry in self.own or self.entries if not entry.marker]
 
-    @property
-    def accepts_new(self) -> bool:
+    def accept_new(self, key: str = "") -> bool:
+        """Whether a new key is accepted. Saves `key`, which is `TYPE KEY`, or readies the file for ssh to do so."""
         checking = self.hop.get("stricthostkeychecking").lower()
         # ssh would take a bad certificate's key for a new one, so a host that an authority covers is never new.
-        if self.has_pins or not self.files or any(entry.marker not in ("", REVOKED) for entry in self.entries):
+        is_new = not self.own and all(entry.marker != AUTHORITY for entry in self.entries)
+        if checking not in ("accept-new", "no", "off", "false") or not is_new or self.has_pins or not self.files:
             return False
-        # A key that cannot be saved would be new, and accepted, every time.
-        return checking in ("no", "off", "false") or (checking == "accept-new" and _is_writable(self.files[0]))
+        try:
+            self.files[0].parent.mkdir(mode=0o700, exist_ok=True)
+            with self.files[0].open("a+b") as file:
+                file.seek(0)
+                ending = b"" if file.read()[-1:] in (b"", b"\n") else b"\n"  # Some versions of ssh do not look.
+                file.write(ending + (f"{self.name} {key}\n".encode() if key else b""))
+        except OSError as error:
+            self._unsaved = f", and cannot be saved in {self.files[0]}: {error.strerror}"
+            return checking != "accept-new"  # which would otherwise accept any key, every time
+        return True
 
     def needs_ssh(self) -> str:
         """The rule, if there is one, that only `ssh` can apply."""
@@ -53,12 +62,10 @@ class Trust:
         line = f"{self.name} {key}" if key else "the line that ssh-keyscan prints"
         pin, accept = f"put this in {KNOWN_HOSTS}: {line}", f"run `{hop.command}` once and accept it."
         if not (known := next((entry for entry in self.own if not entry.marker), None)):
-            unsaved = (
-                hop.get("stricthostkeychecking") == "accept-new" and self.files and not _is_writable(self.files[0])
-            )
-            reason = f", and cannot be saved in {self.files[0]}" if unsaved else ""
             step = pin if self.has_pins else f"{accept} In CI, {pin}"
-            return Failure(f"{hop.label}: the host key is not known{reason}.", f"{_IF_GENUINE} it, {step}", detail)
+            return Failure(
+                f"{hop.label}: the host key is not known{self._unsaved}.", f"{_IF_GENUINE} it, {step}", detail
+            )
         forget = shlex.join(["ssh-keygen", "-R", self.name, "-f", known.source])
         step = f"in place of that line {pin}" if known.source == KNOWN_HOSTS else f"run `{forget}`, then {accept}"
         return Failure(
@@ -89,11 +96,3 @@ def _read(hop: Hop, path: Path) -> list[Entry]:
     except OSError as error:
         fix = "Make it readable, or take it out of the ssh config."
         raise Failure(f"{hop.label}: cannot read {path}: {error.strerror}.", fix) from None
-
-
-def _is_writable(path: Path) -> bool:
-    if os.path.exists(path):
-        return os.access(path, os.W_OK)
-    # ssh makes ~/.ssh, and no other directory.
-    directory = path.parent.parent if path.parent.name == ".ssh" and not path.parent.exists() else path.parent
-    return directory.is_dir() and os.access(directory, os.W_OK)
