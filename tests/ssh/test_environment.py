@@ -69,7 +69,7 @@ def test_pinned_keys_beat_the_files_and_the_config(world, monkeypatch, checking)
 def test_child_processes_do_not_inherit_the_variables(world, monkeypatch):
     monkeypatch.setenv("DEPLOYER_SSH_KEY", world.identity.read_text())
     monkeypatch.setenv("DEPLOYER_SSH_KEY_PASSPHRASE", "secret words")
-    world.host("web", world.free_port(), f"ProxyCommand env >{world.dir}/proxy")
+    world.host("web", world.free_port(), f"ProxyCommand sh -c 'env | tee {world.dir}/proxy >/dev/null'")
     world.config.write_text(f'Match exec "env >{world.dir}/match"\n{world.config.read_text()}')
     world.refusal()
     for child in ("proxy", "match"):
