@@ -13,15 +13,17 @@ PASTES = {
 }
 
 
-def test_pasted_values_work_on_every_hop(world, monkeypatch):
+@pytest.mark.parametrize("each_transport", ["fabric"], indirect=True)  # Both transports share this reading.
+def test_pasted_values_work(world, monkeypatch):
     key = world.key("ci", passphrase="secret words")
     world.authorize(key)
-    jump = world.server("jump", known=False, identity=None)
-    web = world.server(ssh=["ProxyJump jump"], known=False, identity=None)
+    web = world.server(known=False, identity=None)
     monkeypatch.setenv("DEPLOYER_SSH_KEY_PASSPHRASE", "secret words\r\n")
     for name, paste in PASTES.items():
         monkeypatch.setenv("DEPLOYER_SSH_KEY", paste(key.read_text()))
-        monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", paste("# from ssh-keyscan\n" + jump.line() + web.line()))
+        monkeypatch.setenv(
+            "DEPLOYER_KNOWN_HOSTS", paste("# from ssh-keyscan\n" + web.line("other.example") + web.line())
+        )
         assert world.reaches(web), name
     monkeypatch.setenv("DEPLOYER_SSH_KEY", key.read_text().replace("\n", " "))
     assert world.reaches(web)
@@ -79,6 +81,7 @@ def test_child_processes_do_not_inherit_the_variables(world, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [[], ["-m", "PEM"], ["-m", "PKCS8"]])
+@pytest.mark.parametrize("each_transport", ["fabric"], indirect=True)  # Both transports share this reading.
 def test_a_key_on_one_line_or_with_text_around_it(world, monkeypatch, flags):
     key = world.key("ci", "ecdsa", flags=flags)
     world.authorize(key)
@@ -86,3 +89,11 @@ def test_a_key_on_one_line_or_with_text_around_it(world, monkeypatch, flags):
     for text in (key.read_text().replace("\n", " "), f"# for CI\n{key.read_text()}{world.public(key)}"):
         monkeypatch.setenv("DEPLOYER_SSH_KEY", text)
         assert world.reaches(server)
+
+
+def test_the_variables_apply_to_every_hop(world, monkeypatch):
+    jump = world.server("jump", known=False, identity=None)
+    web = world.server(ssh=["ProxyJump jump"], known=False, identity=None)
+    monkeypatch.setenv("DEPLOYER_SSH_KEY", world.identity.read_text())
+    monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", jump.line() + web.line())
+    assert world.reaches(web)

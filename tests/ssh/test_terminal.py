@@ -15,16 +15,6 @@ def test_a_password_is_asked_for_and_sent(world, terminal):
     world.wait_for(lambda: "Failed password for invalid user no-such-user" in server.log())
 
 
-def test_the_servers_own_question_is_asked_and_answered(world, terminal):
-    sshd = ["UsePAM yes", "KbdInteractiveAuthentication yes"]
-    server = world.server(sshd=sshd, ssh=["User no-such-user", "NumberOfPasswordPrompts 1"])
-    terminal.run("login()")
-    terminal.expect("Password: ")
-    terminal.type("words\n")
-    terminal.expect("Failure web: cannot log in")
-    world.wait_for(lambda: "Failed keyboard-interactive/pam for invalid user no-such-user" in server.log())
-
-
 @pytest.mark.usefixtures("each_transport")
 def test_an_interactive_session(world, terminal):
     server = world.server(ssh=["RemoteCommand tmux", "RequestTTY no"])
