@@ -5,7 +5,7 @@ import shlex
 
 from lab import Traffic, wait_until
 from lab.setups import use_predis
-from tests.server.checks import assert_all_on
+from tests.server.checks import UNTIL_STARTED, assert_all_on
 from tests.server.queue_tools import complaints, counts, doctor, php, wait_for_failures
 
 
@@ -43,3 +43,21 @@ def test_a_deploy_and_the_queue_tasks_before_and_after_a_failover(server, projec
     server.run("systemctl stop redis-sentinel")
     status = project.run("status", "--json").expect(1)
     assert status.json["problems"] and counts(status) == {}
+
+
+def test_a_replica_that_lags_hides_no_job(server, project):
+    """Predis reads from a replica. Were it believed, a worker asleep in its job would be woken as idle."""
+    use_predis(server, project)
+    server.start_redis_sentinel()
+    project.run("deploy").expect(0)
+    server.systemd(count=1)
+    server.wait_for_workers(1)
+    server.run("redis-cli -p 7002 client pause 600000 write")
+    dispatch = "curl -sf -H 'Host: app.test' 'localhost/dispatch?id=long&seconds=6&mode=sleep'"
+    project.configure({"hooks": [{"before": "restart", "run": f"{dispatch}; {UNTIL_STARTED}"}]})
+    server.dispatch(queue="mail")
+    assert counts(project.run("status", "--json").expect(0))["redis", "mail"] == [0, 1, 0, 0, 0, 0]
+
+    release = project.run("deploy", "--json").expect(0).json["release"]
+    assert server.wait_for_job("long").complete
+    assert_all_on(server, release, 1)

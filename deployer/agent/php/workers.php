@@ -56,8 +56,10 @@ return [
         $queue = $app['queue']->connection($given['connection']);
         $jobs = [];
         if ($queue instanceof RedisQueue) {
+            // A script runs on the master. Behind Sentinel a plain read goes to a replica, which may lag.
+            $read = "return redis.call('zrange', KEYS[1], 0, 999)";
             foreach ($given['queues'] as $name) {
-                foreach ($queue->getConnection()->zrange(DeployerStores::queueKey($queue, $name).':reserved', 0, 999) as $payload) {
+                foreach ($queue->getConnection()->eval($read, 1, DeployerStores::queueKey($queue, $name).':reserved') as $payload) {
                     $jobs[md5($payload)] = $jobName($payload);
                 }
             }
