@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deployer import blanks, confirmation, operations
-from deployer.agent.failure import Failure
+from deployer.client import blanks, confirmation
+from deployer.client import deploy as deploying
+from deployer.client import rollback as rolling_back
+from deployer.client import verify as verifying
 from deployer.config.load import Project, load
 from deployer.output.progress import Progress
-from deployer.reports import Report
+from deployer.protocol.failure import Failure
+from deployer.protocol.releasing import Options
+from deployer.protocol.reports import Report
 
 if TYPE_CHECKING:
-    from deployer.queues.overview import Status
+    from deployer.client.queues.overview import Status
     from deployer.transport.fabric import Connection
 
 __all__ = ["Failure", "Report", "connections", "deploy", "rollback", "status", "verify"]
@@ -38,11 +42,7 @@ def deploy(
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     project = _project(config, stage, only, ref=ref, directory=directory, confirm=confirm)
     confirmation.require(project, "deploy", confirm, may_ask=False)
-    return operations.deploy(
-        project,
-        Progress(),
-        ref=ref,
-        directory=str(directory) if directory else None,
+    options = Options(
         lock_wait=lock_wait,
         batch=batch,
         maintenance=maintenance,
@@ -50,6 +50,7 @@ def deploy(
         accept_settings=accept_settings,
         discard_edits=discard_edits,
     )
+    return deploying.deploy(project, Progress(), ref, str(directory) if directory else None, options)
 
 
 def rollback(
@@ -65,21 +66,21 @@ def rollback(
     """Go back to an earlier good release, and prove it."""
     project = _project(config, stage, only, to=to, confirm=confirm)
     confirmation.require(project, "rollback", confirm, may_ask=False)
-    return operations.rollback(project, Progress(), to=to, yes=yes, lock_wait=lock_wait)
+    return rolling_back.rollback(project, Progress(), Options(to=to, yes=yes, lock_wait=lock_wait))
 
 
 def verify(
     config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None, wait: float = 0
 ) -> Report:
     """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
-    return operations.verify(_project(config, stage, only), Progress(), wait=wait)
+    return verifying.verify(_project(config, stage, only), Progress(), wait=wait)
 
 
 def status(
     config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None
 ) -> "Status":
     """The release, the workers and the queues. Changes nothing."""
-    from deployer import queues
+    from deployer.client import queues
 
     return queues.status(_project(config, stage, only), Progress())
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from deployer.reports import Report
+    from deployer.protocol.reports import Report
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -1,14 +1,15 @@
-"""Run ruff, mypy, the unit tests and the lab tests."""
+"""Run ruff, mypy, import-linter, the unit tests and the lab tests."""
 
 import argparse
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from lab import core_set, images
 
-CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
+CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 PYTEST = ("pytest", "--dist=worksteal")
 
 
@@ -51,4 +52,4 @@ def main(argv: list[str]) -> int:
 def _passes(command: list[str], laravel: int) -> bool:
     print("$", *([f"LAB_LARAVEL={laravel}"] if command[0] == "pytest" else []), *command, flush=True)
     env = os.environ | {"LAB_LARAVEL": str(laravel)}
-    return subprocess.run([sys.executable, "-m", *command], env=env).returncode == 0
+    return subprocess.run([Path(sys.executable).with_name(command[0]), *command[1:]], env=env).returncode == 0

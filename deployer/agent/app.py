@@ -11,12 +11,13 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Mapping, Sequence
 
-from . import cuts
-from .commands import log, start, tail
-from .failure import Failure
-from .wire import Message
+from ..protocol import cuts
+from ..protocol.cuts import tail
+from ..protocol.failure import Failure
+from ..protocol.programs import log
+from .commands import start
+from .php import app as php
 
-ANSWER_SECONDS = 60
 _MARK = b"\0deployer:"
 # The scripts travel on stdin, so nothing of ours is written to the server.
 _LOADER = 'eval("?>" . json_decode(fgets(STDIN)));'
@@ -27,7 +28,7 @@ def php_source(script: str) -> str:
 
 
 class App:
-    """`ask("php/app:facts")` calls the closure named `facts` in the array that php/app.php returns."""
+    """The modules in php/ have the questions that it answers."""
 
     def __init__(
         self, php: str, directory: str, env: Mapping[str, str] | None = None, prefix: Sequence[str] = ()
@@ -48,9 +49,8 @@ class App:
             self._send(php_source("php/serve"))
 
     @cached_property
-    def facts(self) -> Message:
-        """The booted configuration. See php/app.php."""
-        return dict(self.ask("php/app:facts"))
+    def facts(self) -> php.Facts:
+        return php.facts(self)
 
     @property
     def boots(self) -> bool:
@@ -64,20 +64,23 @@ class App:
         """After a good boot, so that another may do better."""
         return bool(self._death) and "facts" in vars(self)
 
-    def tell(self, question: str, **arguments: object) -> None:
+    def tell(self, script: str, closure: str, arguments: Mapping[str, object]) -> None:
         """Have it work on something while we do something else. The answer is dropped."""
         if not self._death:
-            script, name = question.split(":")
-            code = None if script in self._loaded else php_source(script)
+            code = None if script in self._loaded else php_source(f"php/{script}")
             self._loaded.add(script)
-            self._send({"script": script, "code": code, "name": name, "arguments": arguments})
+            self._send({"script": script, "code": code, "name": closure, "arguments": arguments})
             self._unanswered += 1
 
-    def ask(self, question: str, timeout: float = ANSWER_SECONDS, **arguments: object) -> Any:
+    def ask(self, question: str, timeout: float = 60, **arguments: object) -> Any:
+        script, closure = question[len("queues/php/") :].split(":")
+        return self.exchange(f"queues/{script}", closure, arguments, timeout)
+
+    def exchange(self, script: str, closure: str, arguments: Mapping[str, object], timeout: float) -> object:
         if self._death:
             raise self._death
-        self.tell(question, **arguments)
-        answer: Message = {}
+        self.tell(script, closure, arguments)
+        answer: dict[str, Any] = {}
         while self._unanswered and not answer.get("fatal"):
             answer, self._unanswered = self._receive(timeout), self._unanswered - 1
         if "error" in answer:
@@ -88,7 +91,7 @@ class App:
 
     def artisan(self, command: str, parameters: Mapping[str, object] | None = None) -> str:
         log.debug("$ artisan %s (in %s)", command, self.directory)
-        return str(self.ask("php/app:artisan", command=command, parameters=parameters or {}))
+        return php.artisan(self, command, parameters or {})
 
     def close(self) -> None:
         self._death = self._death or Failure(f"The app in {self.directory} was closed.")
@@ -103,7 +106,7 @@ class App:
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
 
-    def _receive(self, timeout: float) -> Message:
+    def _receive(self, timeout: float) -> dict[str, Any]:
         assert self._child.stdout
         deadline, noise, unread = time.monotonic() + timeout, cuts.Output(cuts.MOST_LOGGED), self._unread
         while True:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shlex
 import signal
@@ -10,27 +9,13 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from typing import IO, Callable, Mapping, NamedTuple, Sequence
+from typing import IO, Callable, Mapping, Sequence
 
-from . import cuts
-from .failure import Failure
+from ..protocol import cuts
+from ..protocol.programs import NOT_FOUND, Result, log, stopped
 
-log = logging.getLogger("deployer")
-TIMED_OUT = 124
-NOT_FOUND = 127
-# Below sshd, bash would read ~/.bashrc again, which may print, fail or change the directory.
-STRICT_SHELL = ("bash", "--norc", "-euo", "pipefail", "-c")
 # Set by the agent, so that a cancelled deploy does not wait for a long build to end.
 should_abandon: Callable[[], bool] = bool
-
-
-class Result(NamedTuple):
-    code: int
-    output: str
-
-    @property
-    def ok(self) -> bool:
-        return self.code == 0
 
 
 def start(argv: Sequence[str], cwd: str, env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
@@ -77,32 +62,3 @@ def run(
 def _feed(pipe: IO[bytes], data: bytes) -> None:
     with suppress(BrokenPipeError), pipe:
         pipe.write(data)
-
-
-def stopped(so_far: str, timeout: float) -> Result:
-    return Result(TIMED_OUT, f"{cuts.broken_off(so_far)}\nStopped: it was allowed {timeout:g} s.")
-
-
-def require(result: Result, what: str, fix: str = "") -> str:
-    """The output of a program that had to succeed."""
-    log.debug("%s", result.output.rstrip())
-    if not result.ok:
-        raise Failure(f"{what} failed with exit code {result.code}.", fix, tail(result.output))
-    return result.output
-
-
-def tail(text: str, lines: int = 25) -> str:
-    return "\n".join(cuts.beginning(line, 500) for line in list(filter(str.strip, text.splitlines()))[-lines:])
-
-
-def read_text(path: str, last_bytes: int = 1 << 20, after: int = 0) -> str:
-    """The end of a file, from no earlier than offset `after`. Empty when it cannot be read."""
-    if not os.path.isfile(path):  # A log may be a pipe or a terminal.
-        return ""
-    try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            data, is_cut = cuts.read_from(file, max(size - last_bytes, after if after <= size else 0), last_bytes)
-            return cuts.resumed(data) if is_cut and data else data.decode(errors="replace")
-    except OSError:
-        return ""

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import json
+import queue
 import time
-from collections import Counter
 from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Callable, Iterator
 
-from . import envfile, hiding
+from ..protocol import envfile, events, hiding
+from ..protocol.calls import Call, Hello, Post
+from ..protocol.failure import Failure, Problem
+from ..protocol.link import Link
 from .app import App
-from .failure import Failure
 from .fleet import Fleet, Stopped
-from .link import Link
+from .processes.census import Census
 from .site.paths import Site
-from .wire import Message
-from .workers.census import Census
 
 if TYPE_CHECKING:
     from deployer.config.models import Config, Host
@@ -29,19 +29,18 @@ class Step:
 
 
 class Context:
-    def __init__(self, request: Message, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
+    def __init__(self, hello: Hello, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
         # The client validated the settings. Here they keep their shape and types, without pydantic.
-        self.config: Config = json.loads(request["config"], object_hook=lambda fields: SimpleNamespace(**fields))
-        self.host: Host = next(host for host in self.config.hosts if host.ssh == request["host"])
-        self.is_partial: bool = request["is_partial"]  # --only left out some hosts.
-        self.by: str = request["by"]
+        self.config: Config = json.loads(hello.config, object_hook=lambda fields: SimpleNamespace(**fields))
+        self.host: Host = next(host for host in self.config.hosts if host.ssh == hello.host)
+        self.is_partial = hello.is_partial  # --only left out some hosts.
+        self.by = hello.by
         self.secrets = hiding.secrets_in_url(self.config.health.url)
         self.notes: list[str] = []
         self.steps_begun: set[str] = set()
-        self.has_put_off_hooks = False
-        self.hook_turns: Counter[str] = Counter()
         self.afterwards: list[Callable[[], None]] = []
-        self.link = Link(read, write, self.config.ssh.timeout, lambda post: self.fleet.on_post(post))
+        self.calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self.link = Link(read, write, self.config.ssh.timeout, self._on_message)
         self.fleet: Fleet = Fleet(self.link, self.host.ssh, [host.ssh for host in self.config.hosts])
         self.site = Site(self.config.path)
         self._apps: dict[str, App] = {}
@@ -83,24 +82,24 @@ class Context:
     def step(self, name: str) -> Iterator[Step]:
         step, started = Step(), time.monotonic()
         self.steps_begun.add(name)
-        self.link.emit("begin", step=name)
+        self.link.emit(events.StepBegan(name))
         try:
             yield step
         except BaseException:
             step.ok = False
             raise
         finally:
-            self.link.emit("end", step=name, ok=step.ok, summary=step.summary, seconds=time.monotonic() - started)
+            self.link.emit(events.StepEnded(name, step.ok, step.summary, time.monotonic() - started))
 
     def status(self, text: str) -> None:
         """Say what a long step is waiting for."""
-        self.link.emit("status", text=self.redact(text))
+        self.link.emit(events.Waiting(self.redact(text)))
 
     def note(self, text: str) -> None:
         text = self.redact(text)
         if text not in self.notes:
             self.notes.append(text)
-            self.link.emit("note", text=text)
+            self.link.emit(events.Note(text))
 
     def redact(self, text: str) -> str:
         return hiding.hide(text, self.all_secrets)
@@ -109,9 +108,9 @@ class Context:
     def all_secrets(self) -> list[str]:
         return [*self._env_secrets, *self.secrets]
 
-    def describe(self, failure: Failure) -> Message:
-        texts = {name: self.redact(getattr(failure, name)) for name in ("message", "fix", "detail")}
-        return {**texts, "elsewhere": isinstance(failure, Stopped)}
+    def describe(self, failure: Failure) -> Problem:
+        message, fix, detail = map(self.redact, [failure.message, failure.fix, failure.detail])
+        return Problem(message, fix, detail, elsewhere=isinstance(failure, Stopped))
 
     def close(self) -> None:
         """Do what need not keep the user waiting."""
@@ -119,6 +118,12 @@ class Context:
             self.close_app(release)
         for work in self.afterwards:
             work()
+
+    def _on_message(self, message: object) -> None:
+        if isinstance(message, Post):
+            self.fleet.on_post(message)
+        elif isinstance(message, Call):
+            self.calls.put(message)
 
     @cached_property
     def _env_secrets(self) -> list[str]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, Sequence
+from typing import Any, Sequence, TypeVar
 
-from .failure import Failure
-from .link import Link
-from .wire import Message
+from ..protocol.calls import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING, Ask, Post, Ready, Request
+from ..protocol.failure import Failure
+from ..protocol.link import Link
 
-CLIENT = ""
-FAILED, LEFT, CANCEL, GO, SWITCHING = "failed", "left", "cancel", "go", "switching"
+T = TypeVar("T")
 
 
 class Stopped(Failure):
@@ -41,7 +40,7 @@ class Fleet:
 
         That is also how a network that dropped in silence shows.
         """
-        self._link.emit("ready", wave=list(wave or self.hosts))
+        self._link.emit(Ready(list(wave or self.hosts)))
         with self._changed:
             while not self.committed:
                 self.check()
@@ -52,24 +51,25 @@ class Fleet:
         self._retreating = True
 
     def stand_alone(self) -> None:
-        """Before any transfer: answer for this host whatever becomes of the others, who may have finished already."""
+        """Before any transfer: answer for this host whatever becomes of the others, who may have failed already."""
         with self._changed:
             self.retreat()
             self._link.reopen_pipe()
 
-    def on_post(self, post: Message) -> None:
+    def on_post(self, post: Post) -> None:
         with self._changed:
             # Every host hears the client's notices in the same order, so all judge this one alike.
-            if post["name"] == GO and not self.trouble():
-                self._cleared.update(post["data"])
-            self._board.setdefault(post["name"], {})[post["host"]] = post["data"]
+            if post.name == GO and not self.trouble():
+                self._cleared.update(post.data)
+            self._board.setdefault(post.name, {})[post.host] = post.data
             self._changed.notify_all()
             if self.trouble():
                 self._link.close_pipe()
 
     def post(self, name: str, data: object = None) -> None:
-        self.on_post({"name": name, "host": self.me, "data": data})
-        self._link.emit("post", name=name, host=self.me, data=data)
+        post = Post(name, self.me, data)
+        self.on_post(post)
+        self._link.emit(post)
 
     def posted(self, name: str) -> dict[str, Any]:
         with self._changed:
@@ -89,13 +89,18 @@ class Fleet:
                     return {host: posted[host] for host in among if host in posted}
                 self._changed.wait(0.1)
 
-    def meet(self, name: str, data: object = None, among: Sequence[str] | None = None) -> dict[str, Any]:
+    def meet(self, name: str, data: T = None, among: Sequence[str] | None = None) -> dict[str, T]:  # type: ignore[assignment]
         self.post(name, data)
         return self.wait(name, self.hosts if among is None else among)
 
-    def ask_client(self, name: str, data: object) -> Any:
+    def from_client(self, name: str, kind: type[T]) -> T:
+        posted = self.wait(name, [CLIENT])[CLIENT]
+        assert isinstance(posted, kind)
+        return posted
+
+    def ask_client(self, name: str, request: Request[T]) -> T | None:
         """The client's answer, or None when it is gone."""
-        self._link.emit("ask", name=name, data=data)
+        self._link.emit(Ask(name, request))
         return self.wait(name, [CLIENT]).get(CLIENT)
 
     def check(self) -> None:

@@ -7,6 +7,7 @@ import os
 import time
 from typing import Callable
 
+from ..protocol import programs
 from . import commands
 
 _SYNC = ("sync", "-f")
@@ -17,7 +18,7 @@ _FIX = "Look for disk errors with: sudo dmesg -T"
 def file_systems(*paths: str) -> None:
     """One pass over a file system takes far less than an fsync for each of a release's thousands of files."""
     done = commands.run([*_SYNC, *paths], timeout=_SECONDS)
-    commands.require(done, "Writing the release to the disk", _FIX)
+    programs.require(done, "Writing the release to the disk", _FIX)
 
 
 def unless_stopped(path: str, checkpoint: Callable[[], None]) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Sequence
 
+from ..protocol import programs
+from ..protocol.failure import Failure
+from ..protocol.releasing import RunLocalHook
 from . import commands
-from .failure import Failure
 from .site.paths import own_views
 
 if TYPE_CHECKING:
@@ -20,16 +22,16 @@ _AROUND_THE_SWITCH = ("switch", "health", "restart", "verify")
 def run(deploy: Run, moment: str, step: str) -> None:
     if step == "switch" and deploy.is_going_back and any(hook.before == step for hook in deploy.config.hooks):
         if moment == "before" and _may_workers_be_crashing(deploy):
-            deploy.context.has_put_off_hooks = True
+            deploy.has_put_off_hooks = True
             return
-        if deploy.context.has_put_off_hooks:
+        if deploy.has_put_off_hooks:
             _run_all(deploy, "before", step)
     _run_all(deploy, moment, step)
 
 
 def _may_workers_be_crashing(deploy: Run) -> bool:
     """Then `current` must move at once. Their manager soon gives up, and we may have no right to start them."""
-    slots = [slot for sight in deploy.sights[-1:] for slot in sight.slots if slot.wanted]
+    slots = [slot for observation in deploy.observations[-1:] for slot in observation.slots if slot.wanted]
     if not slots or "restart" in deploy.context.steps_begun:
         return bool(slots)
     on_old_code = {worker.pool for worker in deploy.context.census.look().workers if worker.release != deploy.release}
@@ -48,14 +50,6 @@ def _run_all(deploy: Run, moment: str, step: str) -> None:
                     _run_local(deploy, number, moment, step, occasion)
                 else:
                     _run_here(deploy, hook, number, moment, step, occasion)
-
-
-def require(result: commands.Result, what: str, timeout: float) -> None:
-    if result.code == commands.TIMED_OUT and result.output.endswith(f"allowed {timeout:g} s."):
-        commands.log.debug("%s", result.output)
-        fix = "Raise its `timeout` in deploy.toml, if it needs longer."
-        raise Failure(f"{what} was stopped after {timeout:g} s.", fix, commands.tail(result.output))
-    commands.require(result, what)
 
 
 def _variables(deploy: Run, step: str) -> dict[str, str]:
@@ -86,8 +80,8 @@ def _meet(deploy: Run, name: str, hosts: Sequence[str], step: str) -> None:
 def _occasion(deploy: Run, number: int) -> str:
     """What all hosts call this turn of the hook. The way back is counted apart: they turn at different steps."""
     hook = f"hook {number} {deploy.is_going_back}"
-    deploy.context.hook_turns[hook] += 1
-    return f"{hook} {deploy.context.hook_turns[hook]}"
+    deploy.hook_turns[hook] += 1
+    return f"{hook} {deploy.hook_turns[hook]}"
 
 
 def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str, occasion: str) -> None:
@@ -101,8 +95,8 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str, occa
             variables.update(own_views(directory))
         with deploy.context.step("hook") as shown:
             shown.summary = f"{moment} {step}"
-            result = commands.run([*commands.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
-            require(result, f"The hook {moment} {step} (hooks[{number}])", hook.timeout)
+            result = commands.run([*programs.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
+            programs.require_in_time(result, f"The hook {moment} {step} (hooks[{number}])", hook.timeout)
     if (moment, step) == ("before", "migrate"):  # One host migrates, and another may be taking the backup.
         _meet(deploy, occasion, _taking(deploy, step), step)
 
@@ -115,8 +109,8 @@ def _run_local(deploy: Run, number: int, moment: str, step: str, occasion: str) 
             return  # A rolling deploy is past this step only when its last wave is.
         _meet(deploy, f"{occasion} is due", hosts, step)
     when = f"{moment} {step}"
-    answer = deploy.fleet.ask_client(occasion, {"hook": number, "when": when, "variables": _variables(deploy, step)})
+    answer = deploy.fleet.ask_client(occasion, RunLocalHook(number, when, _variables(deploy, step)))
     if answer is None:
         deploy.context.note(f"The local hook {when} did not run: the client is gone.")
-    elif answer:
-        raise Failure(**answer)
+    elif answer.problem:
+        raise Failure(answer.problem.message, answer.problem.fix, answer.problem.detail)

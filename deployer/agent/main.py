@@ -1,17 +1,22 @@
-"""The agent's entry point: read one request, run it, and send the result."""
+"""The agent's entry point: answer the client's calls until it leaves."""
 
 from __future__ import annotations
 
-import importlib
 import logging
 import os
+import queue
 import signal
 import sys
 import traceback
+from contextlib import suppress
+from typing import Any
 
-from . import commands, cuts, wire
+from ..protocol import cuts, programs, wire
+from ..protocol.calls import Answer, Hello, Request
+from ..protocol.events import Log
+from ..protocol.failure import Failure
+from . import commands, operations
 from .context import Context
-from .failure import Failure
 
 USUAL_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
@@ -22,12 +27,27 @@ class _ToClient(logging.Handler):
         self._context = context
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._context.link.emit("log", text=cuts.ending(self._context.redact(record.getMessage()), cuts.MOST_LOGGED))
+        self._context.link.emit(Log(cuts.ending(self._context.redact(record.getMessage()), cuts.MOST_LOGGED)))
 
 
 def _write(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+def _next_request(context: Context) -> Request[Any] | None:
+    while not context.link.lost:
+        with suppress(queue.Empty):
+            return context.calls.get(timeout=0.02).request
+    return None
+
+
+def _answer(context: Context, request: Request[Any]) -> Answer:
+    try:
+        return Answer(operations.answer(context, request))
+    except Exception as error:
+        programs.log.debug("%s", traceback.format_exc())
+        return Answer(None, context.describe(Failure.of(error)), may_have_switched=context.fleet.committed)
 
 
 def main() -> None:
@@ -38,20 +58,18 @@ def main() -> None:
     os.chdir("/")
     os.environ["PATH"] = f"{os.environ.get('PATH') or USUAL_PATH}:{USUAL_PATH}"
 
-    request, _ = wire.decode(sys.stdin.buffer.read)
-    context = Context(request, sys.stdin.buffer.read, _write)
-    commands.log.addHandler(_ToClient(context))
-    commands.log.setLevel(logging.DEBUG)
+    hello, _ = wire.decode(sys.stdin.buffer.read)
+    assert isinstance(hello, Hello)
+    context = Context(hello, sys.stdin.buffer.read, _write)
+    programs.log.addHandler(_ToClient(context))
+    programs.log.setLevel(logging.DEBUG)
     commands.should_abandon = lambda: not context.fleet.committed and bool(context.fleet.trouble())
-    context.link.start()
-    try:
-        module, function = request["operation"].split(":")
-        operation = getattr(importlib.import_module(f"deployer.agent.{module}"), function)
-        result = operation(context, **request["arguments"])
-    except Exception as error:
-        commands.log.debug("%s", traceback.format_exc())
-        result = {"problem": context.describe(Failure.of(error)), "lost": context.fleet.committed}
-    context.link.emit("result", result=result)
+    context.link.start_listening()
+    context.link.start_speaking()
+    while request := _next_request(context):
+        context.link.emit(_answer(context, request))
+        if request.is_joint:
+            break
     context.link.flush()
     try:
         context.close()

@@ -2,47 +2,35 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
+from typing import TYPE_CHECKING, Iterator, TypeVar
 
+from ..protocol.failure import Failure
+from ..protocol.releasing import Options, RunResult
+from ..protocol.reports import Backup, Health, HostReport, Outcome
 from . import hooks
 from .context import Context, Step
-from .failure import Failure
+from .processes import kinds, report
+from .processes.census import Observation
+from .processes.judge import Row
 from .release.gate import Gates
+from .release.tree.store import Trees
 from .site.history import History, Record
 from .site.lock import Lock
 from .site.state import State
-from .tree.store import Trees
-from .wire import Message
-from .workers import kinds, report
-from .workers.census import Sight
-from .workers.judge import Row
 
 if TYPE_CHECKING:
     from .release.migrations.kinds import Migration
-    from .web.health import Health, Web
+    from .web.health import Web
 
-DEPLOYED, ABORTED, ROLLED_BACK, UNPROVEN, NEEDS_ATTENTION = (
-    "deployed",
-    "aborted",
-    "rolled_back",
-    "unproven",
-    "needs_attention",
-)
-
-
-class Options(NamedTuple):
-    now: float = 0  # The client's clock names the release, so that all hosts agree.
-    lock_wait: float = 0
-    batch: int = 0
-    maintenance: bool = False
-    allow_older: bool = False
-    accept_settings: bool = False
-    discard_edits: bool = False
-    to: str | None = None
-    yes: bool = False
-    composer_auth: str = ""
+T = TypeVar("T")
+DEPLOYED: Outcome = "deployed"
+ABORTED: Outcome = "aborted"
+ROLLED_BACK: Outcome = "rolled_back"
+UNPROVEN: Outcome = "unproven"
+NEEDS_ATTENTION: Outcome = "needs_attention"
 
 
 class Run:
@@ -54,6 +42,7 @@ class Run:
         self.config, self.site, self.fleet = context.config, context.site, context.fleet
         self.state = State(self.site.state, may_use_reserve=self.is_rollback)
         self.trees = Trees(self.site.releases, self.site.state)
+        context.secrets.extend(options.secrets)
         self.is_locked = False
         self.record = Record("")  # The release that is to go live, once the check has named it.
         self.previous: str | None = None  # What was live when the run began.
@@ -63,10 +52,10 @@ class Run:
         self.is_kept = False  # It failed, but the release before it cannot serve any more.
         self.is_lowered = False  # We put the site into maintenance mode.
         self.were_live: set[str] = set()
-        self.sights: list[Sight] = []
+        self.observations: list[Observation] = []
         self.pending: list[Migration] = []
         self.migrates: set[str] = set()  # The moments at which some host has a migration.
-        self.backups: list[Message] = []
+        self.backups: list[Backup] = []
         self.gates = Gates()
         self.is_proven = False  # Nothing that fails from here on is rolled back.
         self.applied: dict[str, str | None] = {}
@@ -81,6 +70,8 @@ class Run:
         hosts, size = self.fleet.hosts, options.batch or len(self.fleet.hosts)
         start = hosts.index(self.fleet.me) // size * size
         self.earlier_waves, self.wave = hosts[:start], hosts[start : start + size]
+        self.hook_turns: Counter[str] = Counter()
+        self.has_put_off_hooks = False
         self._runs_hooks = True
         self.peers = hosts  # Whom `meet` waits for: every host, and from the switch on, the wave.
 
@@ -108,7 +99,7 @@ class Run:
 
     @property
     def is_octane(self) -> bool:
-        return any(worker.kind is kinds.OCTANE for sight in self.sights for worker in sight.workers)
+        return any(worker.kind is kinds.OCTANE for observation in self.observations for worker in observation.workers)
 
     @contextmanager
     def step(self, name: str) -> Iterator[Step]:
@@ -140,7 +131,7 @@ class Run:
         with self.tolerating("write the journal", self.has_switched or self.is_rollback):
             self.lock.record(step, release=self.release, lowered=self.is_lowered, going_back=self.is_returning)
 
-    def meet(self, name: str, data: object = None) -> dict[str, Any]:
+    def meet(self, name: str, data: T = None) -> dict[str, T]:  # type: ignore[assignment]
         """Wait for the other hosts that are at this step. All hosts go back together."""
         if self.is_going_back or self.is_kept:
             return self.fleet.meet(f"back: {name}", data)
@@ -159,14 +150,15 @@ class Run:
                 raise
             self.context.note(f"Could not {doing}: {Failure.of(error).message}")
 
-    def report(self, outcome: str) -> Message:
-        return {
-            "outcome": outcome,
-            "release": self.release,
-            "current": self.site.current(),
-            "health": self.health and self.health._asdict(),
-            "workers": [report.as_message(row) for row in self.rows],
-            "migrations": list(self.applied),
-            "backups": self.backups,
-            "problems": [self.context.describe(problem) for problem in [*self.problems, *self.doubts]],
-        }
+    def report(self, outcome: Outcome) -> RunResult:
+        host = HostReport(
+            self.fleet.me,
+            outcome,
+            self.site.current(),
+            self.health,
+            [report.as_worker(row) for row in self.rows],
+            list(self.applied),
+            [self.context.describe(problem) for problem in [*self.problems, *self.doubts]],
+            backups=self.backups,
+        )
+        return RunResult(self.release, host)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
+from ..protocol.releasing import Options, RunResult
 from .context import Context
-from .run import Options, Run
+from .run import Run
 from .steps import build, check, ending, files, go_live, hold, maintenance, migrate, prove, remove, settings
-from .wire import Message
 
 Steps = Callable[[Run], None]
 
 
-def deploy(context: Context, **options: Any) -> Message:
-    return conduct(Run(context, "deploy", Options(**options)), _deploy, go_back, remove.what_only_removes)
+def deploy(context: Context, options: Options) -> RunResult:
+    return conduct(Run(context, "deploy", options), _deploy, go_back, remove.what_only_removes)
 
 
-def rollback(context: Context, **options: Any) -> Message:
-    return conduct(Run(context, "rollback", Options(**options)), _rollback, on_failure=None)
+def rollback(context: Context, options: Options) -> RunResult:
+    return conduct(Run(context, "rollback", options), _rollback, on_failure=None)
 
 
 def _deploy(run: Run) -> None:
@@ -60,7 +60,7 @@ def go_back(run: Run) -> None:
         prove.restart_and_prove(run, run.record.id)
 
 
-def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps | None = None) -> Message:
+def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps | None = None) -> RunResult:
     with ending.recorded(run):
         check.take_lock(run)
         steps(run)

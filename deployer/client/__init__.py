@@ -1,1 +1,1 @@
-"""The operations, as they run on this machine."""
+"""Your machine's side: a module for each operation, and the way to the agents."""

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 LARGEST_FILE = 1 << 20
 _DEEPEST = 20

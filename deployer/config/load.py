@@ -14,9 +14,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from deployer.agent.failure import Failure
 from deployer.config import limits
 from deployer.config.models import Config, Host
+from deployer.protocol.failure import Failure
 
 FILE_NAME = "deploy.toml"
 _LARGEST_SEARCHED, _MOST_LINES_SEARCHED = 1 << 14, 500

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from deployer.config.queues import QueueSettings
 from deployer.config.section import Seconds, Section
-from deployer.reports import Outcome
+from deployer.protocol.reports import Outcome
 
 Role = Literal["web", "worker"]
 StepName = Literal["check", "upload", "build", "switch", "migrate", "health", "restart", "verify", "prune"]

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from deployer.agent.envfile import MASK
-from deployer.agent.hiding import URL_LOGIN
 from deployer.config.models import Config
 from deployer.config.queues import QueueSettings
+from deployer.protocol.envfile import MASK
+from deployer.protocol.hiding import URL_LOGIN
 
 Json = dict[str, Any]
 SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/configuration.md"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from deployer.output.reports import as_typed, last_line, problems_of, worker_table
 from deployer.output.terminal import Terminal, inert
-from deployer.reports import Problem, Report
+from deployer.protocol.failure import Problem
+from deployer.protocol.reports import Report
 
 
 def is_running() -> bool:

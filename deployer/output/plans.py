@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from deployer.agent.wire import Message
 from deployer.output.reports import show_problem
 from deployer.output.terminal import Terminal
-from deployer.planning import HostPlan, Plan
+from deployer.protocol.plan import FoundWorker, HostPlan, Plan
 
 _MOST_LISTED = 8
 
@@ -57,18 +56,18 @@ def _migrations(host: HostPlan) -> list[str]:
     }
     lines = []
     for moment, words in moments.items():
-        due = [each for each in host.migrations if each["when"] == moment]
+        due = [each for each in host.migrations if each.when == moment]
         lines += [f"{words}:"] if due else []
         for each in due:
             lines += [
-                f"  {each['name']}",
-                *([f"    {each['kind'].replace('_', ' ')}: {each['reason']}"] if host.current else []),
+                f"  {each.name}",
+                *([f"    {each.kind.replace('_', ' ')}: {each.reason}"] if host.current else []),
             ]
     return [*lines, "less any that the database already has"] if lines and not host.current else lines or ["none"]
 
 
-def describe_workers(workers: Sequence[Message]) -> list[str]:
-    counted = Counter((worker["kind"], worker["started_by"]) for worker in workers)
+def describe_workers(workers: Sequence[FoundWorker]) -> list[str]:
+    counted = Counter((worker.kind, worker.started_by) for worker in workers)
     lines = [
         f"{count} x {kind}" + (f" under {manager}" if manager else "") for (kind, manager), count in counted.items()
     ]

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from deployer.agent.wire import Message
 from deployer.output.logfile import LogFile
 from deployer.output.reports import as_typed
 from deployer.output.terminal import Cell, Terminal, inert
+from deployer.protocol.events import Event, Log, Note, RollingBack, StepBegan, StepEnded, Waiting
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -19,10 +19,10 @@ class Progress:
     def __init__(self) -> None:
         self.notes: dict[str, list[str]] = {}
 
-    def event(self, host: str, event: Message) -> None:
+    def event(self, host: str, event: Event) -> None:
         """`host` is empty for the client's own events."""
-        if event["event"] == "note":
-            self.notes.setdefault(host, []).append(event["text"])
+        if isinstance(event, Note):
+            self.notes.setdefault(host, []).append(event.text)
 
     def uploaded(self, host: str, sent: int, total: int) -> None:
         pass
@@ -43,28 +43,26 @@ class Printer(Progress):
         self._is_closed = False
         self._lock = threading.RLock()
 
-    def event(self, host: str, event: Message) -> None:
+    def event(self, host: str, event: Event) -> None:
         super().event(host, event)
         with self._lock:
-            match event["event"]:
-                case "begin":
-                    self._show_activity(host, event["step"])
-                case "end":
-                    mark = ("ok  ", "green") if event["ok"] else ("FAIL", "bold red")
-                    self._line(
-                        host, mark, f" {event['step']:<8}", (f"{event['seconds']:5.2f}s  ", "dim"), event["summary"]
-                    )
-                case "turn":
-                    self._line(host, (f"Rolling back to {event['to']}: ", "bold yellow"), event["problem"]["message"])
-                case "status":
-                    self._line(host, ("...  ", "dim"), event["text"])
-                case "note" if event["text"] not in self._said:
-                    self._said.add(event["text"])
-                    self._line(host, ("note ", "yellow"), as_typed(event["text"]).replace("\n", "\n     "))
-                case "log" if self._verbose and event["text"]:
-                    self._line(host, (event["text"], "dim"))
-                case "log" | "note":
-                    self._log.write(host, event["text"])
+            match event:
+                case StepBegan():
+                    self._show_activity(host, event.step)
+                case StepEnded():
+                    mark = ("ok  ", "green") if event.ok else ("FAIL", "bold red")
+                    self._line(host, mark, f" {event.step:<8}", (f"{event.seconds:5.2f}s  ", "dim"), event.summary)
+                case RollingBack():
+                    self._line(host, (f"Rolling back to {event.to}: ", "bold yellow"), event.problem.message)
+                case Waiting():
+                    self._line(host, ("...  ", "dim"), event.text)
+                case Note() if event.text not in self._said:
+                    self._said.add(event.text)
+                    self._line(host, ("note ", "yellow"), as_typed(event.text).replace("\n", "\n     "))
+                case Log() if self._verbose and event.text:
+                    self._line(host, (event.text, "dim"))
+                case Log() | Note():
+                    self._log.write(host, event.text)
 
     def uploaded(self, host: str, sent: int, total: int) -> None:
         text = f"upload {sent / 1e6:.1f} of {total / 1e6:.1f} MB"

@@ -2,13 +2,13 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from deployer.agent.failure import naming_host
-from deployer.agent.wire import Message
 from deployer.output.terminal import Cell, Terminal, state_cell
-from deployer.reports import Problem, Report
+from deployer.protocol.failure import Problem, naming_host
+from deployer.protocol.reports import Report
+from deployer.protocol.site import Releases
 
 _OUTCOME_STYLES = {"deployed": "bold green", "unproven": "bold yellow", "rolled_back": "bold yellow"}
 _QUEUE_KINDS = ("queue:work", "horizon:work", "queue:listen")
@@ -107,20 +107,20 @@ def local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
-def show_releases(terminal: Terminal, hosts: Sequence[Mapping[str, object]]) -> None:
-    for host in hosts:
-        releases: list[Message] = [release for release in host["releases"] if release["on_disk"]]  # type: ignore[attr-defined]
-        terminal.line((str(host["host"]), "bold"))
+def show_releases(terminal: Terminal, hosts: Mapping[str, Releases]) -> None:
+    for name, host in hosts.items():
+        releases = [release for release in host.releases if release.on_disk]
+        terminal.line((name, "bold"))
         rows: list[list[Cell]] = [
             [
-                ("live", "green") if release["id"] == host["current"] else "",
-                release["id"],
-                release["status"] + ", env-push" * bool(release["copy_of"]) + ", rolled back" * release["rolled_back"],
-                local_time(release["created_at"]),
-                (release["commit"] or "-")[:8],
-                release["author"] or "-",
-                release["by"] or "-",
-                release["subject"],
+                ("live", "green") if release.id == host.current else "",
+                release.id,
+                release.status + ", env-push" * bool(release.copy_of) + ", rolled back" * release.rolled_back,
+                local_time(release.created_at),
+                (release.commit or "-")[:8],
+                release.author or "-",
+                release.by or "-",
+                release.subject,
             ]
             for release in releases
         ]

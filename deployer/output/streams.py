@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from deployer.agent import cuts
-from deployer.agent.wire import Message
 from deployer.output.progress import Progress
 from deployer.output.terminal import Terminal
+from deployer.protocol import cuts
+from deployer.protocol.events import Event, Output
 
 
 class Streams(Progress):
@@ -18,13 +18,13 @@ class Streams(Progress):
         self._labelled = labelled
         self._kept: dict[tuple[str, str], cuts.Output] = defaultdict(cuts.Output)
 
-    def event(self, host: str, event: Message) -> None:
-        if event["event"] != "output":
+    def event(self, host: str, event: Event) -> None:
+        if not isinstance(event, Output):
             return
         if not self._terminals:
-            self._kept[host, event["stream"]].add(event["text"].encode())
+            self._kept[host, event.stream].add(event.text.encode())
             return
-        text, terminal = event["text"].removesuffix("\n"), self._terminals[event["stream"]]
+        text, terminal = event.text.removesuffix("\n"), self._terminals[event.stream]
         for line in text.split("\n") if self._labelled else [text]:
             terminal.line((f"{host} | " if self._labelled else "", "cyan"), line)
 

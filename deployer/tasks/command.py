@@ -5,24 +5,26 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from deployer import blanks
-from deployer.agent.failure import Failure, naming_host
+from deployer.client import blanks
+from deployer.protocol.failure import Failure
 from deployer.tasks.phrases import PhraseTask
 
 if TYPE_CHECKING:
-    from deployer.agent.wire import Message
     from deployer.config.load import Project
     from deployer.output.logfile import LogFile
     from deployer.output.progress import Printer
-    from deployer.reports import Report
+    from deployer.protocol.calls import Request
+    from deployer.protocol.reports import Report
 
+T = TypeVar("T")
 _SHARED_FLAGS: dict[str, tuple[object, str]] = {
     "stage": (None, "The [stages.NAME] of deploy.toml to use."),
     "only": (None, "Only these hosts or roles, separated by commas."),
@@ -67,23 +69,16 @@ class Call:
         return Printer(self.terminal, self.log, hosts, self.flags["verbose"])
 
     def require_confirmation(self) -> None:
-        from deployer import confirmation
+        from deployer.client import confirmation
 
         confirmation.require(self.project, self.name, self.flags.get("confirm"), may_ask=True)
 
-    def ask_hosts(self, operation: str, **arguments: object) -> "list[Message]":
-        """Each host's result, with its name as `host`. The first host that fails is the task's failure."""
-        from deployer.remote.conductor import ask_hosts
+    def ask_hosts(self, request: "Request[T]") -> dict[str, T]:
+        from deployer.client.hosts import ask_hosts
 
-        results = ask_hosts(self.project, self.progress, operation, **arguments)
+        answers = ask_hosts(self.project, self.progress, request)
         self.progress.close()
-        return self.require(results)
-
-    def require(self, results: "Mapping[str, Message]") -> "list[Message]":
-        problems = [(host, result["problem"]) for host, result in results.items() if result.get("problem")]
-        for host, problem in sorted(problems, key=lambda found: bool(found[1].get("elsewhere"))):
-            raise Failure(naming_host(host, problem["message"]), problem["fix"], problem["detail"])
-        return [{"host": host, **result} for host, result in results.items()]
+        return answers
 
     def print_json(self, document: object) -> None:
         if self.json:
@@ -107,12 +102,11 @@ class Call:
     def fail(self, failure: Failure) -> int:
         from deployer.output import github
         from deployer.output.reports import show_problem
-        from deployer.reports import Problem
 
-        problem = Problem(**vars(failure))
+        problem = failure.as_problem()
         github.announce_failure(self.stderr, self.name, [("", problem)])
         show_problem(self.stderr, problem)
-        self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(failure)]})
+        self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(problem)]})
         return 1
 
     def close(self) -> None:
@@ -129,6 +123,11 @@ class Call:
             self.stderr.line(("warning ", "bold yellow"), f"Could not write to stdout: {error}.")
         self.stderr.outlet.flush()
         return not is_lost
+
+
+def by_host(answers: Mapping[str, Any]) -> list[dict[str, object]]:
+    """Each host's answer, for --json."""
+    return [{"host": host, **asdict(answer)} for host, answer in answers.items()]
 
 
 def number(flag: str, value: object, whole: bool = False) -> float:

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deployer.agent.failure import Failure
-from deployer.tasks.command import Call, command, number
+from deployer.protocol.failure import Failure
+from deployer.tasks.command import Call, by_host, command, number
 from deployer.tasks.releasing import LOCK_WAIT
 
 if TYPE_CHECKING:
-    from deployer.local.dotenv import Difference
-    from deployer.local.env_seen import Seen
+    from deployer.client.dotenv import Difference
+    from deployer.client.env_seen import Seen
 
 _FILE = "The local file. Default: .env.production, or .env.STAGE with --stage."
 
@@ -19,8 +19,10 @@ def _local_file(call: Call, file: str | None) -> Path:
 
 
 def _remote_files(call: Call) -> dict[str, bytes | None]:
-    hosts = call.ask_hosts("extras.env:read")
-    return {host["host"]: None if host["content"] is None else bytes.fromhex(host["content"]) for host in hosts}
+    from deployer.protocol.env import ReadEnv
+
+    answers = call.ask_hosts(ReadEnv())
+    return {host: None if files.content is None else bytes.fromhex(files.content) for host, files in answers.items()}
 
 
 def _text(content: bytes | None) -> str:
@@ -28,7 +30,7 @@ def _text(content: bytes | None) -> str:
 
 
 def _seen(call: Call, host: str, path: Path) -> "Seen":
-    from deployer.local.env_seen import Seen
+    from deployer.client.env_seen import Seen
 
     return Seen(host, call.project.config.path, path)
 
@@ -36,8 +38,8 @@ def _seen(call: Call, host: str, path: Path) -> "Seen":
 @command(file=_FILE, force="Replace a local file that differs.")
 def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     """Copy the server's .env to a local file that only you can read."""
+    from deployer.client import dotenv
     from deployer.client.source import git
-    from deployer.local import dotenv
 
     if call.dry:
         return call.skip()
@@ -56,7 +58,7 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     call.terminal.line(f"Wrote {host}'s .env to {path}.")
     try:
         is_exposed = bool(git.run(str(path.parent), "ls-files", "-co", "--exclude-standard", "--", path.name))
-    except Failure:
+    except Failure:  # Outside a repository, git cannot commit it.
         is_exposed = False
     if is_exposed:
         call.terminal.line(("note ", "yellow"), f"git does not ignore {path.name}. Add it to .gitignore.")
@@ -66,7 +68,7 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
 @command(file=_FILE)
 def env_diff(call: Call, file: str | None = None) -> int:
     """Name the settings that env-push would add, change or remove. No value is shown. Exits 1 if there are any."""
-    from deployer.local import dotenv
+    from deployer.client import dotenv
 
     path = _local_file(call, file)
     text = dotenv.read(path)
@@ -107,48 +109,31 @@ def env_push(
     dry_run: bool = False,
 ) -> int:
     """Replace the server's .env, prove that the site and its workers run with it, and undo it if not."""
-    from deployer import operations
-    from deployer.local import dotenv, env_seen
+    from deployer.client import dotenv
+    from deployer.client.env import Push
+    from deployer.client.hosts import Hosts
     from deployer.output.reports import as_typed
-    from deployer.remote.conductor import ask_hosts
+    from deployer.protocol.reports import Report
 
     if undo and file:
         raise Failure("--undo and --file name two different files.", "Give one of them.")
     path, waited = _local_file(call, file), number("lock-wait", lock_wait)
     text = None if undo else dotenv.read(path)
-    answers = call.require(ask_hosts(call.project, call.progress, "extras.env:read", undo=undo))
-    found = {host["host"]: bytes.fromhex(host["content"] or "") for host in answers}
-    wanted = {host["host"]: text or _text(bytes.fromhex(host["previous"])) for host in answers}
-    if call.dry:
-        call.progress.close()
-        differences = {host: dotenv.compare(wanted[host], _text(found[host])) for host in found}
-        _show_differences(call, path, "--undo" if undo else f"pushing {path.name}", differences)
-        return 0
-    pushes = [
-        env_seen.Push(host, dotenv.settings(_text(found[host])), dotenv.settings(wanted[host]), _seen(call, host, path))
-        for host in found
-    ]
-    edited = [host["host"] for host in answers if host["is_edited"]] if undo else None
-    env_seen.require_nothing_lost(pushes, edited, {name.strip() for name in (remove or "").split(",")}, force)
-
-    done = operations.push_env(
-        call.project, call.progress, text, found, force=force, file_only=file_only, lock_wait=waited
-    )
-    if isinstance(done, dict):
-        replaced = [host for host, result in done.items() if "written" in result]
-    else:
-        replaced = [host.host for host in done.hosts if host.outcome in ("deployed", "unproven")]
-    for push in pushes:
-        if push.host in replaced:
-            push.remember(undo)
-    if not isinstance(done, dict):
+    with Hosts(call.project, call.progress) as hosts:
+        push = Push(call.project, call.progress, hosts, path, text)
+        if call.dry:
+            call.progress.close()
+            _show_differences(call, path, "--undo" if undo else f"pushing {path.name}", push.differences())
+            return 0
+        done = push.run({name.strip() for name in (remove or "").split(",")}, force, file_only, waited)
+    if isinstance(done, Report):
         return call.show(done)
     call.progress.close()
-    for host, result in done.items():
-        if "written" in result:
-            backup = f"; the previous one is {result['backup']}" if result["backup"] else ""
-            call.terminal.line(f"{host}: wrote {result['written']}{backup}.")
-    hosts = call.require(done)
+    for host, result in done.written.items():
+        backup = f"; the previous one is {result.backup}" if result.backup else ""
+        call.terminal.line(f"{host}: wrote {result.written}{backup}.")
+    if done.failure:
+        raise done.failure
     call.terminal.line(as_typed("It takes effect with the next `invoke deploy`."))
-    call.print_json({"outcome": "written", "hosts": hosts})
+    call.print_json({"outcome": "written", "hosts": by_host(done.written)})
     return 0

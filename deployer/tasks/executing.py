@@ -3,11 +3,13 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command
 
 if TYPE_CHECKING:
     from deployer.config.load import Project
+    from deployer.protocol.calls import Request
+    from deployer.protocol.execute import Exit
 
 _ALL = "On every host. Default: the first."
 
@@ -15,17 +17,21 @@ _ALL = "On every host. Default: the first."
 @command(changes=True, positional=["line"], line='What follows `php artisan`, such as "migrate:status".', all=_ALL)
 def artisan(call: Call, line: str, all: bool = False) -> int:
     """Run an artisan command in the live release."""
+    from deployer.protocol.execute import RunArtisan
+
     try:
         words = shlex.split(line.replace("\\", "\\\\") if "'" not in line and '"' not in line else line)
     except ValueError:
         raise Failure("The artisan command has a quote that is never closed.", "Close it.") from None
-    return _execute(call, all, "artisan", words=words)
+    return _execute(call, all, RunArtisan(words))
 
 
 @command(changes=True, positional=["script"], script="Commands for `bash -euo pipefail`.", all=_ALL)
 def run(call: Call, script: str, all: bool = False) -> int:
     """Run a shell command in the live release."""
-    return _execute(call, all, "shell", script=script)
+    from deployer.protocol.execute import RunScript
+
+    return _execute(call, all, RunScript(script))
 
 
 @command(changes=True)
@@ -45,14 +51,14 @@ def shell(call: Call) -> int:
     )
 
 
-def _execute(call: Call, everywhere: bool, operation: str, **arguments: object) -> int:
+def _execute(call: Call, everywhere: bool, request: "Request[Exit]") -> int:
+    from deployer.client.hosts import ask_hosts
     from deployer.output.streams import Streams
-    from deployer.remote.conductor import ask_hosts
 
     project: Project = call.project
     hosts = project.config.hosts if everywhere else project.config.hosts[:1]
     project = project.with_hosts(hosts)
     streams = Streams(None if call.json else {"stdout": call.stdout, "stderr": call.stderr}, labelled=len(hosts) > 1)
-    results = call.require(ask_hosts(project, streams, f"extras.execute:{operation}", **arguments))
-    call.print_json({"hosts": [result | streams.kept(result["host"]) for result in results]})
-    return int(max(result["code"] for result in results))
+    results = ask_hosts(project, streams, request)
+    call.print_json({"hosts": [{"host": host, **vars(end), **streams.kept(host)} for host, end in results.items()]})
+    return max(end.code for end in results.values())

@@ -14,7 +14,7 @@ from invoke.parser.context import ParserContext
 from invoke.parser.parser import Parser
 from invoke.tasks import Task
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 # Those of Invoke's own flags that may follow the words. It would swallow any other, such as the -p of `run make -p`.
 _CORE_FLAGS = (("dry", "R"), ("help", "h"))

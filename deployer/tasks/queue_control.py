@@ -16,7 +16,7 @@ _CONNECTION = "Only on this queue connection."
 )
 def ping(call: Call, queue: str | None = None, connection: str | None = None, timeout: str = "30") -> int:
     """Send a harmless job, and report which host and release ran it."""
-    from deployer.queues import control
+    from deployer.client.queues import control
 
     pings = control.ping(call.project, call.progress, connection, queue, number("timeout", timeout))
     for sent in pings:
@@ -43,7 +43,7 @@ def resume(call: Call, queue: str | None = None, connection: str | None = None) 
 
 
 def _set_paused(call: Call, paused: bool, connection: str | None, queue: str | None) -> None:
-    from deployer.queues import control
+    from deployer.client.queues import control
 
     queues = re.findall(r"[^\s,]+", queue or "")
     hosts = control.set_paused(call.project, call.progress, paused, connection, queues)
@@ -56,7 +56,7 @@ def _set_paused(call: Call, paused: bool, connection: str | None, queue: str | N
 @command(changes=True, positional=["key"], key="The lock's key, as `doctor` prints it.")
 def release_lock(call: Call, key: str) -> None:
     """Remove one unique-job or overlap lock."""
-    from deployer.queues import control
+    from deployer.client.queues import control
 
     released, hosts = control.release_lock(call.project, call.progress, key)
     call.terminal.line(f"Released {released}")
@@ -69,8 +69,8 @@ def release_lock(call: Call, key: str) -> None:
 )
 def units(call: Call, install: bool = False, confirm: str | None = None) -> None:
     """Print Supervisor programs or systemd units for the workers, and the sudoers lines that deploys need."""
-    from deployer import confirmation
-    from deployer.queues.units import prepare
+    from deployer.client import confirmation
+    from deployer.client.queues.units import prepare
 
     installs = install and not call.dry
     if installs:

@@ -3,12 +3,12 @@
 import re
 from typing import TYPE_CHECKING
 
-from deployer.agent.failure import Failure
-from deployer.agent.wire import Message
+from deployer.protocol.failure import Failure
+from deployer.protocol.queues import Message
 from deployer.tasks.command import Call, command, number
 
 if TYPE_CHECKING:
-    from deployer.queues.failed import FailedJobs
+    from deployer.client.queues.failed import FailedJobs
 
 _FILTERS = {
     "queue": "Only those from this queue.",
@@ -48,8 +48,8 @@ def failed(
     limit: str = "25",
 ) -> None:
     """List the failed jobs, newest first. Changes nothing."""
-    from deployer.queues import show_failed
-    from deployer.queues.failed import failed_jobs
+    from deployer.client.queues import show_failed
+    from deployer.client.queues.failed import failed_jobs
 
     most, filter = max(1, int(number("limit", limit, whole=True))), _filter(queue, class_, error)
     with failed_jobs(call.project, call.progress) as store:
@@ -85,7 +85,7 @@ def retry(
     all: bool = False,
 ) -> int:
     """Put failed jobs back on their queues."""
-    from deployer.queues.failed import failed_jobs
+    from deployer.client.queues.failed import failed_jobs
 
     filter = _filter(queue, class_, error)
     if (ids is not None) + bool(filter) + all != 1:
@@ -100,14 +100,14 @@ def retry(
 @command(changes=True, positional=["ids"], ids=_IDS)
 def forget(call: Call, ids: str) -> int:
     """Delete failed jobs by id."""
-    from deployer.queues.failed import failed_jobs
+    from deployer.client.queues.failed import failed_jobs
 
     with failed_jobs(call.project, call.progress) as store:
         return _report(call, store, "forgotten", store.act("forget", store.locate(_ids(ids))))
 
 
 def _report(call: Call, store: "FailedJobs", done: str, results: list[Message]) -> int:
-    from deployer.queues import words
+    from deployer.client.queues import words
 
     errors = [result for result in results if result["error"]]
     for result in errors:
@@ -142,8 +142,8 @@ def flush_failed(call: Call, yes: bool = False) -> None:
 
 
 def _delete(call: Call, hours: float | None, yes: bool) -> None:
-    from deployer.queues import words
-    from deployer.queues.failed import failed_jobs
+    from deployer.client.queues import words
+    from deployer.client.queues.failed import failed_jobs
 
     with failed_jobs(call.project, call.progress) as store:
         if not yes:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command, number
 from deployer.tasks.queue_control import pause, ping, release_lock, resume, units
 from deployer.tasks.queue_failed import failed, flush_failed, forget, prune_failed, retry
@@ -28,16 +28,16 @@ __all__ = [
 @command(only_prints=True, prometheus="Print metrics in Prometheus's text format.")
 def status(call: Call, prometheus: bool = False) -> int:
     """Show the release, the workers and the queues. Changes nothing."""
-    from deployer import queues
+    from deployer.client import queues
     from deployer.output.progress import Progress
 
     if prometheus and call.json:
         raise Failure("--prometheus and --json both print to stdout.", "Give one of them.")
     found = queues.status(call.project, Progress() if prometheus else call.progress)
+    from deployer.client.queues import metrics, show
     from deployer.output.reports import show_problem
     from deployer.output.terminal import inert
-    from deployer.queues import metrics, show
-    from deployer.reports import Problem
+    from deployer.protocol.failure import Problem
 
     if prometheus:
         call.stdout.outlet.write_utf8(inert(metrics.render(found)))
@@ -53,10 +53,10 @@ def status(call: Call, prometheus: bool = False) -> int:
 @command()
 def doctor(call: Call) -> int:
     """Say why the queues are stuck, or soon will be, and how to fix it. Changes nothing."""
-    from deployer import queues
+    from deployer.client import queues
 
     diagnosis = queues.doctor(call.project, call.progress, all_hosts=not call.flags["only"])
-    from deployer.queues import show
+    from deployer.client.queues import show
 
     show.show_findings(call.terminal, diagnosis.findings)
     call.print_json(diagnosis.as_dict())
@@ -66,7 +66,7 @@ def doctor(call: Call) -> int:
 @command(duration="Stop after so many seconds. Default: at Ctrl-C.", interval="Seconds between looks at the queues.")
 def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
     """Follow depth, waits, failures, restarts and memory, and find the job that leaks. Changes nothing."""
-    from deployer.queues import watch, watch_view
+    from deployer.client.queues import watch, watch_view
 
     seconds = None if duration is None else max(0.001, number("duration", duration))
     with watch_view.following(call.terminal) as on_look:
@@ -87,9 +87,9 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
 )
 def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
     """Show the app's and the workers' logs on every host. Changes nothing."""
+    from deployer.client.queues.logs import read
     from deployer.output.reports import show_problem
-    from deployer.queues.logs import read
-    from deployer.reports import Problem
+    from deployer.protocol.failure import Problem
 
     if source not in (None, "app", "workers"):
         raise Failure(f"--source takes `app` or `workers`, not {source!r}.")

@@ -1,6 +1,11 @@
 """The tasks that put a release live, and look after it."""
 
-from deployer.tasks.command import Call, command, number
+from typing import TYPE_CHECKING
+
+from deployer.tasks.command import Call, by_host, command, number
+
+if TYPE_CHECKING:
+    from deployer.protocol.releasing import Options
 
 LOCK_WAIT = "Seconds to wait for another deploy to end."
 _REF = "The commit, branch or tag to deploy. Default: HEAD."
@@ -36,24 +41,20 @@ def deploy(
     dry_run: bool = False,
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
-    from deployer import operations
+    from deployer.client.deploy import deploy
+    from deployer.protocol.releasing import Options
 
-    size = int(number("batch", batch, whole=True))
-    if call.dry:
-        return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits, size)
-    report = operations.deploy(
-        call.project,
-        call.progress,
-        ref=ref,
-        directory=dir,
+    options = Options(
         lock_wait=number("lock-wait", lock_wait),
-        batch=size,
+        batch=int(number("batch", batch, whole=True)),
         maintenance=maintenance,
         allow_older=allow_older,
         accept_settings=accept_settings,
         discard_edits=discard_edits,
     )
-    return call.show(report)
+    if call.dry:
+        return _plan(call, ref, dir, options)
+    return call.show(deploy(call.project, call.progress, ref, dir, options))
 
 
 @command(
@@ -74,34 +75,20 @@ def plan(
     discard_edits: bool = False,
 ) -> int:
     """Show what a deploy would do, and anything that would stop it. Changes nothing."""
-    return _plan(call, ref, dir, maintenance, allow_older, accept_settings, discard_edits)
+    from deployer.protocol.releasing import Options
+
+    options = Options(
+        maintenance=maintenance, allow_older=allow_older, accept_settings=accept_settings, discard_edits=discard_edits
+    )
+    return _plan(call, ref, dir, options)
 
 
-def _plan(
-    call: Call,
-    ref: str | None,
-    directory: str | None,
-    maintenance: bool,
-    allow_older: bool,
-    accept_settings: bool,
-    discard_edits: bool,
-    batch: int = 0,
-) -> int:
-    from deployer import planning
+def _plan(call: Call, ref: str | None, directory: str | None, options: "Options") -> int:
+    from deployer.client import plan
     from deployer.output import github
     from deployer.output.plans import show_plan
 
-    made = planning.make(
-        call.project,
-        call.progress,
-        ref=ref,
-        directory=directory,
-        batch=batch,
-        maintenance=maintenance,
-        allow_older=allow_older,
-        accept_settings=accept_settings,
-        discard_edits=discard_edits,
-    )
+    made = plan.make(call.project, call.progress, ref, directory, options)
     call.progress.close()
     if not made.ok:
         github.announce_failure(call.terminal, "plan", made.obstacles)
@@ -113,53 +100,57 @@ def _plan(
 @command(wait="Seconds to let a restart finish.")
 def verify(call: Call, wait: str = "0") -> int:
     """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
-    from deployer import operations
+    from deployer.client.verify import verify
 
-    return call.show(operations.verify(call.project, call.progress, wait=number("wait", wait)))
+    return call.show(verify(call.project, call.progress, number("wait", wait)))
 
 
 @command(
     changes=True,
     to="The release to go to. Default: the last good one before the live one.",
-    yes="Go back even across a migration that dropped or renamed something.",
+    yes="Go back even across a migration that the release may not survive.",
     lock_wait=LOCK_WAIT,
 )
 def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: str = "0") -> int:
     """Go back to an earlier good release, and prove it."""
-    from deployer import operations
+    from deployer.client.rollback import rollback
+    from deployer.protocol.releasing import Options
 
-    waited = number("lock-wait", lock_wait)
-    return call.show(operations.rollback(call.project, call.progress, to=to, yes=yes, lock_wait=waited))
+    options = Options(to=to, yes=yes, lock_wait=number("lock-wait", lock_wait))
+    return call.show(rollback(call.project, call.progress, options))
 
 
 @command(only_prints=True)
 def releases(call: Call) -> None:
     """List the releases on each host, with their commit and how they fared."""
     from deployer.output.reports import show_releases
+    from deployer.protocol.site import ListReleases
 
-    hosts = call.ask_hosts("observe:releases")
+    hosts = call.ask_hosts(ListReleases())
     show_releases(call.terminal, hosts)
-    call.print_json({"hosts": hosts})
+    call.print_json({"hosts": by_host(hosts)})
 
 
 @command(changes=True, positional=["reason"], reason="Why, as whoever tries to deploy will read it.")
 def lock(call: Call, reason: str) -> None:
     """Freeze deploys until `unlock`. A rollback still works."""
-    hosts = call.ask_hosts("site.freeze:set_freeze", reason=reason)
-    call.terminal.line(f"Deploys are frozen on {', '.join(host['host'] for host in hosts)}: {reason}")
-    call.print_json({"hosts": hosts})
+    from deployer.protocol.site import SetFreeze
+
+    hosts = call.ask_hosts(SetFreeze(reason))
+    call.terminal.line(f"Deploys are frozen on {', '.join(hosts)}: {reason}")
+    call.print_json({"hosts": by_host(hosts)})
 
 
 @command(changes=True)
 def unlock(call: Call) -> None:
     """Lift a freeze."""
-    hosts = call.ask_hosts("site.freeze:set_freeze", reason=None)
-    for host in hosts:
-        was = host["before"]
-        call.terminal.line(
-            f"{host['host']}: ", f"lifted {was['by']}'s freeze: {was['reason']}" if was else "not frozen"
-        )
-    call.print_json({"hosts": hosts})
+    from deployer.protocol.site import SetFreeze
+
+    hosts = call.ask_hosts(SetFreeze(None))
+    for host, change in hosts.items():
+        was = change.before
+        call.terminal.line(f"{host}: ", f"lifted {was.by}'s freeze: {was.reason}" if was else "not frozen")
+    call.print_json({"hosts": by_host(hosts)})
 
 
 @command(
@@ -172,17 +163,20 @@ def down(call: Call, secret: bool = False, retry: str | None = None, render: str
     """Put the site into maintenance mode. It stays so through deploys, until `up`."""
     import secrets
 
+    from deployer.protocol.site import SetMaintenance
+
     path = secrets.token_urlsafe(16) if secret else None
-    given = {"--secret": path, "--retry": retry and int(number("retry", retry, whole=True)), "--render": render}
-    parameters = {flag: value for flag, value in given.items() if value}
-    hosts = call.ask_hosts("steps.maintenance:set_mode", down=True, parameters=parameters)
+    seconds = int(number("retry", retry, whole=True)) if retry else None
+    hosts = call.ask_hosts(SetMaintenance(True, path, seconds, render))
     call.terminal.line("The site is in maintenance mode.", f" Visit /{path} to be let in." if path else "")
-    call.print_json({"hosts": hosts, "bypass": path})
+    call.print_json({"hosts": by_host(hosts), "bypass": path})
 
 
 @command(changes=True)
 def up(call: Call) -> None:
     """Take the site out of maintenance mode."""
-    hosts = call.ask_hosts("steps.maintenance:set_mode", down=False, parameters={})
+    from deployer.protocol.site import SetMaintenance
+
+    hosts = call.ask_hosts(SetMaintenance(down=False))
     call.terminal.line("The site is up.")
-    call.print_json({"hosts": hosts})
+    call.print_json({"hosts": by_host(hosts)})

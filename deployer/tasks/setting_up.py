@@ -15,7 +15,7 @@ def init(
     call: Call, host: str | None = None, path: str | None = None, workflow: bool = False, ssh_config: str | None = None
 ) -> None:
     """Write deploy.toml and tasks.py to suit this app and its server. Overwrites nothing."""
-    from deployer.starting import start
+    from deployer.client.init import start
 
     settings = Path(call.flags["config"] or "deploy.toml").absolute()
     call.print_json(start(call.terminal, settings, host, path, ssh_config, workflow, call.dry))

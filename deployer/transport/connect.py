@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Literal, Protocol
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import environment, openssh
 from deployer.transport.route import Route, has_ssh, resolve
 from deployer.transport.stream import Dropped, Stream

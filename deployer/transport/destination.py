@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 _HOST = r"[\w.%+][\w.%+-]*"
 _IPV6 = r"[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%[\w.-]+)?"

@@ -15,7 +15,7 @@ import fabric
 from invoke.terminals import pty_size
 from paramiko import Channel, SSHConfig, SSHException
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport.child import Child
 from deployer.transport.environment import without_secrets
 from deployer.transport.fabric_login import Login

@@ -11,7 +11,7 @@ import paramiko
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from paramiko import PKey, Transport
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import environment, keys, prompt
 from deployer.transport.trust import Trust
 

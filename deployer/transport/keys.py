@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import environment, prompt
 from deployer.transport.environment import KEY, PASSPHRASE
 

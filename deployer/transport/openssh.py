@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import environment
 from deployer.transport.askpass import Askpass
 from deployer.transport.child import Child

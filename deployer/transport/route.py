@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport.destination import Destination
 from deployer.transport.environment import without_secrets
 

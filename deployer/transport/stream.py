@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 # sshd's default LoginGraceTime: an answer, a touch or an approval that comes later is of no use.
 PERSON_SECONDS = 120

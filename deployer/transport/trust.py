@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport.environment import KNOWN_HOSTS, pasted
 from deployer.transport.known_hosts import AUTHORITY, REVOKED, Entry, parse
 from deployer.transport.route import Hop

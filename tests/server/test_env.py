@@ -1,7 +1,7 @@
 import json
 import random
 
-from deployer.agent import envfile
+from deployer.protocol import envfile
 from lab import SITE, Traffic, faults
 from lab.server import ENV
 from tests.server.checks import assert_all_on

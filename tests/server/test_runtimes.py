@@ -32,7 +32,7 @@ def python38():
 
 
 def test_every_module_of_the_agent_imports_under_python_38(python38):
-    files = (ROOT / "deployer/agent").rglob("*.py")
+    files = [file for side in ("agent", "protocol") for file in (ROOT / "deployer" / side).rglob("*.py")]
     names = [".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for file in files]
     assert "deployer.agent.sequence" in names
     argv = [python38 / "bin/python3.8", "-I", "-S", "-B", "-c", IMPORT_ALL, ROOT / "deployer", *names]

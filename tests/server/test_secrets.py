@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-from deployer.agent.cuts import MOST_KEPT
+from deployer.protocol.cuts import MOST_KEPT
 from lab import SITE, faults
 from lab.server import ENV
 from tests.server.queue_tools import sql

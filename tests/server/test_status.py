@@ -176,6 +176,6 @@ def test_a_long_table_is_counted_in_full_and_split_by_estimate(live, project):
     assert counts(result)["database", "default"] == [0, 15000, 5000, 0, 0, 20000]
     assert "~15,000" in result.stderr
 
-    # Behind so many delayed jobs, the one that a worker holds is out of sight.
+    # Behind so many delayed jobs, the one that a worker holds is out of observation.
     sql(live, "update jobs set available_at = 4e9 where id <= 6000; update jobs set reserved_at = 4e9 where id = 6001")
     assert counts(project.run("status", "--json").expect(0))["database", "default"][4] is None

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import environment
 from deployer.transport.connect import open_stream
 

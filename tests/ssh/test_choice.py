@@ -53,7 +53,7 @@ def test_the_choice(world, monkeypatch):
 def test_ssh_logs_in_without_a_heavy_library(world):
     world.server()
     code = (
-        "import sys, deployer.remote.session; from deployer.transport.connect import open_stream;"
+        "import sys, deployer.client.session; from deployer.transport.connect import open_stream;"
         "open_stream('web', 'echo', config=sys.argv[1], timeout=60, choice='auto').recv(1);"
         "print({'paramiko', 'fabric', 'cryptography'} & set(sys.modules))"
     )

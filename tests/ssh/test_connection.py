@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 
 class Cable:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport import known_hosts
 from deployer.transport.destination import Destination
 

@@ -51,7 +51,7 @@ return [
         'queue' => config('queue.default'),
         'queues' => (object) array_map(fn ($connection) => [
             'driver' => $connection['driver'] ?? null,
-            'queue' => $connection['queue'] ?? 'default',
+            'queue' => is_scalar($connection['queue'] ?? null) ? $connection['queue'] : 'default',
             'retry_after' => isset($connection['retry_after']) ? (float) $connection['retry_after'] : null,
             'block_for' => isset($connection['block_for']) ? (float) $connection['block_for'] : null,
         ], config('queue.connections', [])),
@@ -120,7 +120,7 @@ return [
             $response = $kernel->handle(Request::create($url, 'GET', [], array_filter(['laravel_maintenance' => $given['cookie']])));
             for ($error = $response->exception ?? null; $error; $error = $error->getPrevious()) {
                 if ($error instanceof PDOException) {
-                    return [parse_url($url, PHP_URL_PATH), $error->getMessage()];
+                    return ['path' => parse_url($url, PHP_URL_PATH), 'error' => $error->getMessage()];
                 }
             }
         }

@@ -20,6 +20,9 @@ $planned = function (string $environment): array {
 
 return [
     'masters' => function ($app) use ($planned) {
+        if (! config('database.redis.horizon') && ! config('database.redis.clusters.horizon')) {
+            return [];
+        }
         $redis = $app['redis']->connection('horizon');
         $masters = [];
         foreach ($redis->zrange('masters', 0, -1) as $name) {

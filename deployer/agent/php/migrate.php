@@ -170,7 +170,7 @@ final class DeployerWatch
             } catch (Throwable $error) {
                 $this->endRebuild('rollback');
                 $isLocked = DeployerLocks::timedOut($error);
-                $event = ['event' => 'failed', 'has_lasting' => $this->hasLasting, 'is_locked' => $isLocked];
+                $event = ['event' => 'Failed', 'has_lasting' => $this->hasLasting, 'is_locked' => $isLocked];
                 if (! empty($this->tell($event)['again']) || ($isLocked && ! $this->hasLasting && DeployerLocks::pause())) {
                     continue;
                 }
@@ -226,7 +226,7 @@ final class DeployerWatch
         if (! preg_match(self::SCHEMA_CHANGE, $sql) || ! ($pdo = $db->getPdo()) instanceof PDO) {
             return;
         }
-        $event = ['event' => 'statement', 'migration' => $this->migration, 'connection' => $db->getName(), 'sql' => $sql];
+        $event = ['event' => 'Statement', 'migration' => $this->migration, 'connection' => $db->getName(), 'sql' => $sql];
         $holdsLocks = $this->holdsLocks && ! $this->hasLasting && $db->getDriverName() === 'pgsql';
         if ($refusal = $this->tell($event + ['holds_locks' => $holdsLocks])['refusal'] ?? null) {
             throw new DeployerRefusal($refusal);

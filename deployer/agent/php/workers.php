@@ -96,6 +96,6 @@ return [
             ? DeployerStores::byIndex($table, fn ($all) => $all->where('id', '>', $given['id'])->limit(1000)->get()->all())
             : array_filter($app['queue.failer']->all(), fn ($job) => strtotime($job->failed_at) >= (int) $given['time']);
 
-        return array_values(array_map(fn ($job) => [$jobName($job->payload), strtok($job->exception, "\n")], $jobs));
+        return array_values(array_map(fn ($job) => ['name' => $jobName($job->payload), 'error' => (string) strtok($job->exception, "\n")], $jobs));
     },
 ];

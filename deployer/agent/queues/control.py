@@ -6,12 +6,13 @@ import os
 import signal
 import time
 
+from ...protocol.failure import Failure
+from ...protocol.queues import Message
 from ..context import Context
-from ..failure import Failure
+from ..php.horizon import Master
+from ..processes import horizon, jobs, kinds, privileges
+from ..processes.jobs import Feed
 from ..steps import ping as pings
-from ..wire import Message
-from ..workers import horizon, jobs, kinds, privileges
-from ..workers.jobs import Feed
 
 _HORIZON_SECONDS = 20
 
@@ -19,8 +20,8 @@ _HORIZON_SECONDS = 20
 def ping(context: Context, connection: str | None, queue: str | None, seconds: float) -> Message:
     live = context.live()
     app = context.app(live)
-    connection = connection or app.facts["queue"]
-    queue = queue or str(app.facts["queues"].get(connection, {}).get("queue", "default"))
+    connection = connection or app.facts.queue
+    queue = queue or app.facts.connection(connection).queue
 
     def stay() -> None:
         if context.link.lost:
@@ -35,18 +36,18 @@ def pause_options(context: Context) -> Message:
     app, workers = context.app(context.live()), context.census.look().workers
     feeds = [jobs.feed_of(app, worker) for worker in workers if worker.kind.takes_jobs]
     return {
-        "laravel": app.facts["laravel"],
+        "laravel": app.facts.laravel,
         "can_pause": app.ask("queues/php/control:can_pause"),
-        "default": app.facts["queue"],
-        "connections": list(app.facts["queues"]),
+        "default": app.facts.queue,
+        "connections": list(app.facts.queues),
         "queues": [(feed.connection, queue) for feed in feeds for queue in feed.queues],
         "has_horizon": any(worker.kind is kinds.HORIZON for worker in workers),
         "has_plain_workers": any(worker.kind.takes_jobs and not worker.kind.is_child for worker in workers),
     }
 
 
-def _is_wholly(paused: bool, record: Message | None) -> bool:
-    return record is not None and {record["paused"], *record["pauses"].values()} == {paused}
+def _is_wholly(paused: bool, record: Master | None) -> bool:
+    return record is not None and {record.paused, *record.pauses.values()} == {paused}
 
 
 def pause_horizon(context: Context, paused: bool) -> None:

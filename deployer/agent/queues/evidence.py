@@ -9,18 +9,18 @@ import time
 from contextlib import suppress
 from typing import Sequence
 
+from ...protocol.cuts import read_text
+from ...protocol.queues import Message
 from .. import commands
-from ..commands import read_text
 from ..context import Context
+from ..processes import privileges, refusals
+from ..processes.census import Observation
+from ..processes.slots import Slot
+from ..processes.supervisor import Supervisor
 from ..site import access, accounts
 from ..site.history import History
 from ..site.state import State
 from ..steps.prove import worker_refusals
-from ..wire import Message
-from ..workers import privileges, refusals
-from ..workers.census import Sight
-from ..workers.slots import Slot
-from ..workers.supervisor import Supervisor
 from . import memory
 
 RESTART_WINDOW = 600
@@ -30,36 +30,40 @@ _RESTART_SCHEDULED = "MESSAGE_ID=5eb03494b6584870a536b337290809b3"
 _EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(([^;]+);", re.MULTILINE)
 
 
-def gather(context: Context, sight: Sight, app: Message | None) -> Message:
+def gather(context: Context, observation: Observation, app: Message | None) -> Message:
     history = History(State(context.site.state))
     env, cached = context.site.env_file(), app and app["config_cache"]
     return {
-        "refusals": [found._asdict() for found in _refusals(context, sight, history)],
-        "slots": [_slot(slot, sight) for slot in sight.slots],
-        "switch_ages": [sight.at - moment for moment, _ in history.switches],
+        "refusals": [found._asdict() for found in _refusals(context, observation, history)],
+        "slots": [_slot(slot, observation) for slot in observation.slots],
+        "switch_ages": [observation.at - moment for moment, _ in history.switches],
         "ram": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        "memory": memory.gather(sight),
-        "env_age": sight.at - os.path.getmtime(env) if env else None,
-        "config_age": sight.at - os.path.getmtime(cached) if cached else None,
+        "memory": memory.gather(observation),
+        "env_age": observation.at - os.path.getmtime(env) if env else None,
+        "config_age": observation.at - os.path.getmtime(cached) if cached else None,
         "root_schedulers": _root_schedulers(context),
-        "unwritable": _unwritable(context, sight, app["logs"] if app else []),
+        "unwritable": _unwritable(context, observation, app["logs"] if app else []),
     }
 
 
-def _refusals(context: Context, sight: Sight, history: History) -> list[refusals.Refusal]:
+def _refusals(context: Context, observation: Observation, history: History) -> list[refusals.Refusal]:
     """A deploy forgives a slot that it can start itself. Between deploys nobody does, so that is no excuse here."""
     if context.config.workers.mode == "none":
         return []
     unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: False, lambda _: True)
-    of_slots = refusals.find(sight, context.site.root, unattended, True, [moment for moment, _ in history.switches])
-    of_workers = worker_refusals(context, sight._replace(slots=[]), [context.live()], history)
+    of_slots = refusals.find(
+        observation, context.site.root, unattended, True, [moment for moment, _ in history.switches]
+    )
+    of_workers = worker_refusals(context, observation._replace(slots=[]), [context.live()], history)
     return list(dict.fromkeys([*of_slots, *of_workers]))
 
 
-def _slot(slot: Slot, sight: Sight) -> Message:
+def _slot(slot: Slot, observation: Observation) -> Message:
     invocation, ceiling = slot.launch.invocation, slot.settings.get("MemoryMax", "")
-    is_settled = slot.pid in sight.table and sight.at - sight.table[slot.pid].started > _SETTLED_SECONDS
-    exits, window = ([], RESTART_WINDOW) if is_settled else _recent_exits(slot, sight)
+    is_settled = (
+        slot.pid in observation.table and observation.at - observation.table[slot.pid].started > _SETTLED_SECONDS
+    )
+    exits, window = ([], RESTART_WINDOW) if is_settled else _recent_exits(slot, observation)
     return {
         "name": slot.name,
         "manager": slot.manager.name,
@@ -76,11 +80,11 @@ def _slot(slot: Slot, sight: Sight) -> Message:
     }
 
 
-def _recent_exits(slot: Slot, sight: Sight) -> tuple[list[str], float]:
+def _recent_exits(slot: Slot, observation: Observation) -> tuple[list[str], float]:
     """How each process ended, and over how many seconds."""
     if isinstance(slot.manager, Supervisor):
         log = read_text(slot.manager.log_file, 1 << 18)
-        return exits_in_log(log, slot.name.partition(":")[2], sight.at - RESTART_WINDOW), RESTART_WINDOW
+        return exits_in_log(log, slot.name.partition(":")[2], observation.at - RESTART_WINDOW), RESTART_WINDOW
     restarts, code = int(slot.settings.get("NRestarts", 0)), next(reversed(list(slot.exits.values())), None)
     how = "no known status" if code is None else f"exit status {code}" if code >= 0 else f"signal {-code}"
     if restarts > 2:
@@ -97,7 +101,11 @@ def _recent_exits(slot: Slot, sight: Sight) -> tuple[list[str], float]:
         if logged:
             return [how] * logged, RESTART_WINDOW
     # Without the journal, all we know is that they happened since the boot.
-    since_boot = sight.at - sight.table[1].started if 1 in sight.table else time.clock_gettime(time.CLOCK_BOOTTIME)
+    since_boot = (
+        observation.at - observation.table[1].started
+        if 1 in observation.table
+        else time.clock_gettime(time.CLOCK_BOOTTIME)
+    )
     return [how] * min(restarts, 10000), max(since_boot, RESTART_WINDOW)
 
 
@@ -119,11 +127,11 @@ def _root_schedulers(context: Context) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _unwritable(context: Context, sight: Sight, logs: Sequence[str]) -> list[tuple[str, str]]:
+def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[tuple[str, str]]:
     """Each path that an account of the site cannot write, with that account."""
     storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
     found = []
-    for uid in sorted({os.geteuid(), *accounts.of_site(context, sight)}):
+    for uid in sorted({os.geteuid(), *accounts.of_site(context, observation)}):
         for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
             with suppress(OSError, KeyError):
                 if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):

@@ -14,21 +14,15 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Iterator
 
-from .. import commands, cuts
+from ...protocol import cuts
+from ...protocol.failure import Failure
+from ...protocol.queues import Message, journal_command
+from .. import commands
 from ..context import Context
-from ..failure import Failure
-from ..wire import Message
-from ..workers.slots import Slot
-from ..workers.supervisor import Supervisor
+from ..processes.slots import Slot
+from ..processes.supervisor import Supervisor
 
-JOURNAL_LINES = 1000
 _MOST_BYTES = 4 << 20
-
-
-def journal_command(unit: str, follow: bool, own: bool = False) -> list[str]:
-    """The words never vary, so that sudoers can list them."""
-    extent = ["-n", "0", "-f"] if follow else ["-n", str(JOURNAL_LINES)]
-    return ["journalctl", "-q", "--no-pager", "-o", "json", *extent, "--user-unit" if own else "-u", unit]
 
 
 def _journal_line(entry: str) -> str | None:
@@ -130,7 +124,7 @@ def _end(child: subprocess.Popen[bytes]) -> None:
 
 def _files_of(slot: Slot) -> list[str]:
     if not isinstance(slot.manager, Supervisor):
-        unit = commands.read_text(slot.config_file).replace("%i", slot.name.partition("@")[2].rpartition(".")[0])
+        unit = cuts.read_text(slot.config_file).replace("%i", slot.name.partition("@")[2].rpartition(".")[0])
         return re.findall(r"^Standard\w+=(?:append|file|truncate):(.+)$", unit, re.MULTILINE)
     logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
     return [log for log in logs if log.startswith("/") and not log.startswith("/dev/")]

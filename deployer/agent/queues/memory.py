@@ -9,24 +9,24 @@ from contextlib import suppress
 from signal import SIGKILL
 from typing import Iterable
 
+from ...protocol.queues import Message
 from .. import commands
-from ..wire import Message
-from ..workers.census import Sight
-from ..workers.slots import Slot
-from ..workers.supervisor import Supervisor
+from ..processes.census import Observation
+from ..processes.slots import Slot
+from ..processes.supervisor import Supervisor
 
 _JOURNAL = ("journalctl", "-q", "-k", "-o", "short-monotonic", "-n", "50000")
 _OF_A_KILL = re.compile(r"oom-kill:|Killed process")
 
 
-def gather(sight: Sight) -> Message:
+def gather(observation: Observation) -> Message:
     # A container's counters and log are those of the machine around it.
     total = 0 if os.path.exists("/run/systemd/container") else _count("/proc/vmstat")
     return {
         "total": total,
         "uptime": time.monotonic(),
         "log": _kernel_log() if total else [],
-        "places": [_place(slot) for slot in sight.slots],
+        "places": [_place(slot) for slot in observation.slots],
     }
 
 

@@ -11,9 +11,9 @@ import re
 import socket
 from typing import TYPE_CHECKING
 
-from .. import cuts
-from ..failure import Failure
-from ..wire import Message
+from ...protocol import cuts
+from ...protocol.failure import Failure
+from ...protocol.queues import Message
 
 if TYPE_CHECKING:
     from ..context import Context

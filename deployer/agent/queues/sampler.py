@@ -11,11 +11,11 @@ import time
 from collections import deque
 from functools import lru_cache
 
+from ...protocol.queues import Message
 from ..app import App
 from ..context import Context
-from ..wire import Message
-from ..workers import jobs, procfs
-from ..workers.jobs import Feed
+from ..processes import jobs, procfs
+from ..processes.jobs import Feed
 from .survey import survey
 
 _PAUSE_SECONDS = 0.01

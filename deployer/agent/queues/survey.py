@@ -8,16 +8,16 @@ from collections import Counter
 from contextlib import suppress
 from typing import Sequence
 
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
+from ...protocol.queues import Message
 from ..app import App
-from ..commands import read_text
 from ..context import Context
-from ..failure import Failure
-from ..wire import Message
-from ..workers import horizon, jobs, kinds, procfs, report, restart
-from ..workers.census import Sight, Worker
-from ..workers.judge import FAIL, WAIT, Row
-from ..workers.proof import Watch
-from ..workers.slots import Slot
+from ..processes import horizon, jobs, kinds, procfs, report, restart
+from ..processes.census import Observation, Worker
+from ..processes.judge import FAIL, WAIT, Row
+from ..processes.proof import Watch
+from ..processes.slots import Slot
 from . import relay
 
 # A worker that is between two lives must not make its queue look unserved.
@@ -34,16 +34,16 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> Messag
     live = context.live()
     app = context.app(live)
     rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0)
-    sight = context.census.look()
-    found: Message = {"release": live, "workers": _workers(context, rows, sight, deep), "app": None}
+    observation = context.census.look()
+    found: Message = {"release": live, "workers": _workers(context, rows, observation, deep), "app": None}
     try:
-        found["app"] = _app(context, app, sight)
+        found["app"] = _app(context, app, observation)
     except Failure as failure:
         found["app_problem"] = context.describe(failure)
     if deep:
         from .evidence import gather
 
-        found["evidence"] = gather(context, sight, found["app"])
+        found["evidence"] = gather(context, observation, found["app"])
     return {**found, "now": time.time()}
 
 
@@ -66,27 +66,29 @@ def _rows(context: Context, live: str, patience: float) -> list[Row]:
     return watch.rows
 
 
-def slot_above(worker: Worker, sight: Sight) -> Slot | None:
+def slot_above(worker: Worker, observation: Observation) -> Slot | None:
     """Its own slot or, under Horizon, its master's."""
-    above = {process.pid for process in procfs.ancestors(worker.process, sight.table)} if worker.kind.is_child else ()
+    above = (
+        {process.pid for process in procfs.ancestors(worker.process, observation.table)} if worker.kind.is_child else ()
+    )
     return worker.slot or next(
-        (other.slot for other in sight.workers if other.slot and other.process.pid in above), None
+        (other.slot for other in observation.workers if other.slot and other.process.pid in above), None
     )
 
 
-def _workers(context: Context, rows: Sequence[Row], sight: Sight, deep: bool) -> list[Message]:
-    writers = Counter(slot.settings.get("stdout_logfile") for slot in sight.slots)
+def _workers(context: Context, rows: Sequence[Row], observation: Observation, deep: bool) -> list[Message]:
+    writers = Counter(slot.settings.get("stdout_logfile") for slot in observation.slots)
     explained = [row for row in rows if deep and row.verdict == FAIL][:_MOST_EXPLAINED]
     described = []
     for row in rows:
         worker = row.worker
-        slot = slot_above(worker, sight) if worker else row.slot
-        fields = {**report.as_message(row), "failing": row.verdict == FAIL, "slot": slot and slot.name}
+        slot = slot_above(worker, observation) if worker else row.slot
+        fields = {**vars(report.as_worker(row)), "failing": row.verdict == FAIL, "slot": slot and slot.name}
         if worker:
             feed, invocation = jobs.feed_of(jobs.app_of(context, worker), worker), worker.invocation
             output = worker.slot.settings.get("stdout_logfile") if worker.slot else None
             fields.update(
-                uptime=round(max(0, sight.at - worker.process.started), 1),
+                uptime=round(max(0, observation.at - worker.process.started), 1),
                 memory=worker.process.memory,
                 takes_jobs=worker.kind.takes_jobs,
                 connection=feed.connection,
@@ -110,7 +112,7 @@ def _last_line(path: str) -> Message | None:
     return {"text": lines[-1]} if lines else None
 
 
-def _app(context: Context, app: App, sight: Sight) -> Message:
+def _app(context: Context, app: App, observation: Observation) -> Message:
     found = dict(app.ask("queues/php/stores:describe"))
     for store in [*found["connections"].values(), found["locks"]]:
         settings = store.pop("settings", None)
@@ -119,22 +121,22 @@ def _app(context: Context, app: App, sight: Sight) -> Message:
     cache = found.pop("cache_path")
     return {
         **found,
-        **{name: app.facts[name] for name in ("pcntl", "cache_driver")},
-        "default": app.facts["queue"],
-        "cache_is_private": app.facts["cache_driver"] in restart.PRIVATE_CACHES,
+        **{name: getattr(app.facts, name) for name in ("pcntl", "cache_driver")},
+        "default": app.facts.queue,
+        "cache_is_private": app.facts.cache_driver in restart.PRIVATE_CACHES,
         "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
-        **_horizon_pauses(context, app, sight),
+        **_horizon_pauses(context, app, observation),
     }
 
 
-def _horizon_pauses(context: Context, app: App, sight: Sight) -> Message:
-    masters = [worker for worker in sight.workers if worker.kind is kinds.HORIZON]
+def _horizon_pauses(context: Context, app: App, observation: Observation) -> Message:
+    masters = [worker for worker in observation.workers if worker.kind is kinds.HORIZON]
     try:
         known = horizon.records(app) if masters else []
     except Failure as failure:
         return {"horizon_error": context.redact(failure.message)}
     records = [record for record in (horizon.record_of(master, known) for master in masters) if record]
     return {
-        "horizon_paused": any(record["paused"] for record in records),
-        "paused_supervisors": [name for record in records for name, paused in record["pauses"].items() if paused],
+        "horizon_paused": any(record.paused for record in records),
+        "paused_supervisors": [name for record in records for name, paused in record.pauses.items() if paused],
     }

@@ -8,13 +8,14 @@ import pwd
 import shutil
 from typing import Sequence
 
+from ...protocol import programs
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
+from ...protocol.queues import Message
 from .. import commands
-from ..commands import read_text
 from ..context import Context
-from ..failure import Failure
+from ..processes import privileges, supervisor
 from ..site import accounts
-from ..wire import Message
-from ..workers import privileges, supervisor
 
 _SUPERVISOR_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
 _UNITS = "/etc/systemd/system"
@@ -24,11 +25,11 @@ _APPLY_SECONDS = 3600
 
 
 def facts(context: Context) -> Message:
-    app, sight = context.app(context.live()), context.census.look()
+    app, observation = context.app(context.live()), context.census.look()
     owner_uid = os.stat(context.site.root).st_uid
     owner, me = (privileges.user_name(uid) for uid in (owner_uid, os.geteuid()))
     # Jobs read what requests stored, and Laravel keeps private files to their owner.
-    web = accounts.detect_web(context, sight, os.geteuid() or owner_uid) if "web" in context.host.roles else None
+    web = accounts.detect_web(context, observation, os.geteuid() or owner_uid) if "web" in context.host.roles else None
     user = context.config.units.user or context.config.web_user or privileges.user_name(web or owner_uid)
     try:
         pwd.getpwnam(user)
@@ -46,16 +47,16 @@ def facts(context: Context) -> Message:
         # `php` is a link that an upgrade moves to another version.
         "php": _versioned(shutil.which(context.php) or context.php),
         "programs": {name: shutil.which(name) or f"/usr/bin/{name}" for name in _PROGRAMS},
-        "in_use": sorted({slot.manager.name.lower() for slot in sight.slots}),
-        "slot_files": sorted({slot.config_file for slot in sight.slots if slot.wanted}),
+        "in_use": sorted({slot.manager.name.lower() for slot in observation.slots}),
+        "slot_files": sorted({slot.config_file for slot in observation.slots if slot.wanted}),
         "has_systemd": os.path.isdir("/run/systemd/system"),
-        "supervisor_runs": any(map(supervisor.is_supervisord, sight.table.values())),
+        "supervisor_runs": any(map(supervisor.is_supervisord, observation.table.values())),
         "supervisor_pattern": next(
             (pattern for pattern in included if os.path.basename(pattern).count("*") == 1), None
         ),
         "supervisor_logs": os.path.dirname(sections.get("supervisord", {}).get("logfile", "/var/log/supervisor/")),
-        "default": app.facts["queue"],
-        "connections": app.facts["queues"],
+        "default": app.facts.queue,
+        "connections": app.facts.queues,
         "horizon_timeout": app.ask("queues/php/stores:horizon_timeout"),
     }
 
@@ -67,7 +68,7 @@ def _versioned(php: str) -> str:
 
 def _as_root(*argv: str, stdin: str = "", timeout: float = 60) -> str:
     sudo = ["sudo", "-n"] if os.geteuid() else []
-    return commands.require(commands.run([*sudo, *argv], stdin=stdin.encode(), timeout=timeout), " ".join(argv[:3]))
+    return programs.require(commands.run([*sudo, *argv], stdin=stdin.encode(), timeout=timeout), " ".join(argv[:3]))
 
 
 def _read_as_root(path: str) -> str:

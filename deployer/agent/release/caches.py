@@ -7,12 +7,13 @@ import os
 import re
 from contextlib import closing
 
-from .. import envfile
+from ...protocol import envfile
+from ...protocol.cuts import read_text
+from ...protocol.stored import replace_file
 from ..app import App
-from ..commands import read_text
+from ..php import caches as php
 from ..run import Run
 from ..site.paths import CONFIG_CACHE, own_views
-from ..site.state import replace_file
 from ..web import beacon
 
 # Only the deploy account can read it. A rollback uses the live release's when today's file is no good.
@@ -25,7 +26,7 @@ def build(run: Run, release: str) -> None:
     env = own_views(directory) if "config" in wanted else {}
     settings = read_text(f"{directory}/.env")
     with closing(App(run.context.php, directory, env)) as builder:
-        builder.ask("php/caches:build", timeout=run.config.build.timeout, commands=["package:discover", *commands])
+        php.build(builder, ["package:discover", *commands], run.config.build.timeout)
     if is_config_cached(directory):
         with open(f"{directory}/{CONFIG_CACHE}", "ab") as config:
             config.write(label(envfile.digest(settings)))

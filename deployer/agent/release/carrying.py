@@ -6,14 +6,14 @@ import os
 from contextlib import suppress
 from typing import Callable, Sequence
 
+from ...protocol.failure import Failure
 from ...protocol.files.entries import some, walk
-from ..failure import Failure
 from ..site import moving, shared
-from ..tree import disk
 from . import loose
 from .ledger import Release
 from .places import Found, Places, code_in, code_in_shared, is_php, is_under
 from .shipped import Shipping
+from .tree import disk
 
 _SEARCH_SECONDS = 0.1
 

@@ -10,10 +10,10 @@ import time
 from contextlib import suppress
 from typing import Iterable
 
-from ..commands import read_text
+from ...protocol.cuts import read_text
+from ...protocol.stored import replace_file
 from ..site import access
 from ..site.paths import CONFIG_CACHE
-from ..site.state import replace_file
 from ..web import beacon
 
 _ORDERS = "gate.json"

@@ -14,8 +14,8 @@ from ...protocol.files.entries import Entries, Entry, look
 from ...protocol.files.manifest import replacing
 from ..site.history import History
 from ..site.paths import Site
-from ..tree import disk
-from ..tree.store import Trees
+from .tree import disk
+from .tree.store import Trees
 
 VERSION = 1
 

@@ -6,12 +6,12 @@ import json
 from contextlib import suppress
 from typing import Callable, Iterable, NamedTuple, Sequence
 
+from ...protocol.failure import Failure
 from ..app import App
 from ..context import Context
-from ..failure import Failure
+from ..php import settings as php
+from ..processes.census import Observation
 from ..site.paths import CONFIG_CACHE
-from ..wire import Message
-from ..workers.census import Sight
 from . import caches
 
 _HOLDING_NOTHING = (None, "sync", "null", "deferred", "background", "failover")
@@ -31,17 +31,20 @@ class Move(NamedTuple):
     renamed: list[str]  # Those that would not be read even if the successor is the same store by another name.
 
 
-def feeds_in(sight: Sight) -> list[Sequence[str]]:
+def feeds_in(observation: Observation) -> list[Sequence[str]]:
     """The connection and the queues that each worker's command names. Empty means the default."""
-    commands = [*(worker.invocation for worker in sight.workers), *(slot.launch.invocation for slot in sight.slots)]
+    commands = [
+        *(worker.invocation for worker in observation.workers),
+        *(slot.launch.invocation for slot in observation.slots),
+    ]
     takers = [command for command in commands if command and command.kind.takes_jobs]
     return [(next(iter(each.arguments), ""), each.options.get("queue") or "") for each in takers]
 
 
-def fleet_feeds(context: Context, sight: Sight) -> Feeds:
+def fleet_feeds(context: Context, observation: Observation) -> Feeds:
     """Every host must call this. Only one that needs the answer waits for the others."""
     fleet = context.fleet
-    fleet.post("feeds", feeds_in(sight))
+    fleet.post("feeds", feeds_in(observation))
     return lambda: [feed for posted in fleet.wait("feeds", fleet.hosts).values() for feed in posted]
 
 
@@ -54,7 +57,7 @@ def find(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
 
 
 def of_jobs(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
-    queues = [app.ask("php/settings:queues") for app in (live, new)]
+    queues = [php.queues(app) for app in (live, new)]
     if queues[0] == queues[1]:
         return []
     lost = []
@@ -70,22 +73,22 @@ def of_jobs(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure
     return lost
 
 
-def moves(old: Message, new: Message, feeds: Iterable[Sequence[str]]) -> list[Move]:
-    """From each side's answer to php/settings:queues, and the workers' feeds."""
+def moves(old: php.Queues, new: php.Queues, feeds: Iterable[Sequence[str]]) -> list[Move]:
+    """`feeds` are those of the workers."""
     feeds = [("", ""), *feeds]
     before, after = _read(old, feeds), _read(new, feeds)
-    known = {_store(new, name) for name in new["connections"]}
+    known = {_store(new, name) for name in new.connections}
     found: dict[str, Move] = {}
-    for name in sorted(old["connections"], key=lambda name: name != old["default"]):
-        place, store = old["connections"][name]["place"], _store(old, name)
+    for name in sorted(old.connections, key=lambda name: name != old.default):
+        place, store = old.connections[name].place, _store(old, name)
         queues = before.get(store, set())
         if place.get("driver") in _HOLDING_NOTHING or not (queues or place["driver"] in _ALWAYS_ASKED):
             continue
         is_whole = store not in known or bool(queues and store not in after)
-        has_moved = name in new["connections"] and (_store(new, name) != store or not is_whole)
-        successor = name if has_moved else new["default"]
+        has_moved = name in new.connections and (_store(new, name) != store or not is_whole)
+        successor = name if has_moved else new.default
         renamed = sorted(queues - after.get(_store(new, successor), set()))
-        there = new["connections"].get(successor, {}).get("place", {})
+        there = new.connection(successor).place
         parts = [part for part in sorted({*place, *there}) if place.get(part) != there.get(part)]
         if is_whole:
             parts = ["driver"] if "driver" in parts else parts
@@ -96,48 +99,44 @@ def moves(old: Message, new: Message, feeds: Iterable[Sequence[str]]) -> list[Mo
     return list(found.values())
 
 
-def _store(queues: Message, connection: str) -> str:
-    return json.dumps(queues["connections"].get(connection, {}).get("place"), sort_keys=True)
+def _store(queues: php.Queues, connection: str) -> str:
+    return json.dumps(queues.connection(connection).place, sort_keys=True)
 
 
-def _read(queues: Message, feeds: Iterable[Sequence[str]]) -> dict[str, set[str]]:
+def _read(queues: php.Queues, feeds: Iterable[Sequence[str]]) -> dict[str, set[str]]:
     """The queues that workers with those commands read, by store."""
     read: dict[str, set[str]] = {}
     for connection, names in feeds:
-        connection = connection or queues["default"]
-        for member in queues["connections"].get(connection, {}).get("members") or [connection]:
-            if member in queues["connections"]:
-                named = names or queues["connections"][member]["queue"]
+        connection = connection or queues.default
+        for member in queues.connection(connection).members or [connection]:
+            if member in queues.connections:
+                named = names or queues.connections[member].queue
                 read.setdefault(_store(queues, member), set()).update(named.split(","))
     return read
 
 
 def _stranded(live: App, new: App, move: Move) -> dict[str, int]:
     """Jobs that the new settings can see too are not stranded: it is the same store by another name, or a copy."""
-
-    def waiting(app: App, connection: str, queues: Iterable[str], is_whole: bool = False) -> Message:
-        return dict(app.ask("php/settings:waiting", connection=connection, queues=list(queues), all=is_whole))
-
-    first, seen = waiting(live, move.connection, move.queues, move.is_whole), {}
+    first, seen = php.waiting(live, move.connection, move.queues, move.is_whole), {}
     if not first:
         return {}
     with suppress(Failure):
-        seen = waiting(new, move.successor, set(first) - set(move.renamed))
+        seen = php.waiting(new, move.successor, sorted(set(first) - set(move.renamed)))
     counts = {}
-    for name, still in waiting(live, move.connection, first).items():  # Workers are taking them meanwhile.
-        if {*first[name]["ids"], *still["ids"]}.isdisjoint(seen.get(name, {}).get("ids", [])):
-            counts[name] = still["count"]
+    for name, still in php.waiting(live, move.connection, list(first)).items():  # Workers are taking them meanwhile.
+        if name not in seen or {*first[name].ids, *still.ids}.isdisjoint(seen[name].ids):
+            counts[name] = still.count
     return counts
 
 
 def _can_decrypt(live: App, new: App) -> bool:
     """Tried for real, so that the cipher counts too, and APP_PREVIOUS_KEYS only where Laravel reads it."""
     if live.boots:
-        payload = live.ask("php/settings:encrypt", config=None)
+        payload = php.encrypt(live)
     else:
         config = f"{live.directory}/{CONFIG_CACHE}"
-        payload = caches.is_config_cached(live.directory) and new.ask("php/settings:encrypt", config=config)
-    return not payload or bool(new.ask("php/settings:can_decrypt", payload=payload))
+        payload = php.encrypt(new, config) if caches.is_config_cached(live.directory) else None
+    return not payload or php.can_decrypt(new, payload)
 
 
 def _new_key() -> Failure:
@@ -164,7 +163,7 @@ def _advice(move: Move) -> str:
 
 def of_default_queue(live: App, new: App) -> list[Failure]:
     """For env-push, where a move is more often a slip than meant, whether or not a job waits just now."""
-    found = moves(live.ask("php/settings:queues"), new.ask("php/settings:queues"), []) if live.boots else []
+    found = moves(php.queues(live), php.queues(new), []) if live.boots else []
     return [
         Failure(f"{_change(move)}, so the jobs that wait there would never run.", _advice(move))
         for move in found

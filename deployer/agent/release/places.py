@@ -11,8 +11,8 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import Iterable, NamedTuple, Sequence
 
+from ...protocol.cuts import read_text
 from ...protocol.files.entries import Entries, parents, walk
-from ..commands import read_text
 from ..site.moving import OURS
 from ..site.paths import Site
 from .ledger import Release

@@ -8,16 +8,16 @@ from contextlib import suppress
 from typing import Collection, Sequence
 from urllib.parse import urljoin
 
-from .. import envfile
+from ...protocol import envfile
+from ...protocol.failure import Failure
+from ...protocol.stored import replace_file
 from ..app import App
-from ..failure import Failure
+from ..processes import privileges
 from ..run import Run
 from ..site import access, accounts
 from ..site.paths import CONFIG_CACHE
-from ..site.state import replace_file
 from ..web import beacon
 from ..web.health import Web
-from ..workers import privileges
 from . import caches
 
 # The label until PHP is known to have forgotten the old files, so that a run that dies before then is done again.
@@ -37,7 +37,7 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
         return []
     if routes:  # A route's domain, prefix or presence may come from the config.
         app.artisan("route:cache")
-    readers = accounts.of_site(run.context, run.sights[-1])
+    readers = accounts.of_site(run.context, run.observations[-1])
     token = beacon.secret(run.state, create=True)
     try:
         for path in routes:

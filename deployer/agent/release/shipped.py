@@ -14,9 +14,9 @@ from ...protocol.files.entries import Entry, content, look
 from ...protocol.files.manifest import replacing
 from ..site import moving
 from ..site.paths import Site
-from ..tree import disk
 from .ledger import Page, Release
 from .places import is_under
+from .tree import disk
 
 # Laravel's own working files. One that was committed by mistake, such as `down`, must not reach a server.
 _NEVER_SHIPPED = ("storage/framework", "storage/logs")

@@ -9,9 +9,9 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..commands import read_text
-from ..failure import Failure
-from ..workers.census import UNKNOWN, Sight
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
+from ..processes.census import UNKNOWN, Observation
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -19,20 +19,20 @@ if TYPE_CHECKING:
 _POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/opt/remi/*/php-fpm.d/*.conf")
 
 
-def of_site(context: Context, sight: Sight) -> set[int]:
-    uids: set[int | None] = {worker.process.uid for worker in sight.workers if worker.basis != UNKNOWN}
-    uids.update(_uid(slot.user) for slot in sight.slots)
+def of_site(context: Context, observation: Observation) -> set[int]:
+    uids: set[int | None] = {worker.process.uid for worker in observation.workers if worker.basis != UNKNOWN}
+    uids.update(_uid(slot.user) for slot in observation.slots)
     named = context.config.web_user
     if named and "web" in context.host.roles and _uid(named) is None:
         raise Failure(f"There is no account named {named} on this server.", "Check `web_user` in deploy.toml.")
     if "web" in context.host.roles:
-        uids.add(_uid(named) if named else detect_web(context, sight, os.geteuid()))
+        uids.add(_uid(named) if named else detect_web(context, observation, os.geteuid()))
     return {uid for uid in uids if uid and uid != os.geteuid()}
 
 
-def detect_web(context: Context, sight: Sight, deployer: int) -> int | None:
+def detect_web(context: Context, observation: Observation, deployer: int) -> int | None:
     written = [f"{context.site.link}/storage/{name}" for name in ("framework/sessions", "framework/cache/data", "logs")]
-    return web_account(_serving(sight), {uid for directory in written for uid in _owners(directory)}, deployer)
+    return web_account(_serving(observation), {uid for directory in written for uid in _owners(directory)}, deployer)
 
 
 def web_account(serving: set[int], wrote_storage: set[int], me: int) -> int | None:
@@ -49,12 +49,12 @@ def _uid(name: str) -> int | None:
     return None
 
 
-def _serving(sight: Sight) -> set[int]:
+def _serving(observation: Observation) -> set[int]:
     """A pool that starts on demand may have no process, so read the files too. Without FPM, Apache runs PHP."""
     pools = "\n".join(read_text(path) for pattern in _POOL_FILES for path in glob.glob(pattern))
     uids = {_uid(name) for name in re.findall(r"^\s*user\s*=\s*\"?([\w.-]+)", pools, re.MULTILINE)}
     for program in (r"php-fpm: pool", r".*/(apache2|httpd)$"):
-        uids.update(process.uid for process in sight.table.values() if re.match(program, process.argv[0]))
+        uids.update(process.uid for process in observation.table.values() if re.match(program, process.argv[0]))
         if any(uids):
             break
     return {uid for uid in uids if uid}

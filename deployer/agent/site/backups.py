@@ -12,41 +12,19 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from typing import IO, Mapping, NamedTuple, Sequence
+from typing import IO, Mapping, NamedTuple
 
-from ..commands import log, tail
-from ..failure import Failure
+from ...protocol.cuts import tail
+from ...protocol.failure import Failure
+from ...protocol.programs import log
+from ...protocol.reports import Backup
+from ..php.database import Source
 
 DAYS_KEPT = 14
 # A dump stops when it has used half of the room that it found, unless it leaves this much.
 _AMPLE_BYTES = 2 << 30
 _TOOLS = {"sqlite": ("sqlite3",), "mysql": ("mariadb-dump", "mysqldump"), "pgsql": ("pg_dump",)}
 _TURN_OFF = "`migrate.backup = false` goes on without one."
-
-
-class Source(NamedTuple):
-    """See php/database.php."""
-
-    driver: str
-    database: str
-    tables: Sequence[Sequence[str]] | None  # Schema and name. None for a driver that we cannot ask.
-    host: str = ""
-    port: str = ""
-    unix_socket: str = ""
-    username: str = ""
-    password: str = ""
-    sslmode: str = ""
-    sslrootcert: str = ""
-    sslcert: str = ""
-    sslkey: str = ""
-    may_create: bool = False  # A database.
-    prelude: Sequence[str] = ()
-
-
-class Backup(NamedTuple):
-    tables: list[str]
-    file: str
-    load: str  # A command that loads it into a scratch database.
 
 
 class NoBackup(Failure):

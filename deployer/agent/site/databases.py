@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Callable, Sequence
 
-from ..failure import Failure
+from ...protocol.failure import Failure
 from . import shared
 from .paths import Site
 

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import envfile, flush
-from ..commands import read_text
-from ..failure import Failure
-from ..wire import Message
+from ...protocol import envfile
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
+from .. import flush
 from . import lock
 from .paths import Site
-from .state import State
+from .state import State, Stored
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -98,7 +98,7 @@ def _was_edited(path: str) -> bool:
     return os.stat(path).st_mtime_ns > os.stat(path + REPLACED).st_ctime_ns
 
 
-def _died_unproven(journal: Message | None, is_damaged: bool) -> bool:
+def _died_unproven(journal: Stored | None, is_damaged: bool) -> bool:
     """A push that has no release only writes the file, and one that prunes has passed."""
     if not journal:
         return is_damaged

@@ -10,8 +10,10 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Sequence
 
+from ...protocol.releasing import WaysBack
+from ...protocol.stored import fits
 from . import shapes
 from .state import State
 
@@ -104,7 +106,7 @@ def _legible(text: str) -> list[Any]:
     for start in re.finditer(r'\{\s*"id"', text):
         with suppress(ValueError, RecursionError):
             fields = json.JSONDecoder().raw_decode(text, start.start())[0]
-            if shapes.fits(fields, shapes.RELEASE):
+            if fits(fields, shapes.RELEASE):
                 found[fields["id"]] = fields
     return list(found.values())
 
@@ -137,13 +139,10 @@ def earlier(records: Sequence[Record], on_disk: Iterable[str], live: str | None)
     return [record.id for record in reversed(usable) if record.id in present]
 
 
-def rollback_target(hosts: Sequence[Mapping[str, Any]]) -> str | None:
-    """From each host's `live`, `fallbacks`, `earlier` and `is_cut_short`.
-
-    When the hosts disagree, or a run died with a good release live, the last good release is the one to settle on.
-    """
-    settles = len({host["live"] for host in hosts}) > 1 or any(host["is_cut_short"] for host in hosts)
-    return common([host["fallbacks" if settles else "earlier"] for host in hosts])
+def rollback_target(hosts: Sequence[WaysBack]) -> str | None:
+    """When the hosts disagree, or a run died with a good release live, they settle on the last good release."""
+    settles = len({host.live for host in hosts}) > 1 or any(host.is_cut_short for host in hosts)
+    return common([host.fallbacks if settles else host.earlier for host in hosts])
 
 
 def common(choices: Sequence[Sequence[str]]) -> str | None:

@@ -7,10 +7,10 @@ import os
 import time
 from typing import Callable
 
+from ...protocol.failure import Failure
+from ...protocol.site import Freeze
 from .. import flush
-from ..failure import Failure
-from ..wire import Message
-from .state import State
+from .state import State, Stored
 
 _TIDY_SECONDS = 60
 
@@ -54,7 +54,7 @@ def is_held(state: State) -> bool:
         return any("FLOCK" in line and f":{inode} " in line for line in locks)
 
 
-def interruption(journal: Message) -> str:
+def interruption(journal: Stored) -> str:
     release = f" of {journal['release']}" if journal.get("release") else ""
     return (
         f"The {journal['action']}{release} that {journal['by']} began at {utc(journal['began'])} was cut off at "
@@ -62,7 +62,7 @@ def interruption(journal: Message) -> str:
     )
 
 
-def left_unsettled(journal: Message | None, live: str | None) -> bool:
+def left_unsettled(journal: Stored | None, live: str | None) -> bool:
     """Whether a run died before its release was live, or on its way back, so that undoing it means staying put."""
     if not journal:
         return False
@@ -78,7 +78,7 @@ class Lock:
         # Nobody held the lock, so a journal that is still here belongs to a run that died.
         self.interrupted = state.read("journal")
         self.found_damaged = "journal" in state.damaged
-        self._journal: Message = {"action": action, "by": by, "began": time.time(), "release": None}
+        self._journal: Stored = {"action": action, "by": by, "began": time.time(), "release": None}
         self.found_lowered = bool(self.interrupted and self.interrupted.get("lowered"))
         self.record("check", lowered=self.found_lowered)
         try:
@@ -107,18 +107,18 @@ class Lock:
         return os.path.exists(self._state.path("journal.json"))
 
 
-def read_freeze(state: State) -> Message | None:
+def read_freeze(state: State) -> Freeze | None:
     """Only `invoke lock` makes that file, so a damaged one is still a freeze."""
     freeze = state.read("freeze")
     if "freeze" in state.damaged:
-        return {"by": "someone", "at": os.path.getmtime(state.path("freeze.json")), "reason": state.damage("freeze")}
-    return freeze
+        return Freeze("someone", os.path.getmtime(state.path("freeze.json")), state.damage("freeze"))
+    return Freeze(freeze["by"], freeze["at"], freeze["reason"]) if freeze else None
 
 
 def require_unfrozen(state: State) -> None:
     freeze = read_freeze(state)
     if freeze:
         raise Failure(
-            f"Deploys were frozen by {freeze['by']} at {utc(freeze['at'])}: {freeze['reason']}",
+            f"Deploys were frozen by {freeze.by} at {utc(freeze.at)}: {freeze.reason}",
             "Lift it with `invoke unlock`.",
         )

@@ -7,8 +7,8 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from ..commands import read_text
-from ..tree.store import Trees
+from ...protocol.cuts import read_text
+from ..release.tree.store import Trees
 from . import other_tools
 from .history import UNKNOWN, History, Record
 

@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from typing import Callable, Iterator
 
-from ..failure import Failure
+from ...protocol.failure import Failure
 from . import access
 
 OURS = ".deployer"  # How the name of anything that we leave among the app's files begins.

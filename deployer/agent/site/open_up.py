@@ -6,8 +6,8 @@ import os
 from contextlib import suppress
 from typing import Collection, Sequence
 
-from ..failure import Failure
-from ..workers import privileges
+from ...protocol.failure import Failure
+from ..processes import privileges
 from . import access
 from .access import ENTER, READ, WRITE
 from .paths import CONFIG_CACHE, VIEW_CACHE, Site

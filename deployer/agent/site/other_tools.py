@@ -8,11 +8,11 @@ import re
 import time
 from contextlib import suppress
 
-from ..commands import read_text
-from ..failure import Failure
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
+from ...protocol.stored import replace_file
 from .history import History, Record
 from .paths import Site
-from .state import replace_file
 
 _OUR_LOCK = "artisan-deployer"
 _LINK_DEPTH = 4

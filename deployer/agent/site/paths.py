@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 
-from .state import replace_file
+from ...protocol.stored import replace_file
 
 CONFIG_CACHE = "bootstrap/cache/config.php"
 VIEW_CACHE = "bootstrap/cache/views"

@@ -42,19 +42,3 @@ FILES = {
     "beacon": {"secret": _matching("[0-9a-f]{64}")},
     "accepted": {"settings": str, "live": _TEXT_OR_NONE},
 }
-
-
-def fits(value: Any, shape: Any) -> bool:
-    """A tuple is a choice, `[shape]` a list and `{str: shape}` a mapping. A missing field counts as None."""
-    if isinstance(shape, tuple):
-        return any(fits(value, choice) for choice in shape)
-    if isinstance(shape, list):
-        return isinstance(value, list) and all(fits(item, shape[0]) for item in value)
-    if isinstance(shape, dict) and not isinstance(value, dict):
-        return False
-    if isinstance(shape, dict):
-        fields = dict.fromkeys(value, shape[str]) if str in shape else shape
-        return all(fits(value.get(name), field) for name, field in fields.items())
-    if isinstance(shape, type):
-        return isinstance(value, shape)
-    return value is None if shape is None else bool(shape(value))

@@ -6,8 +6,8 @@ import os
 import shutil
 from typing import Callable, Mapping, Sequence
 
+from ...protocol.failure import Failure
 from ...protocol.files.entries import some
-from ..failure import Failure
 from . import moving
 from .paths import Site
 

@@ -7,12 +7,13 @@ import json
 import os
 import time
 from contextlib import suppress
-from typing import Callable
+from typing import Any, Callable, Dict
 
-from ..failure import Failure
-from ..wire import Message
+from ...protocol.failure import Failure
+from ...protocol.stored import fits, replace_file
 from . import shapes
 
+Stored = Dict[str, Any]  # A file's JSON, in the shape that shapes.py gives it.
 _VERSIONS = {"history": 2}  # Every other file is at 1.
 _RESERVE_FILES = 8
 _RESERVE_BYTES = 64 * 1024
@@ -28,7 +29,7 @@ class State:
     def path(self, name: str) -> str:
         return os.path.join(self.directory, name)
 
-    def read(self, name: str) -> Message | None:
+    def read(self, name: str) -> Stored | None:
         path = self.path(f"{name}.json")
         self.damaged.pop(name, None)
         try:
@@ -41,15 +42,15 @@ class State:
                 raise
             text = ""
         with suppress(ValueError, KeyError, TypeError, RecursionError):
-            stored: Message = json.loads(text)
+            stored: Stored = json.loads(text)
             if stored["version"] > _VERSIONS.get(name, 1):
                 raise Failure(f"{path} was written by a newer artisan-deployer.", "Upgrade artisan-deployer.")
-            if shapes.fits(stored, shapes.FILES.get(name, {})):
+            if fits(stored, shapes.FILES.get(name, {})):
                 return stored
         self.damaged[name] = text
         return None
 
-    def write(self, name: str, fields: Message, mode: int = 0o644) -> None:
+    def write(self, name: str, fields: Stored, mode: int = 0o644) -> None:
         content = json.dumps({**fields, "version": _VERSIONS.get(name, 1)}, indent=1).encode()
         self._set_aside(name)
         self.even_when_full(lambda: replace_file(self.path(f"{name}.json"), content, mode))
@@ -88,17 +89,3 @@ class State:
 
     def _reserve(self) -> list[str]:
         return [self.path(f"reserve-{number}") for number in range(_RESERVE_FILES)]
-
-
-def replace_file(path: str, content: bytes, mode: int) -> None:
-    """Readers see the old content or the new, also after a power cut."""
-    staged = f"{path}.next"
-    try:
-        with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fdatasync(file.fileno())
-        os.rename(staged, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(staged)

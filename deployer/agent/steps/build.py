@@ -7,11 +7,12 @@ import re
 
 from ..app import App
 from ..background import meanwhile
+from ..php import app as php
 from ..release import caches
+from ..release.tree import composer
 from ..run import Run
 from ..site import accounts, databases, history, open_up
 from ..site.paths import VIEW_CACHE, own_views
-from ..tree import composer
 from ..web import assets
 from . import edit_guard, files, go_live, migrate, prove
 
@@ -36,7 +37,7 @@ def link_shared(run: Run) -> None:
     if run.previous and run.context.app(run.previous).boots:
         _link_databases(run, run.context.app(run.previous), create=False)
     # Before anything is logged, so that the new files are open to both accounts.
-    for uid in accounts.of_site(run.context, run.sights[-1]):
+    for uid in accounts.of_site(run.context, run.observations[-1]):
         refusal = open_up.for_writing(uid, directory, [targets[path] for path in run.config.shared], shipped)
         if refusal and not run.previous:
             raise refusal
@@ -60,8 +61,8 @@ def build(run: Run) -> None:
         with meanwhile(lambda: go_live.flush_release(run)), meanwhile(lambda: go_live.try_health_url(run)):
             migrate.plan(run)
             has_database = run.config.migrate.when != "never"
-            app.ask("php/app:trial", database=has_database, tables=not run.pending, services=True)
-        step.summary = f"Laravel {app.facts['laravel']} boots, and reaches its database, cache and queue"
+            php.trial(app, database=has_database, tables=not run.pending, services=True)
+        step.summary = f"Laravel {app.facts.laravel} boots, and reaches its database, cache and queue"
 
 
 def _say_who_clears_the_cache(run: Run) -> None:
@@ -89,7 +90,7 @@ def _finish(run: Run, app: App) -> None:
             revision.write(run.record.commit + "\n")
     run.trees.seal(release)
     edit_guard.require_no_edits(run)  # As late as the boot allows, since the app may be editing all the while.
-    sqlite_files, uids = _link_databases(run, app, create=True), accounts.of_site(run.context, run.sights[-1])
+    sqlite_files, uids = _link_databases(run, app, create=True), accounts.of_site(run.context, run.observations[-1])
     open_up.for_serving(uids, run.site, directory, sqlite_files)
     files.carry_forward(run, uids)
 
@@ -98,6 +99,6 @@ def _link_databases(run: Run, app: App, create: bool) -> list[str]:
     def is_shipped(path: str) -> bool:
         return path in (run.trees.owns(run.record.id, os.path.dirname(path)) or [])
 
-    named = app.facts["sqlite"]
-    needed = named.get(app.facts["database"]) if create else None
+    named = app.facts.sqlite
+    needed = named.get(app.facts.database) if create else None
     return databases.link(run.site, run.record.id, app.directory, list(named.values()), needed, is_shipped)

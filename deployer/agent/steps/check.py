@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 
-from ..failure import Failure
-from ..fleet import CLIENT
+from ...protocol.failure import Failure
+from ...protocol.releasing import Commit, NextRelease, WaysBack
+from ..php import app as php
+from ..processes import privileges
 from ..release import recache
 from ..run import Run
 from ..site import env_file, history, lock, lost_records, other_tools
 from ..site.history import Record
 from ..site.paths import Site
 from ..web import beacon
-from ..wire import Message
-from ..workers import privileges
 from . import migrate, settings
 
 
@@ -92,25 +92,25 @@ def before_deploy(run: Run) -> None:
         if run.previous:
             context.app(run.previous)  # It boots while the files arrive.
         run.state.reserve()
-        source = run.fleet.wait("source", [CLIENT])[CLIENT]
+        source = run.fleet.from_client("source", Commit)
         require_newer(run.history.find(run.previous), source, run.options.allow_older)
         names = run.site.names()
         known = [*names, *(record.id for record in run.history.records)]
         fallbacks = history.fallbacks(run.history.records, names, run.previous)
-        hosts = run.meet("checked", {"id": history.next_id(run.options.now, known), "fallbacks": fallbacks}).values()
-        run.is_first = not any(host["fallbacks"] for host in hosts)
-        run.fallback = history.common([host["fallbacks"] for host in hosts]) or next(iter(fallbacks), None)
-        run.record = Record(max(host["id"] for host in hosts), by=context.by, created_at=run.options.now, **source)
+        hosts = run.meet("checked", NextRelease(history.next_id(run.options.now, known), fallbacks)).values()
+        run.is_first = not any(host.fallbacks for host in hosts)
+        run.fallback = history.common([host.fallbacks for host in hosts]) or next(iter(fallbacks), None)
+        run.record = Record(max(host.id for host in hosts), by=context.by, created_at=run.options.now, **vars(source))
         run.history.records.append(run.record)
         run.save_history()
         step.summary = f"{run.previous} is live" if run.previous else "nothing is live yet"
 
 
-def require_newer(live: Record | None, source: Message, allowed: bool) -> None:
+def require_newer(live: Record | None, source: Commit, allowed: bool) -> None:
     """Queued CI runs can arrive out of order."""
-    if live and live.committed_at and 0 < (source["committed_at"] or 0) < live.committed_at and not allowed:
+    if live and live.committed_at and 0 < (source.committed_at or 0) < live.committed_at and not allowed:
         raise Failure(
-            f"Commit {source['commit'][:8]} is older than the live one, {(live.commit or '')[:8]}.",
+            f"Commit {(source.commit or '')[:8]} is older than the live one, {(live.commit or '')[:8]}.",
             "If that is what you want, add --allow-older.",
         )
 
@@ -120,16 +120,12 @@ def before_rollback(run: Run) -> None:
     with run.step("check") as step:
         record = _rollback_target(run)
         run.record, run.applied = record, migrate.left_applied(run, record.id)
-        breaking = [name for name, breaks in run.applied.items() if breaks]
-        if breaking and not run.options.yes:
-            raise Failure(
-                f"Release {record.id} may need a table or column that was since dropped or renamed by "
-                f"{', '.join(breaking)}.",
-                "A rollback never undoes a migration. If that release can run without it, add --yes.",
-            )
-        run.sights.append(run.context.census.look())
+        if any(run.applied.values()) and not run.options.yes:
+            fix = "A rollback never undoes a migration. If that release can run as it is, add --yes."
+            raise Failure(migrate.harm(record.id, run.applied), fix)
+        run.observations.append(run.context.census.look())
         settings.before_rollback(run, record.id)
-        run.context.app(record.id).ask("php/app:trial", database=False, tables=False, services=False)
+        php.trial(run.context.app(record.id), database=False, tables=False, services=False)
         step.summary = f"{record.id} boots"
 
 
@@ -144,7 +140,7 @@ def _rollback_target(run: Run) -> Record:
     is_cut_short = lock.left_unsettled(run.lock.interrupted, run.previous)
     for likely in (fallbacks if is_cut_short else earlier)[:1]:
         run.context.app(likely)  # It boots while the hosts agree.
-    view = {"live": run.previous, "fallbacks": fallbacks, "earlier": earlier, "is_cut_short": is_cut_short}
+    view = WaysBack(run.previous, fallbacks, earlier, is_cut_short)
     record = run.history.find(history.rollback_target(list(run.fleet.meet("checked", view).values())))
     if not record:
         everywhere = " on every host" if len(run.fleet.hosts) > 1 else ""

@@ -6,15 +6,15 @@ import os
 import time
 from typing import Sequence
 
+from ...protocol.failure import Failure
 from ...protocol.files.entries import Entries, some
 from ..context import Context
-from ..failure import Failure
 from ..release import edits, places
 from ..release.ledger import Release
 from ..release.shipped import Shipping
+from ..release.tree import composer
 from ..run import Run
 from ..site.history import History
-from ..tree import composer
 
 _STARTED = time.time()
 _BEFORE_THE_SWITCH = ("before migrate", "after migrate", "before switch")
@@ -25,6 +25,8 @@ def require_no_edits(run: Run) -> None:
     if not run.previous:
         return
     live = Release(run.site, run.trees, run.previous)
+    if live.sealed is not None and not live.source:
+        run.context.note(f"The record of release {live.name} cannot be read, so edits on the server were not checked.")
     lost = _edits_lost(live, run.history, run.trees.source(run.record.id))
     if lost and not run.options.discard_edits:
         raise _refusal(live, lost)

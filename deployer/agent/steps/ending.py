@@ -8,16 +8,21 @@ from contextlib import closing, contextmanager
 from typing import Iterator, NamedTuple
 from urllib.parse import unquote
 
+from ...protocol.calls import FAILED, LEFT
+from ...protocol.events import RollingBack
+from ...protocol.failure import Failure
+from ...protocol.programs import log
+from ...protocol.releasing import BrokenPage
+from ...protocol.reports import Outcome
 from .. import hooks
 from ..app import App
-from ..commands import log
-from ..failure import Failure
-from ..fleet import FAILED, LEFT, Stopped
+from ..fleet import Stopped
+from ..php import app as php
 from ..run import ABORTED, DEPLOYED, NEEDS_ATTENTION, ROLLED_BACK, UNPROVEN, Run
 from ..site import other_tools
 from . import maintenance, migrate, prune
 
-_MAY_SERVE = "back: may serve"
+_MAY_SERVE, _GOING_BACK = "back: may serve", "back: going regardless"
 
 
 class End(NamedTuple):
@@ -28,7 +33,7 @@ class End(NamedTuple):
     is_schema_in_doubt: bool = False
 
     @property
-    def outcome(self) -> str:
+    def outcome(self) -> Outcome:
         if not self.failures:
             return UNPROVEN if self.has_doubts else DEPLOYED
         if self.is_schema_in_doubt:
@@ -84,39 +89,40 @@ def turn_back(run: Run) -> str | None:
         return None
     run.is_going_back = True
     run.doubts, run.rows, run.health = [], [], None
-    run.context.link.emit("turn", to=run.fallback, problem=run.context.describe(run.problems[0]))
+    run.context.link.emit(RollingBack(run.fallback, run.context.describe(run.problems[0])))
     return run.fallback
 
 
 def _must_stay(run: Run, fallback: str) -> bool:
     """Whether a migration has left the release before this one unable to serve. All hosts come to one answer."""
     crossed = migrate.crossed(run, fallback) if len(run.wave) == len(run.fleet.hosts) else {}
-    run.fleet.post(_MAY_SERVE, [bool(crossed), _broken_page(run, fallback) if crossed else None])
     if not crossed:  # The usual way back waits for nobody.
+        run.fleet.post(_GOING_BACK)
+        run.fleet.post(_MAY_SERVE)
         return False
-    answers = run.fleet.wait(_MAY_SERVE, run.fleet.hosts).values()
-    broken = next(filter(None, (page for _, page in answers)), None)
-    if not broken or not all(has_crossed for has_crossed, _ in answers):
+    broken = next(filter(None, run.fleet.meet(_MAY_SERVE, _broken_page(run, fallback)).values()), None)
+    if not broken or run.fleet.posters(_GOING_BACK):
         return False
-    message = f"Release {run.release} stays live: after {', '.join(crossed)}, release {fallback} {broken[0]}."
-    run.problems.append(Failure(message, "Deploy a fix. To go back anyway, use `invoke rollback --yes`.", broken[1]))
+    message = f"Release {run.release} stays live: after {', '.join(crossed)}, release {fallback} {broken.why}."
+    run.problems.append(
+        Failure(message, "Deploy a fix. To go back anyway, use `invoke rollback --yes`.", broken.evidence)
+    )
     return True
 
 
-def _broken_page(run: Run, release: str) -> list[str] | None:
-    """What is wrong with that release on the schema as it is now, and the evidence."""
+def _broken_page(run: Run, release: str) -> BrokenPage | None:
     with closing(App(run.context.php, run.site.release(release))) as app:
         try:
-            base = app.facts["url"].rstrip("/")
+            base = app.facts.url.rstrip("/")
             urls = [*([run.web.url] if run.web else []), f"{base}/"]
-            cookie = unquote((app.ask("php/app:down") or {}).get("cookie") or "")
-            found = app.ask("php/app:broken_page", urls=urls, cookie=cookie)
+            down = php.down(app)
+            found = php.broken_page(app, urls, unquote(down.cookie or "") if down else "")
         except Failure as failure:
-            return None if app.boots else ["does not boot", run.context.redact(failure.detail)]
-    return found and [f"fails on {found[0]}", run.context.redact(found[1])]
+            return None if app.boots else BrokenPage("does not boot", run.context.redact(failure.detail))
+    return BrokenPage(f"fails on {found.path}", run.context.redact(found.error)) if found else None
 
 
-def conclude(run: Run) -> str:
+def conclude(run: Run) -> Outcome:
     """Decide the outcome, record it, clean up and unlock."""
     run.fleet.retreat()
     run.fleet.post(LEFT)
@@ -139,7 +145,7 @@ def conclude(run: Run) -> str:
     return outcome
 
 
-def _judge(run: Run) -> str:
+def _judge(run: Run) -> Outcome:
     live = run.site.current()
     if not run.problems and run.has_switched and live != run.release:
         run.problems.append(Failure(f"Something else moved `current` to {live} meanwhile.", "Deploy again."))
@@ -162,7 +168,7 @@ def _explain_what_stays(run: Run) -> None:
         run.context.note("The site stays in maintenance mode. When it can run again, use `invoke up`.")
 
 
-def _record(run: Run, outcome: str) -> None:
+def _record(run: Run, outcome: Outcome) -> None:
     if not run.is_rollback and not run.is_proven:
         run.record.status = {DEPLOYED: "passed", UNPROVEN: "unproven"}.get(outcome, "failed")
     if not run.problems:

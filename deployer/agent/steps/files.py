@@ -8,15 +8,16 @@ from typing import Collection
 
 from ...protocol.files.entries import Entries, some
 from ..context import Context
+from ..php import files as php
 from ..release import ledger, loose, places
 from ..release.carrying import Carrying
 from ..release.ledger import Release
 from ..release.places import Places
 from ..release.shipped import Shipping
+from ..release.tree.store import Trees
 from ..run import Run
 from ..site import open_up, shared
 from ..site.history import GOOD, History
-from ..tree.store import Trees
 from . import edit_guard
 
 
@@ -148,8 +149,8 @@ def _is_in_git(live: Release | None, incoming: Entries, path: str) -> bool:
 
 
 def _learn_places(run: Run, release: Release) -> None:
-    told = run.context.app(release.name).ask("php/files:places")
-    disks, caches = (places.inside(run.site, release.top, told[kind]) for kind in ("disks", "caches"))
+    told = php.places(run.context.app(release.name))
+    disks, caches = (places.inside(run.site, release.top, paths) for paths in (told.disks, told.caches))
     release.places.update(
         disks=disks, empty=places.kept_empty(release), caches=sorted({*caches, *run.config.build.assets} - {""})
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
+from ...protocol.failure import Failure
 from .. import flush
-from ..failure import Failure
+from ..php import workers as php
+from ..processes import report
 from ..run import Run
 from ..web import assets
 from ..web.follow import follow_switch, resolves_afresh
 from ..web.health import Web, unshown
-from ..workers import report
 from . import files
 
 
@@ -81,9 +82,9 @@ def _await_turn(run: Run, release: str) -> None:
     run.peers = run.wave
     run.app_log = report.AppLog(f"{run.site.release(release)}/storage")
     with suppress(Failure):
-        run.last_failed_job = run.context.app(release).ask("php/workers:last_failed")
+        run.last_failed_job = php.last_failed(run.context.app(release))
     for name in filter(None, [release, run.previous]):
-        run.context.app(name).tell("php/workers:warm")
+        run.context.app(name).tell("workers", "warm", {})
 
 
 def _move_link(run: Run, release: str) -> None:

@@ -7,16 +7,16 @@ import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
-from ..failure import Failure
+from ...protocol.failure import Failure
+from ..processes import jobs, kinds, procfs, restart
+from ..processes.census import SCHEDULER, Observation, Worker
+from ..processes.proof import drain_seconds
 from ..release import gate
 from ..release.gate import Gate
 from ..release.migrations.kinds import HELD
 from ..run import Run
 from ..site import accounts
 from ..web.follow import follow_switch
-from ..workers import jobs, kinds, procfs, restart
-from ..workers.census import SCHEDULER, Sight, Worker
-from ..workers.proof import drain_seconds
 from . import go_live, migrate
 
 if TYPE_CHECKING:
@@ -43,27 +43,27 @@ def keep_jobs_for(run: Run, release: str) -> None:
         old = Gate(run.site.release(live))
         old.order(next=run.site.release(release))
         run.gates.old, run.gates.opened_at = old, time.time()
-        if not run.is_going_back and run.config.workers.mode != "none" and _ungated(run, run.sights[-1]):
+        if not run.is_going_back and run.config.workers.mode != "none" and _ungated(run, run.observations[-1]):
             is_needed = gate.classes_of(run.site.release(release)) - gate.classes_of(run.site.release(live))
             if is_needed:
                 _give_gate(run, run.context.census.look())
 
 
-def _ungated(run: Run, sight: Sight) -> list[Worker]:
+def _ungated(run: Run, observation: Observation) -> list[Worker]:
     old = run.gates.old
     since = old.installed_at if old and old.is_installed else float("inf")
-    workers = [worker for worker in sight.workers if worker.kind.restart == kinds.STAMP]
+    workers = [worker for worker in observation.workers if worker.kind.restart == kinds.STAMP]
     return [worker for worker in workers if worker.release != run.previous or worker.process.started < since]
 
 
-def _give_gate(run: Run, sight: Sight) -> list[Worker]:
+def _give_gate(run: Run, observation: Observation) -> list[Worker]:
     """Restart the workers that have no gate, on the release that they have. Each takes no further job."""
     old = run.gates.old
     if old and not old.is_installed:
-        old.install(accounts.of_site(run.context, sight))
+        old.install(accounts.of_site(run.context, observation))
     # While it runs, so does the scheduler that started it.
-    scheduled = [each for each in sight.workers if each.started_by == SCHEDULER and each.kind is kinds.QUEUE]
-    workers = [*_ungated(run, sight), *scheduled]
+    scheduled = [each for each in observation.workers if each.started_by == SCHEDULER and each.kind is kinds.QUEUE]
+    workers = [*_ungated(run, observation), *scheduled]
     apps = list(dict.fromkeys(jobs.app_of(run.context, worker) for worker in workers))
     if workers:
         restart.Restart(run.context).stamp(apps, workers, restart.propose_stamp(apps))
@@ -75,10 +75,10 @@ def pause_work(run: Run, seconds: float) -> None:
     if not run.previous:
         return
     run.gates.pause_old(time.time() + seconds + run.config.migrate.lock_wait + run.config.ssh.timeout)
-    sight = run.context.census.look()
+    observation = run.context.census.look()
     # Without a gate, only maintenance mode keeps a restarted worker from its next job.
     can_restart = (run.gates.old or run.is_lowered) and run.config.workers.mode != "none"
-    leaving, departure = _give_gate(run, sight) if can_restart else [], restart.Restart(run.context)
+    leaving, departure = _give_gate(run, observation) if can_restart else [], restart.Restart(run.context)
 
     def have_left() -> bool:
         leaving[:] = [worker for worker in leaving if not procfs.has_ended(worker.process)]
@@ -88,7 +88,9 @@ def pause_work(run: Run, seconds: float) -> None:
         return not leaving
 
     if not old_work_ends(run, seconds, have_left):
-        feeds = [(app, jobs.feed_of(app, each)) for each in sight.workers for app in [jobs.app_of(run.context, each)]]
+        feeds = [
+            (app, jobs.feed_of(app, each)) for each in observation.workers for app in [jobs.app_of(run.context, each)]
+        ]
         held = next(filter(None, (jobs.reserved(*feed) for feed in feeds if feed[1].queues)), None)
         what = f"A worker is still {jobs.describe(held)}" if held else "A job or a scheduled task is still running"
         raise Failure(
@@ -97,7 +99,7 @@ def pause_work(run: Run, seconds: float) -> None:
 
 
 def pause_seconds(run: Run) -> float:
-    seconds = drain_seconds(run.context, run.sights[-1].workers)
+    seconds = drain_seconds(run.context, run.observations[-1].workers)
     return seconds if run.config.workers.drain_timeout else min(seconds, _LONGEST_PAUSE)
 
 
@@ -183,7 +185,7 @@ def _get_ready(run: Run, batch: Batch | None) -> None:
             batch.runner.await_boot()
         new = Gate(run.site.release(run.record.id))
         if new.is_possible and not new.is_installed:
-            new.install(accounts.of_site(run.context, run.sights[-1]))
+            new.install(accounts.of_site(run.context, run.observations[-1]))
         run.gates.new = new if new.is_installed else None
         why_not = obstacle(run.is_octane, new.is_installed)
         if why_not:

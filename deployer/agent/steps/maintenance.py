@@ -1,15 +1,13 @@
-"""Maintenance mode: for `deploy --maintenance`, and for `down` and `up`."""
+"""The maintenance mode of `deploy --maintenance`."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from ..context import Context
-from ..failure import Failure
+from ..php import app as php
+from ..processes.proof import drain_seconds
 from ..run import Run
-from ..wire import Message
-from ..workers.proof import drain_seconds
 from . import hold, migrate
 
 
@@ -20,14 +18,14 @@ def begin(run: Run) -> None:
     run.meet("ready to go down")
     app = run.context.app(run.record.id)
     with run.context.step("down") as step:
-        if not app.ask("php/app:down"):
+        if not php.down(app):
             run.is_lowered = True
             run.journal("down")
             # The secret lets the health check see the real pages.
             app.artisan("down", {"--secret": os.urandom(16).hex(), "--retry": 15})
         run.meet("down")
         lowered_at = time.monotonic()
-        hold.pause_work(run, drain_seconds(run.context, run.sights[-1].workers))
+        hold.pause_work(run, drain_seconds(run.context, run.observations[-1].workers))
         run.gates.pause_old(time.time() + run.config.migrate.timeout)
         time.sleep(max(0, lowered_at + run.config.migrate.grace - time.monotonic()))
         step.summary = "in maintenance mode, and no job is running"
@@ -41,16 +39,3 @@ def end(run: Run) -> None:
             run.context.app(live).artisan("up")
             run.is_lowered = False
             step.summary = "out of maintenance mode"
-
-
-def set_mode(context: Context, down: bool, parameters: Message) -> Message:
-    app = context.app(context.live())
-    if not down or parameters or not app.ask("php/app:down"):
-        app.artisan("down" if down else "up", parameters)
-    mode = app.ask("php/app:down")
-    if bool(mode) != down:
-        raise Failure(f"The site is still {'up' if down else 'down'}.", "Check that storage/framework is writable.")
-    # Some versions of Laravel ignore a second `down`.
-    if parameters and any(mode[name] != parameters.get(f"--{name}", mode[name]) for name in ("secret", "retry")):
-        raise Failure("The site was down already, and keeps its earlier settings.", "Run `invoke up` first.")
-    return {"down": down, "current": context.live()}

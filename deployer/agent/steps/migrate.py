@@ -7,9 +7,10 @@ import time
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 
-from ..app import App
-from ..commands import log, tail
-from ..failure import Failure
+from ...protocol.cuts import tail
+from ...protocol.failure import Failure
+from ...protocol.programs import log
+from ..php import app as php
 from ..release.migrations import pending
 from ..release.migrations.kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, Migration
 from ..run import Run
@@ -24,10 +25,6 @@ _UNDONE, _UNFORESEEN = "failed migration undone", "unforeseen changes"
 
 class MigrationFailure(Failure):
     """It tells what state the database is in, so it is reported whatever else went wrong."""
-
-
-def pending_in(app: App) -> list[Migration]:
-    return [migration for migration in pending.in_release(app) if not migration.is_skipped]
 
 
 def under_maintenance(migrations: Sequence[Migration]) -> list[Migration]:
@@ -98,7 +95,7 @@ def _waits_for_restart(run: Run) -> bool:
 
 
 def _try_tables(run: Run) -> None:
-    run.context.app(run.record.id).ask("php/app:trial", database=True, tables=True, services=True)
+    php.trial(run.context.app(run.record.id), database=True, tables=True, services=True)
 
 
 def left_to_last_wave(run: Run) -> list[Migration]:
@@ -136,7 +133,7 @@ def harm(release: str, migrations: Mapping[str, str | None]) -> str:
 
 def is_sqlite(run: Run) -> bool:
     facts = run.context.app(run.record.id).facts
-    return facts["database"] in facts["sqlite"]
+    return facts.database in facts.sqlite
 
 
 def prepare(run: Run, migrations: Sequence[Migration]) -> Batch:
@@ -230,7 +227,7 @@ def _describe_failure(run: Run, batch: Batch) -> tuple[str, str]:
         return f"artisan migrate failed after it had run these, which stay: {ran}.", fix
     before = f"These ran before it, and stay: {ran}." if ran else "None ran before it."
     # Without an account of its own end, PHP was killed or had a fatal error.
-    account = batch.failure if batch.failure and batch.runner.exit_code == 1 else {}
+    account = batch.failure if batch.runner.exit_code == 1 else None
     failed, advice = f"Migration {left[0]} failed", "Fix it, and deploy again."
     if batch.refusal:
         failed, before, advice = (
@@ -238,9 +235,9 @@ def _describe_failure(run: Run, batch: Batch) -> tuple[str, str]:
             f"{batch.refusal.message} {before}",
             batch.refusal.fix,
         )
-    elif account.get("is_locked"):
+    elif account and account.is_locked:
         failed, advice = f"Migration {left[0]} could not get a lock on its table", LOCK_FIX
-    if account.get("has_lasting") is False and not batch.migrations[0].is_schema_dump:
+    if account and not account.has_lasting and not batch.migrations[0].is_schema_dump:
         run.fleet.post(_UNDONE)
         return f"{failed}, and none of its changes stays. {before}", advice
     return f"{failed}, and may be half applied: no transaction covers its changes to tables. {before}", fix

@@ -7,11 +7,12 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
+from ...protocol.failure import Failure
 from ..app import App, php_source
-from ..failure import Failure
-from ..wire import Message
-from ..workers import horizon, jobs
-from ..workers.jobs import Feed
+from ..php import ping as php
+from ..php import workers as php_workers
+from ..processes import horizon, jobs
+from ..processes.jobs import Feed
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -22,7 +23,7 @@ _TRIES = 5
 
 
 class Echo(NamedTuple):
-    answer: Message | None = None  # The host, release and pid that ran it.
+    answer: php.Pong | None = None
     waited: float = 0
     excuse: str = ""  # Why healthy workers might not have taken it.
     error: str = ""  # What it failed with.
@@ -30,52 +31,52 @@ class Echo(NamedTuple):
 
 def send(app: App, feed: Feed, seconds: float, on_round: Callable[[], object] = bool) -> Echo:
     """Ping the first queue of a feed."""
-    driver = app.facts["queues"].get(feed.connection, {}).get("driver")
+    driver = app.facts.connection(feed.connection).driver
     if driver in (None, "sync", "null"):
         has = f"has the driver {driver}" if driver else "is not in config/queue.php"
         raise Failure(f"The queue connection {feed.connection} {has}, so no worker can run a ping.")
-    where = {"connection": feed.connection, "queue": feed.queues[0], "reply": f"deployer-ping-{os.urandom(8).hex()}"}
-    halted = app.ask("php/ping:halted", 10, **where)
+    connection, queue, reply = feed.connection, feed.queues[0], f"deployer-ping-{os.urandom(8).hex()}"
+    halted = php.halted(app, connection, queue)
     if halted:
         return Echo(excuse=halted)
     last_failed, began = 0, time.time()
     with suppress(Failure):
-        last_failed = app.ask("php/workers:last_failed")
-    sent = app.ask("php/ping:send", 10, **where, seconds=seconds, source=php_source("php/ping_job"))
-    excuse = {True: "other jobs wait before it", None: "other jobs may wait before it"}.get(sent["ahead"], "")
+        last_failed = php_workers.last_failed(app)
+    sent = php.send(app, connection, queue, reply, seconds, php_source("php/ping_job"))
+    excuse = {True: "other jobs wait before it", None: "other jobs may wait before it"}.get(sent.ahead, "")
     started, checked, answer, error = time.monotonic(), 0.0, None, ""
     try:
         while True:
-            answer, waited = app.ask("php/ping:answer", 10, **where), time.monotonic() - started
+            answer, waited = php.answer(app, connection, queue, reply), time.monotonic() - started
             if answer or error or waited > seconds:
                 break
             if waited - checked > _CHECK_SECONDS:
                 on_round()
-                checked, error = waited, _error(app, where["reply"], last_failed, began)
-                excuse = excuse or _other_work(app, feed, where["reply"])
+                checked, error = waited, _error(app, reply, last_failed, began)
+                excuse = excuse or _other_work(app, feed, reply)
             time.sleep(_POLL_SECONDS)
     finally:
         with suppress(Failure):
-            app.ask("php/ping:withdraw", 10, **where, id=sent["id"], answered=bool(answer))
-    excuse = "" if answer else _horizon_pause(app, feed) or excuse or app.ask("php/ping:halted", 10, **where)
+            php.withdraw(app, connection, queue, reply, sent.id, answered=bool(answer))
+    excuse = "" if answer else _horizon_pause(app, feed) or excuse or php.halted(app, connection, queue)
     return Echo(answer, waited, excuse, error)
 
 
 def _horizon_pause(app: App, feed: Feed) -> str:
     for master in horizon.records(app):
-        if master["paused"]:
+        if master.paused:
             return "Horizon is paused"
-        for name, pools in master["supervisors"].items():
+        for name, pools in master.supervisors.items():
             read = {(pool.partition(":")[0], queue) for pool in pools for queue in pool.partition(":")[2].split(",")}
-            if master["pauses"].get(name) and (feed.connection, feed.queues[0]) in read:
+            if master.pauses.get(name) and (feed.connection, feed.queues[0]) in read:
                 return f"Horizon's supervisor {name} is paused"
     return ""
 
 
 def _error(app: App, reply: str, last_failed: int, since: float) -> str:
     with suppress(Failure):
-        failed = app.ask("php/workers:failed_since", id=last_failed, time=since)
-        return next((str(error) for name, error in failed if reply in name), "")
+        failed = php_workers.failed_since(app, last_failed, since)
+        return next((job.error for job in failed if reply in job.name), "")
     return ""
 
 
@@ -114,7 +115,7 @@ def _insist(run: Run, app: App, feed: Feed, seconds: float, release: str) -> Ech
         except Failure as failure:  # Our own trouble in sending says nothing against the release.
             run.fleet.check()
             return Echo(excuse=f"it could not be sent or followed ({failure.detail or failure.message})")
-        if not echo.answer or echo.answer["release"] == release:
+        if not echo.answer or echo.answer.release == release:
             break
     return echo
 
@@ -125,10 +126,10 @@ def _has_old_peers(run: Run) -> bool:
 
 def judge(echo: Echo, queue: str, release: str, is_to_blame: bool) -> Failure | None:
     """Returns a doubt, or raises what should roll the release back."""
-    if echo.answer and echo.answer["release"] == release:
+    if echo.answer and echo.answer.release == release:
         return None
     if echo.answer:
-        ran = f"{echo.answer['host']} ran the ping on {queue} with the release {echo.answer['release']}."
+        ran = f"{echo.answer.host} ran the ping on {queue} with the release {echo.answer.release}."
         return Failure(ran, "That host has yet to be deployed to, or has a worker that deploy.toml does not cover.")
     if echo.error:
         failure = Failure(f"The ping on {queue} failed.", "See `invoke failed`.", echo.error)

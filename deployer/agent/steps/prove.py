@@ -6,21 +6,22 @@ import os
 from collections import Counter
 from typing import Sequence
 
-from .. import cuts
+from ...protocol import cuts
+from ...protocol.failure import Failure
 from ..context import Context
-from ..failure import Failure
+from ..php import workers as php
+from ..processes import privileges, refusals, report, restart
+from ..processes.census import Observation
+from ..processes.judge import DOUBT, FAIL
+from ..processes.proof import Proof, has_queue_workers
+from ..processes.refusals import Powers, Refusal
 from ..run import Run
 from ..site.history import History
-from ..workers import privileges, refusals, report, restart
-from ..workers.census import Sight
-from ..workers.judge import DOUBT, FAIL
-from ..workers.proof import Proof, has_queue_workers
-from ..workers.refusals import Powers, Refusal
 from . import maintenance
 
 
 def worker_refusals(
-    context: Context, sight: Sight, releases: Sequence[str], known: History, act: bool = False
+    context: Context, observation: Observation, releases: Sequence[str], known: History, act: bool = False
 ) -> list[Refusal]:
     """With `act`, a start limit that is in the way is reset, where we may."""
     if context.config.workers.mode == "none":
@@ -33,19 +34,21 @@ def worker_refusals(
         lambda worker: privileges.kill_prefix(worker.process) is not None,
     )
     stamp_works = not app or restart.stamp_works(app)
-    return refusals.find(sight, context.site.root, powers, stamp_works, [moment for moment, _ in known.switches])
+    return refusals.find(observation, context.site.root, powers, stamp_works, [moment for moment, _ in known.switches])
 
 
 def require_restartable_workers(run: Run) -> None:
-    run.sights.append(run.context.census.look())
-    found = worker_refusals(run.context, run.sights[-1], [run.previous] if run.previous else [], run.history, act=True)
+    run.observations.append(run.context.census.look())
+    found = worker_refusals(
+        run.context, run.observations[-1], [run.previous] if run.previous else [], run.history, act=True
+    )
     if found:
         messages, fixes = (dict.fromkeys(texts) for texts in list(zip(*found))[1:])
         raise Failure("\n".join(messages), "\n".join(fixes))
 
 
 def restart_and_prove(run: Run, release: str) -> None:
-    proof = Proof(run.context, release, run.sights) if run.config.workers.mode != "none" else None
+    proof = Proof(run.context, release, run.observations) if run.config.workers.mode != "none" else None
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
     proposed = restart.propose_stamp(proof.apps()) if proof else 0
     second = max(run.meet("healthy", proposed).values())
@@ -104,15 +107,13 @@ def _note_no_workers(run: Run) -> None:
 def _count_failed_jobs(run: Run, release: str) -> None:
     limit = run.config.workers.max_failed_jobs
     try:
-        failed = run.context.app(release).ask(
-            "php/workers:failed_since", id=run.last_failed_job or 0, time=run.switched_at
-        )
+        failed = php.failed_since(run.context.app(release), run.last_failed_job or 0, run.switched_at)
     except Failure as failure:
         if limit is not None:
             run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", failure.detail))
         return
-    commonest = Counter(map(tuple, failed)).most_common(5)
-    detail = "\n".join(f"{count} x {name}: {cuts.beginning(str(error), 300)}" for (name, error), count in commonest)
+    commonest = Counter((job.name, job.error) for job in failed).most_common(5)
+    detail = "\n".join(f"{count} x {name}: {cuts.beginning(error, 300)}" for (name, error), count in commonest)
     message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
     if limit is not None and len(failed) > limit and not run.is_rollback:
         raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)

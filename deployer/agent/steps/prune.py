@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Sequence
 
+from ..processes import privileges, procfs
 from ..run import Run
 from ..site import history
 from ..site.paths import Site
 from ..web.beacon import STAND_IN_PREFIX
-from ..workers import privileges, procfs
 from . import edit_guard, files
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import ExitStack, closing
 
-from ..failure import Failure
+from ...protocol.failure import Failure
 from ..release.migrations import pending
 from ..release.migrations.kinds import LAST
 from ..run import Run
@@ -39,12 +39,11 @@ def what_only_removes(run: Run) -> None:
                 batch.back_up()
             except NoBackup as failure:
                 excuse = " ".join(filter(None, [failure.message, failure.detail, failure.fix]))
-        said = run.meet("ready to remove", [excuse, bool(migrations)]).values()
-        excuse = next(filter(None, (why for why, _ in said)), "")
+        excuse = next(filter(None, run.meet("ready to remove", excuse).values()), "")
         if excuse:
             names = ", ".join(migration.name for migration in migrations)
             run.context.note(f"These migrations stay pending: {names}. {excuse} {_RUN_THEM}")
-        if excuse or not any(has_some for _, has_some in said):
+        if excuse or not any(run.meet("has removals", bool(migrations)).values()):
             return
         migrate.migrate(run, LAST, batch)
     _check_health_again(run)

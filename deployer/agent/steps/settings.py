@@ -6,11 +6,13 @@ import os
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Iterator, Sequence
 
-from .. import envfile
+from ...protocol import envfile
+from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
 from ..app import App
-from ..commands import read_text
 from ..context import Context
-from ..failure import Failure
+from ..php import app as php_app
+from ..php import settings as php
 from ..release import afresh, caches, losses, recache
 from ..run import Run
 from ..site import databases, env_file
@@ -23,7 +25,7 @@ _ACCEPT = "If you mean it, add --accept-settings."
 def require_accepted(run: Run) -> None:
     """After the build, and before any migration."""
     context, new = run.context, run.context.app(run.record.id)
-    feeds = losses.fleet_feeds(context, run.sights[-1])
+    feeds = losses.fleet_feeds(context, run.observations[-1])
     _require_read_whole(context, new)
     if not run.previous:
         return
@@ -82,7 +84,7 @@ def _require_read_whole(context: Context, app: App) -> None:
     path, live = f"{app.directory}/.env", context.site.current()
     text = read_text(path)
     lines = envfile.open_comments(text)
-    found = app.ask("php/settings:names") if lines else []
+    found = php.names(app) if lines else []
     ignored = [name for name, value in envfile.values(text).items() if lines and value and name not in found]
     if ignored:
         message = f".env, line {lines[0]}: after the lone quote in that comment, Laravel ignores {', '.join(ignored)}."
@@ -110,7 +112,7 @@ def _jobs_left_behind(run: Run, release: str) -> list[Failure]:
         if live and _config_of(run.site.release(live)) != _config_of(run.site.release(release)):
             old, new = context.app(live), context.app(release)
             if old.boots and new.boots:
-                lost = losses.of_jobs(context, old, new, lambda: losses.feeds_in(run.sights[-1]))
+                lost = losses.of_jobs(context, old, new, lambda: losses.feeds_in(run.observations[-1]))
                 return [Failure(loss.message, f"They run again once the settings of {live} are live.") for loss in lost]
     return []
 
@@ -162,7 +164,7 @@ def _rebuild(run: Run, release: str, source: str, is_for_good: bool) -> None:
     is_proven = bool(run.previous and caches.is_built_from(run.site.release(run.previous), source))
     envfile.parse(settings)
     with _linked(run, f"{directory}/.env", source, is_for_good), afresh.booted(context, release) as (app, scratch):
-        databases.link(run.site, release, directory, list(app.facts["sqlite"].values()), None, lambda _: True)
+        databases.link(run.site, release, directory, list(app.facts.sqlite.values()), None, lambda _: True)
         if not is_proven:
             _require_fit(run, app)
         changed = recache.replace(run, app, scratch) if caches.is_config_cached(directory) else []
@@ -189,13 +191,13 @@ def _require_fit(run: Run, app: App) -> None:
     context, has_database = run.context, run.config.migrate.when != "never"
     if run.is_going_back:
         raise Failure("The only release that has run with that .env failed.")
-    if has_database and not app.ask("php/settings:is_migrated"):
+    if has_database and not php.is_migrated(app):
         raise Failure("The database that .env names has not been migrated.")
-    app.ask("php/app:trial", database=has_database, tables=True, services=True)
+    php_app.trial(app, database=has_database, tables=True, services=True)
     if run.previous and not _was_accepted_by_push(context):
         with afresh.booted(context, run.previous) as (edited, _):
             live, new = context.app(run.previous), edited if edited.boots else app
-            lost = losses.find(context, live, new, lambda: losses.feeds_in(run.sights[-1]))
+            lost = losses.find(context, live, new, lambda: losses.feeds_in(run.observations[-1]))
         if lost:
             raise refusal(lost, "")
 

@@ -6,8 +6,8 @@ import os
 import shutil
 from typing import Sequence
 
+from ..release.tree.store import Trees
 from ..site.paths import Site
-from ..tree.store import Trees
 
 RELEASES = 3
 MOST_BYTES = 200 << 20

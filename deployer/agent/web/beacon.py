@@ -11,8 +11,8 @@ import re
 from contextlib import contextmanager, suppress
 from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
+from ...protocol.cuts import read_text
 from ..app import php_source
-from ..commands import read_text
 from ..site.paths import CONFIG_CACHE
 from ..site.state import State
 

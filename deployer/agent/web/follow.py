@@ -9,8 +9,8 @@ from __future__ import annotations
 import time
 from urllib.parse import urljoin
 
-from ..failure import Failure
-from ..workers import procfs
+from ...protocol.failure import Failure
+from ..processes import procfs
 from . import beacon
 from .beacon import Signal
 from .health import STALE_FIX, Web

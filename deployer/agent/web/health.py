@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 from urllib.parse import urlsplit
 
-from ..failure import Failure
+from ...protocol.failure import Failure
+from ...protocol.reports import Health
+from ..php import app as php
 from ..site.state import State
 from . import beacon, http
 from .http import Answer
@@ -22,16 +24,6 @@ STALE_FIX = (
     "PHP remembers where `current` led. With nginx, use $realpath_root in place of $document_root for "
     "SCRIPT_FILENAME and DOCUMENT_ROOT. Otherwise reload PHP-FPM in a hook after the switch."
 )
-
-
-class Health(NamedTuple):
-    url: str
-    status: int
-    release: str | None  # None when the answer did not show it.
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"{self.url} answered {self.status}; {self.evidence}"
 
 
 def unshown(health: Health) -> Failure:
@@ -68,8 +60,8 @@ class Web:
         self.is_resolved_afresh = False
         app, given = context.app(release), self.settings.url
         self._is_explicit = bool(given and not given.startswith("/"))
-        routed = app.ask("php/app:routed", paths=["/up", "/"]) if app.boots and not given else ["/"]
-        base = app.facts["url"] if app.boots and app.facts["url"].startswith("http") else "http://localhost"
+        routed = php.routed(app, ["/up", "/"]) if app.boots and not given else ["/"]
+        base = app.facts.url if app.boots and app.facts.url.startswith("http") else "http://localhost"
         path = given or ("/up" if "/up" in routed else "/")
         self.url = path if self._is_explicit else base.rstrip("/") + path
         self._expected = Expectation(self.settings.status, self.settings.text, not given and path == "/", "/" in routed)
@@ -113,9 +105,9 @@ class Web:
 
     def _sample(self, is_octane: bool) -> Health:
         answer, app = self.get(self.url), self.context.app(self.release)
-        down = app.ask("php/app:down") if answer.status == 503 and app.boots else None
-        if down and down["cookie"]:
-            self._headers["Cookie"] = f"laravel_maintenance={down['cookie']}"
+        down = php.down(app) if answer.status == 503 and app.boots else None
+        if down and down.cookie:
+            self._headers["Cookie"] = f"laravel_maintenance={down.cookie}"
             answer = self.get(self.url)
         health, signal = self._judge(answer, bool(down), is_octane), beacon.read(answer.headers)
         # Given a path through `current`, each PHP process has its own idea of where that leads.

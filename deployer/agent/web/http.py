@@ -11,8 +11,8 @@ from contextlib import closing
 from typing import Mapping, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
-from ..commands import log
-from ..failure import Failure
+from ...protocol.failure import Failure
+from ...protocol.programs import log
 
 _MOST_REDIRECTS = 5
 _MOST_BYTES = 1 << 20

@@ -11,19 +11,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from deployer.agent.failure import Failure, naming_host
+from deployer.client import dotenv
+from deployer.client.hosts import ask_hosts
+from deployer.client.shell import Shell
+from deployer.client.source import git, vite
+from deployer.client.source.files import Source
+from deployer.client.source.select import from_directory
 from deployer.config.load import Project
 from deployer.config.models import Build
-from deployer.local import dotenv
-from deployer.local.shell import Shell
 from deployer.output.progress import Progress
+from deployer.protocol.env import ReadViteVariables
+from deployer.protocol.events import Waiting
+from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
-from deployer.remote.conductor import ask_hosts
 from deployer.transport.environment import without_secrets
-
-from . import git, vite
-from .files import Source
-from .select import from_directory
 
 _INSTALLS = re.compile(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b")
 _USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
@@ -97,7 +98,7 @@ def run(
             why = _own_env_in_the_way(project.root, env.keys()) if steps.vite_output else ""
             if why or not _is_checked_out(project.root, source, steps):
                 why = f", since {why}" if why else ""
-                progress.event("", {"event": "status", "text": f"Building in a clean checkout of {ref}{why}"})
+                progress.event("", Waiting(f"Building in a clean checkout of {ref}{why}"))
                 directory = _check_out(whole, Path(scratch), steps)
             shell = Shell(project, progress, directory, env)
             for command in _with_install(steps.commands, directory):
@@ -118,10 +119,8 @@ def _with_install(commands: list[str], directory: Path) -> list[str]:
 def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
     """Vite would bake in this machine's .env, such as a websocket host of localhost. The environment outranks it."""
     first = project.with_hosts(project.config.hosts[:1])
-    [(host, result)] = ask_hosts(first, progress, "extras.env:for_vite").items()
-    if problem := result.get("problem"):
-        raise Failure(naming_host(host, problem["message"]), problem["fix"])
-    return dict(result["variables"])
+    [answer] = ask_hosts(first, progress, ReadViteVariables()).values()
+    return answer.variables
 
 
 def _own_env_in_the_way(root: Path, given: Collection[str]) -> str:

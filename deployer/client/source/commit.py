@@ -7,12 +7,11 @@ import re
 import stat
 from collections import defaultdict
 
-from deployer.agent.failure import Failure
+from deployer.client.source import directory, git
+from deployer.client.source.exclude import Rules
+from deployer.client.source.files import Blob, Source
+from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import DIRECTORY, LINK, Entry, digest_of, some
-
-from . import directory, git
-from .exclude import Rules
-from .files import Blob, Source
 
 _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"

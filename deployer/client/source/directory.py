@@ -9,10 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from deployer.client.source.files import unreadable
 from deployer.protocol.files import manifest
 from deployer.protocol.files.entries import Entries, describe, walk
-
-from .files import unreadable
 
 # The coarsest file systems count time in steps of two seconds. A file changed since could change again unnoticed.
 _SETTLED_NS = 2_100_000_000

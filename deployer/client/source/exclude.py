@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 
 if TYPE_CHECKING:

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from deployer.agent.failure import Failure
+from deployer.client.source import git
+from deployer.protocol.failure import Failure
 from deployer.protocol.files import sketch
 from deployer.protocol.files.entries import DIRECTORY, Entries, Entry, content, parents
-
-from . import git
 
 
 class Blob(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import CHUNK
 from deployer.transport.environment import without_secrets
 

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from deployer.agent.failure import Failure
+from deployer.client.source import vite
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-
-from . import vite
+from deployer.protocol.failure import Failure
 
 if TYPE_CHECKING:
-    from .files import Source
+    from deployer.client.source.files import Source
 
 
 class Prepared(NamedTuple):
@@ -37,7 +36,7 @@ def prepare(
         yield Prepared(lambda: _pack(project, _select(project, ref, directory)))
         return
 
-    from . import build, select
+    from deployer.client.source import build, select
 
     settings = project.config.build
     source = select.from_git(project.root, ref, exclude=settings.exclude)
@@ -65,7 +64,7 @@ def _may_build(project: Project) -> bool:
 
 
 def _select(project: Project, ref: str, directory: str | None) -> "Source":
-    from . import select
+    from deployer.client.source import select
 
     settings = project.config.build
     if not directory:

@@ -6,12 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from deployer.agent.failure import Failure
+from deployer.client.source import commit, directory, git
+from deployer.client.source.exclude import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
+from deployer.client.source.files import Source
+from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents, some
-
-from . import commit, directory, git
-from .exclude import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
-from .files import Source
 
 _UNREMARKABLE = (".git", ".gitignore", "deploy.toml")
 

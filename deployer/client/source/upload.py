@@ -6,12 +6,11 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from deployer.agent.failure import Failure
-from deployer.agent.wire import Pipe
+from deployer.client.source.files import Source
+from deployer.protocol.failure import Failure
 from deployer.protocol.files import headers, sketch
 from deployer.protocol.files.stream import RECORD, Reader, Writer
-
-from .files import Source
+from deployer.protocol.wire import Pipe
 
 
 def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> None:
@@ -22,9 +21,7 @@ def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> N
     drop = [key for key in differing if key not in index.paths]
     add = sorted(index.paths[key] for key in differing if key in index.paths)
     total = 0 if offer.preview else sum(source.entries[path].size for path in add)
-    headers.send(
-        pipe, headers.Changes(drop=len(drop), add=len(add), bytes=total, checksum=sketch.checksum(index.paths))
-    )
+    pipe.send(headers.Changes(drop=len(drop), add=len(add), bytes=total, checksum=sketch.checksum(index.paths)))
 
     writer, sent = Writer(pipe), 0
     writer.write(sketch.pack(drop))
@@ -42,7 +39,7 @@ def serve(source: Source, pipe: Pipe, progress: Callable[[int, int], None]) -> N
                     progress(sent, total)
     except Failure as failure:
         with suppress(Failure):  # The host may be gone too, and ours is the failure to report.
-            headers.send(pipe, headers.GaveUp(message=failure.message, fix=failure.fix))
+            pipe.send(headers.GaveUp(message=failure.message, fix=failure.fix))
         raise
     writer.flush()
 
@@ -54,6 +51,6 @@ def _differing(source: Source, pipe: Pipe, held: int, summary: bytes) -> set[int
         return set(index.paths)
     keys = sketch.difference(index.summary, sketch.unpack(summary))
     if keys is None:
-        headers.send(pipe, headers.ListKeys())
+        pipe.send(headers.ListKeys())
         keys = index.paths.keys() ^ sketch.unpack(Reader(pipe).read(held * sketch.KEY_BYTES))
     return keys

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 
 if TYPE_CHECKING:
-    from .files import Source
+    from deployer.client.source.files import Source
 
 SSR_OUTPUT = "bootstrap/ssr"
 _CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]

@@ -5,24 +5,28 @@ The agent makes an `Offer`. The client answers with the `Changes`, after `ListKe
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar, Union, get_args
+from dataclasses import dataclass
+from typing import TypeVar
 
-from ...agent.failure import Failure
-from ...agent.wire import Pipe
+from ..failure import Failure
+from ..wire import Pipe
 
 
-class Offer(NamedTuple):
+@dataclass
+class Offer:
     """The frame carries a sketch of the entries that the host `holds`. A `preview` wants no content."""
 
     holds: int
     preview: bool
 
 
-class ListKeys(NamedTuple):
+@dataclass
+class ListKeys:
     """Asks the host for the key of every entry."""
 
 
-class Changes(NamedTuple):
+@dataclass
+class Changes:
     """A stream follows: `drop` keys, then `add` entries with `bytes` of content. `checksum` is the whole source's."""
 
     drop: int
@@ -31,30 +35,24 @@ class Changes(NamedTuple):
     checksum: str
 
 
-class Compressed(NamedTuple):
+@dataclass
+class Compressed:
     """The frame carries the next part of a stream."""
 
 
-class GaveUp(NamedTuple):
+@dataclass
+class GaveUp:
     """The client cannot go on. It may take the place of any other frame."""
 
     message: str
     fix: str
 
 
-Header = Union[Offer, ListKeys, Changes, Compressed, GaveUp]
-_Expected = TypeVar("_Expected", bound=Header)
-_BY_NAME = {kind.__name__: kind for kind in get_args(Header)}
+_Expected = TypeVar("_Expected")
 
 
-def send(pipe: Pipe, header: Header, blob: bytes = b"") -> None:
-    pipe.send({type(header).__name__: header._asdict()}, blob)
-
-
-def receive(pipe: Pipe) -> tuple[Header, bytes]:
-    message, blob = pipe.receive()
-    [(name, fields)] = message.items()
-    header = _BY_NAME[name](**fields)
+def receive(pipe: Pipe) -> tuple[object, bytes]:
+    header, blob = pipe.receive()
     if isinstance(header, GaveUp):
         raise Failure(header.message, header.fix)
     return header, blob

@@ -7,7 +7,7 @@ import struct
 import zlib
 from typing import Iterator
 
-from ...agent.wire import Pipe
+from ..wire import Pipe
 from . import headers
 from .entries import CHUNK
 
@@ -26,7 +26,7 @@ class Writer:
 
     def flush(self) -> None:
         if self._waiting:
-            headers.send(self._pipe, headers.Compressed(), zlib.compress(self._waiting[:CHUNK], 3))
+            self._pipe.send(headers.Compressed(), zlib.compress(self._waiting[:CHUNK], 3))
             del self._waiting[:CHUNK]
 
 

@@ -16,7 +16,7 @@ from invoke.tasks import Task
 
 from deployer import tasks
 from deployer.config.load import load
-from deployer.reports import EXIT_CODES, HostReport, Report, Worker
+from deployer.protocol.reports import EXIT_CODES, HostReport, Report, Worker
 from lab.client import client_environment
 
 ROOT = Path(__file__).parents[3]

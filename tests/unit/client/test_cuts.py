@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 import deployer
-from deployer.agent import commands, cuts, wire
-from deployer.agent.hiding import hide, secrets_in_url
-from deployer.agent.link import Link
+from deployer.agent import commands
+from deployer.agent.processes.report import AppLog
 from deployer.agent.queues.logs import Logs
-from deployer.agent.workers.report import AppLog
+from deployer.protocol import cuts, programs, wire
+from deployer.protocol.hiding import hide, secrets_in_url
+from deployer.protocol.link import Link
 
 # No letter of it is in the filler or in a mark, and some take several bytes.
 SECRET = "ZQ9É WK7€ JX5Ü"
@@ -33,7 +34,7 @@ def end_of_output(text, most):
 
 def end_of_file(path, text, most):
     path.write_text(text)
-    return commands.read_text(str(path), most)
+    return cuts.read_text(str(path), most)
 
 
 def logged_error(path, text):
@@ -45,11 +46,11 @@ def logged_error(path, text):
 
 
 def stopped_after(size):
-    return commands.stopped(f"xx{SECRET}".encode()[: 2 + size].decode(errors="replace"), 1).output
+    return programs.stopped(f"xx{SECRET}".encode()[: 2 + size].decode(errors="replace"), 1).output
 
 
 CUTS = {
-    "a long line": lambda path, at: commands.tail("x" * (500 - at) + SECRET + "x" * 30),
+    "a long line": lambda path, at: cuts.tail("x" * (500 - at) + SECRET + "x" * 30),
     "a long output": lambda path, at: end_of_output(f"xx{SECRET}xx", 2 + at),
     "a long file": lambda path, at: end_of_file(path, f"xx{SECRET}xx", 2 + at),
     "a logged error": lambda path, at: logged_error(path, "x" * (3991 - at) + SECRET + "x" * 30),
@@ -69,8 +70,8 @@ def test_no_piece_of_a_secret_shows_wherever_the_cut_falls(name, tmp_path):
 
 def test_a_text_that_is_not_cut_inside_a_line_stays_as_it_is(tmp_path):
     assert end_of_file(tmp_path / "file", "one\ntwo\n", 4) == "two\n"
-    assert end_of_output("two\n", 4) == commands.stopped("two\n", 1).output.partition("\nStopped")[0] == "two\n"
-    assert commands.tail("x" * 500) == "x" * 500
+    assert end_of_output("two\n", 4) == programs.stopped("two\n", 1).output.partition("\nStopped")[0] == "two\n"
+    assert cuts.tail("x" * 500) == "x" * 500
     assert hide("ZQ9É is fine... and so is JX5Ü", [SECRET]) == "ZQ9É is fine... and so is JX5Ü"
 
 
@@ -108,7 +109,7 @@ def test_a_program_gets_all_its_input_and_only_the_end_of_its_output_is_kept():
     assert commands.run(["cat"], stdin=fed) == (0, cuts.CUT + fed[-cuts.MOST_KEPT :].decode())
     assert commands.run(["true"], stdin=fed) == (0, "")
     endless = commands.run([sys.executable, "-c", "while True: print('y' * 999)"], timeout=0.3)
-    assert endless.code == commands.TIMED_OUT and len(endless.output) < cuts.MOST_KEPT + 100
+    assert endless.code == programs.TIMED_OUT and len(endless.output) < cuts.MOST_KEPT + 100
 
 
 def test_a_link_that_waits_for_a_slow_terminal_is_not_lost(monkeypatch):
@@ -118,8 +119,8 @@ def test_a_link_that_waits_for_a_slow_terminal_is_not_lost(monkeypatch):
         is_showing.set()
         is_shown.wait()
 
-    link = Link(io.BytesIO(wire.encode({"event": "output"})).read, len, 20, show)
-    link.start()
+    link = Link(io.BytesIO(wire.encode("output")).read, len, 20, show)
+    link.start_listening()
     assert is_showing.wait(30)
     an_hour_later = time.monotonic() + 3600
     with monkeypatch.context() as patched:

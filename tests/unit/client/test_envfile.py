@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from deployer.agent import envfile
-from deployer.agent.extras.env import require_harmless
-from deployer.agent.failure import Failure
-from deployer.local import credentials, dotenv, env_seen
+from deployer.agent.operations.env import require_harmless
+from deployer.client import credentials, dotenv, env_seen
+from deployer.protocol import envfile
+from deployer.protocol.failure import Failure
 
 
 @pytest.mark.parametrize(

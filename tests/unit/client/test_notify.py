@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from deployer import notifications
 from deployer.config.load import Project, validate
+from deployer.output import notifications
 from deployer.output.progress import Progress
-from deployer.reports import HostReport, Problem, Report
+from deployer.protocol.failure import Problem
+from deployer.protocol.reports import HostReport, Report
 from tests.unit.client.webhook import Webhook
 
 REPORT = Report(

@@ -14,18 +14,21 @@ SAID = "###[error]x \\##[group]\n::error::y"
 # The real task, progress and report, around a deploy that needs no server.
 SCRIPT = f"""
 import os, sys
-from deployer import cli, operations
-from deployer.reports import HostReport, Problem, Report
+from deployer import cli
+from deployer.client import deploy as deploying
+from deployer.protocol.events import Note, StepBegan
+from deployer.protocol.failure import Problem
+from deployer.protocol.reports import HostReport, Report
 
-def deploy(project, progress, **_):
+def deploy(project, progress, *_):
     exec(os.environ["MEANWHILE"])
-    progress.event("web1", {{"event": "begin", "step": "upload"}})
-    progress.event("web1", {{"event": "note", "text": {SAID!r}}})
+    progress.event("web1", StepBegan("upload"))
+    progress.event("web1", Note({SAID!r}))
     open("finished", "w").close()
     host = HostReport("web1", os.environ["OUTCOME"], "2", problems=[Problem({SAID!r}, "", {SAID!r})])
     return Report("deploy", host.outcome, "2", [host])
 
-operations.deploy = deploy
+deploying.deploy = deploy
 cli.main()
 """
 

@@ -9,8 +9,10 @@ from deployer.output.plans import show_plan
 from deployer.output.progress import Printer
 from deployer.output.reports import last_line, show_report
 from deployer.output.terminal import Terminal
-from deployer.planning import HostPlan, Plan
-from deployer.reports import Health, HostReport, Problem, Report, Worker
+from deployer.protocol.events import Log, Note, StepEnded, Waiting
+from deployer.protocol.failure import Problem
+from deployer.protocol.plan import HostPlan, Plan
+from deployer.protocol.reports import Health, HostReport, Report, Worker
 
 HOSTILE = (
     "[bold]:smile: \x1b]0;title\x07\x1b[2J\r\u202e\udcff <img> |a| 100%0A\n::error::x\n ::stop-commands::x ##[error]y"
@@ -33,9 +35,9 @@ def test_hostile_text_stays_text_everywhere(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     terminal, log = Terminal(kind()), LogFile("test")
     printer = Printer(terminal, log, ["web1"], verbose=True)
-    for event in ("note", "status", "log"):
-        printer.event("web1", {"event": event, "text": HOSTILE})
-    printer.event("web1", {"event": "end", "step": "hook", "ok": False, "seconds": 1, "summary": HOSTILE})
+    for event in (Note, Waiting, Log):
+        printer.event("web1", event(HOSTILE))
+    printer.event("web1", StepEnded("hook", False, HOSTILE, 1))
     show_report(terminal, report_with(HOSTILE), None)
     host = HostPlan("web1", True, "1", "abc", [HOSTILE], changed=[HOSTILE])
     show_plan(terminal, Plan("abc", HOSTILE, [HOSTILE], [HOSTILE], [host], [], []), in_full=True)

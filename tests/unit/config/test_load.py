@@ -1,7 +1,7 @@
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.config.load import load
+from deployer.protocol.failure import Failure
 
 BASE = 'path = "/var/www/café"\nhosts = ["deploy@web1", { ssh = "jobs1", roles = ["worker"] }]\n'
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from deployer.agent.php.database import Database
 from deployer.agent.release.migrations import order
 from deployer.agent.release.migrations.kinds import Migration
 from deployer.agent.release.migrations.reading import Reader
@@ -48,7 +49,7 @@ def arrange(bodies, setting="auto", skipped=(), **database):
     sources = [body if body.startswith("<?php") else MIGRATION % body for body in bodies]
     files = APP | {f"database/migrations/{number}.php": source for number, source in enumerate(sources)}
     pending = [Migration(str(n), f"database/migrations/{n}.php", n in skipped) for n in range(len(sources))]
-    schema = Schema(lambda connection: {"name": connection or "main", "tables": TABLES} | database)
+    schema = Schema(lambda connection: Database(**{"name": connection or "main", "tables": TABLES} | database))
     return order.arrange(pending, [Reader(files.get)(each.path) for each in pending], schema, setting)
 
 

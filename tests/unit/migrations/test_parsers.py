@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from deployer.agent.php.database import Database
 from deployer.agent.release.migrations import sql
 from deployer.agent.release.migrations.changes import CREATE, DROP, RENAME, Change
 from deployer.agent.release.migrations.reading import Reader
@@ -77,6 +78,6 @@ def test_deep_nesting_and_endless_recursion_end():
     ],
 )
 def test_a_sqlite_rebuild_drops_only_the_columns_that_it_leaves_out(script, dropped):
-    schema = Schema(lambda connection: {"tables": {"t": {"id": False, "a": False}}})
+    schema = Schema(lambda connection: Database(tables={"t": {"id": False, "a": False}}))
     effects = [effect for change in sql.changes(f"{script}; drop table t") for effect in schema.apply(change)]
     assert [(effect.meaning, effect.change.name) for effect in effects] == [("drops", name) for name in [*dropped, "t"]]

@@ -8,12 +8,12 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from deployer.agent.failure import Failure
+from deployer.client.queues import payloads, unit_files, watch_view
+from deployer.client.queues.record import Record
+from deployer.client.queues.snapshot import Host, Job, Queue, Snapshot
 from deployer.config.queues import Doctor, Units
 from deployer.output.terminal import Terminal
-from deployer.queues import payloads, unit_files, watch_view
-from deployer.queues.record import Record
-from deployer.queues.snapshot import Host, Job, Queue, Snapshot
+from deployer.protocol.failure import Failure
 
 FACTS = {
     "root": "/var/www/example.com",

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from deployer.queues.growth import Life, Tick, culprits, growth_of, slowing
+from deployer.client.queues.growth import Life, Tick, culprits, growth_of, slowing
 
 MB = 1 << 20
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
+from deployer.client.queues.memory import MemoryKills, Place
+from deployer.client.queues.rules import diagnose
+from deployer.client.queues.rules.memory import WINDOW, Kill, kills_in, oom_kill
+from deployer.client.queues.snapshot import Evidence, Host, Snapshot
 from deployer.config.queues import Doctor
-from deployer.queues.memory import MemoryKills, Place
-from deployer.queues.rules import diagnose
-from deployer.queues.rules.memory import WINDOW, Kill, kills_in, oom_kill
-from deployer.queues.snapshot import Evidence, Host, Snapshot
 from tests.kernel.recordings import EXPECTED, SNAPSHOTS, check
 from tests.server.queue_tools import by_id
 

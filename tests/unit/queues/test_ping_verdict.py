@@ -1,7 +1,7 @@
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.agent.steps.ping import Echo, judge
+from deployer.protocol.failure import Failure
 
 
 @pytest.mark.parametrize(

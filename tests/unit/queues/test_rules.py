@@ -8,11 +8,11 @@ from typing import get_args
 
 import pytest
 
+from deployer.client.queues.overview import status_of
+from deployer.client.queues.rules import diagnose
+from deployer.client.queues.snapshot import App, Evidence, Host, Job, Lock, Queue, Slot, Snapshot, Store, Worker
 from deployer.config.queues import Doctor, FindingId
-from deployer.queues.overview import status_of
-from deployer.queues.rules import diagnose
-from deployer.queues.snapshot import App, Evidence, Host, Job, Lock, Queue, Slot, Snapshot, Store, Worker
-from deployer.reports import Problem
+from deployer.protocol.failure import Problem
 
 ROOT = Path(__file__).parents[3]
 REDIS = Store("redis", "shared", retry_after=90)
@@ -113,7 +113,7 @@ def test_a_current_job_is_named_only_when_it_is_known(outputs, running, expected
 
 
 def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
-    sources = [*(ROOT / "deployer/queues").rglob("*.py"), ROOT / "deployer/agent/workers/refusals.py"]
+    sources = [*(ROOT / "deployer/client/queues").rglob("*.py"), ROOT / "deployer/agent/processes/refusals.py"]
     calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
     made = [call.args[0] for call in calls if getattr(call.func, "id", "") in ("Finding", "Refusal") and call.args]
     in_rules = {first.value for first in made if isinstance(first, ast.Constant)}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from deployer.agent import wire
-from deployer.agent.failure import Failure
-from deployer.agent.tree.store import Trees
+from deployer.agent.release.tree.store import Trees
 from deployer.client.source.upload import serve
+from deployer.protocol import wire
+from deployer.protocol.failure import Failure
 
 
 class MemoryPipe:

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from deployer.agent.failure import Failure
-from deployer.agent.tree import package
-from deployer.agent.tree.classes import declarations
+from deployer.agent.release.tree import package
+from deployer.agent.release.tree.classes import declarations
 from deployer.client.source.select import from_directory
+from deployer.protocol.failure import Failure
 
 STOCK = ["Illuminate\\Foundation\\ComposerScripts::postAutoloadDump", "@php artisan package:discover --ansi"]
 SETTINGS = {"autoload": {"psr-4": {"App\\": "app/"}}, "scripts": {"post-autoload-dump": STOCK}}

@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.agent.release import loose, places
 from deployer.agent.release.ledger import Release
 from deployer.agent.release.shipped import Shipping
@@ -24,6 +23,7 @@ from deployer.agent.site.paths import Site
 from deployer.agent.site.state import State
 from deployer.agent.steps import edit_guard, files
 from deployer.client.source.select import from_git
+from deployer.protocol.failure import Failure
 
 IGNORE_ALL = "*\n!.gitignore\n"
 

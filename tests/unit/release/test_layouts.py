@@ -2,9 +2,9 @@
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.agent.site.other_tools import require_release_layout
 from deployer.agent.site.paths import Site
+from deployer.protocol.failure import Failure
 
 
 def lay_out(root, write, target, files):

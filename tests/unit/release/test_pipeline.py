@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.client.source.pipeline import prepare
 from deployer.config.load import load
 from deployer.output.progress import Progress
+from deployer.protocol.failure import Failure
 
 SETTINGS = 'hosts = ["deploy@web.invalid"]\npath = "/var/www/app"\n'
 LOADED = """

@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.client.source import directory
 from deployer.client.source.exclude import Rules
 from deployer.client.source.select import from_directory, from_git
+from deployer.protocol.failure import Failure
 from deployer.protocol.files import entries
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deployer.agent.tree import stand_in_cache
+from deployer.agent.release.tree import stand_in_cache
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from deployer.agent.failure import Failure
-from deployer.agent.tree import disk
+from deployer.agent.release.tree import disk
 from deployer.client.source.select import Source, from_directory
+from deployer.protocol.failure import Failure
 from deployer.protocol.files import manifest, sketch
 from deployer.protocol.files.entries import DIRECTORY, LINK, Entry, digest_of
 

@@ -8,7 +8,11 @@ from deployer.agent.site.history import Record
 from deployer.agent.steps.ending import End
 from deployer.agent.web.health import Expectation
 from deployer.agent.web.http import Answer, doors
-from deployer.reports import fleet_outcome, host_report
+from deployer.client.hosts import HostFailure
+from deployer.client.runs import host_report
+from deployer.protocol.failure import Problem
+from deployer.protocol.releasing import WaysBack
+from deployer.protocol.reports import fleet_outcome
 
 WENT_BACK = End(1, has_switched=True, went_back=True)
 
@@ -47,12 +51,9 @@ def test_a_fleets_outcome(hosts, changes, outcome):
     assert fleet_outcome(hosts.split(), changes) == outcome
 
 
-@pytest.mark.parametrize(
-    ("lost", "changes", "outcome"),
-    [(True, True, "needs_attention"), (False, True, "aborted"), (True, False, "aborted")],
-)
-def test_a_host_without_a_report(lost, changes, outcome):
-    report = host_report("web1", {"problem": {"message": "Gone."}, "lost": lost}, [], changes)
+@pytest.mark.parametrize(("may_have_switched", "outcome"), [(True, "needs_attention"), (False, "aborted")])
+def test_a_host_without_a_report(may_have_switched, outcome):
+    report = host_report("web1", HostFailure("web1", Problem("Gone."), may_have_switched))
     assert (report.outcome, report.seen) == (outcome, False)
 
 
@@ -67,7 +68,7 @@ def view(text, live, is_cut_short=False):
     known, names = records(text), text.replace("!", "").split()
     fallbacks = [name for name in history.fallbacks(known, names, live) if name.isupper()]
     earlier = history.earlier(known, names, live)
-    return {"live": live, "fallbacks": fallbacks, "earlier": earlier, "is_cut_short": is_cut_short}
+    return WaysBack(live, fallbacks, earlier, is_cut_short)
 
 
 @pytest.mark.parametrize(

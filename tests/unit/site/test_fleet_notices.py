@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from deployer.agent.fleet import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING, Fleet
-from deployer.agent.link import CutOff, Link
+from deployer.agent.fleet import Fleet
+from deployer.protocol.calls import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING
+from deployer.protocol.link import CutOff, Link
 
 ALL_GO, FIRST_GO, LAST_GO = ((GO, CLIENT, wave) for wave in (["a", "b"], ["a"], ["b"]))
 CANCELLED, B_LEFT, B_FAILED = (CANCEL, CLIENT, "Cancelled."), (LEFT, "b", None), (FAILED, "b", None)

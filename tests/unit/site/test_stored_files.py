@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from deployer.agent.failure import Failure
 from deployer.agent.site import history, lock
 from deployer.agent.site.history import History, Record
 from deployer.agent.site.state import State
 from deployer.agent.web import beacon
+from deployer.protocol.failure import Failure
 
 SAMPLES = Path(__file__).parent / "version-1"
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any, Callable, Sequence
+from functools import partial
+from typing import Callable, Sequence
 
+from ....protocol.failure import Failure
 from ...app import App
-from ...failure import Failure
-from ...wire import Message
+from ...php import database
+from ...php import migrations as php
 from .kinds import AFTER, BEFORE, Migration
 
 LARGEST_READ = 5 << 20
@@ -25,9 +27,8 @@ def reader_in(directory: str) -> Read:
     return read
 
 
-def listed(app: App, status: Message) -> list[Migration]:
-    """`status` is the answer to php/migrations:status."""
-    return [Migration(**{**each, "path": _from_top(app, each["path"])}) for each in status["pending"]]
+def listed(app: App, status: php.Status) -> list[Migration]:
+    return [Migration(each.name, _from_top(app, each.path), each.is_skipped) for each in status.pending]
 
 
 def _from_top(app: App, path: str) -> str:
@@ -35,22 +36,22 @@ def _from_top(app: App, path: str) -> str:
 
 
 def in_release(app: App) -> list[Migration]:
-    status = app.ask("php/migrations:status")
+    status = php.status(app)
     return with_schema_dump(
         app, status, listed(app, status), lambda path: os.path.isfile(os.path.join(app.directory, path))
     )
 
 
 def with_schema_dump(
-    app: App, status: Message, pending: list[Migration], exists: Callable[[str], bool]
+    app: App, status: php.Status, pending: list[Migration], exists: Callable[[str], bool]
 ) -> list[Migration]:
     """Laravel loads a squashed schema whenever no migration is on record, and the dump drops each table first."""
-    paths = [_from_top(app, f"{status['dump']}.{ending}") for ending in ("dump", "sql")]
-    dump = None if status["ran"] else next(filter(exists, paths), None)
+    paths = [_from_top(app, f"{status.dump}.{ending}") for ending in ("dump", "sql")]
+    dump = None if status.ran else next(filter(exists, paths), None)
     if not dump:
         return pending
-    database = app.ask("php/database:describe", connection="")
-    tables = sorted(set(database["tables"]) - {f"{database['prefix']}{status['table']}".lower()})
+    found = database.describe(app, "")
+    tables = sorted(set(found.tables) - {f"{found.prefix}{status.table}".lower()})
     if not tables:
         return [
             Migration(os.path.basename(dump), dump, reason="is the squashed schema, and the database is empty"),
@@ -60,7 +61,7 @@ def with_schema_dump(
         raise Failure(
             f"The database has tables ({', '.join(tables[:3])}{', ...' * (len(tables) > 3)}) but no record of any "
             f"migration, so artisan migrate would load {dump} over them.",
-            f"Check the DB_ settings. If they are right, restore the `{status['table']}` table, or empty the database.",
+            f"Check the DB_ settings. If they are right, restore the `{status.table}` table, or empty the database.",
         )
     return []
 
@@ -77,14 +78,14 @@ def arranged(app: App | None, pending: Sequence[Migration], read: Read, setting:
     from .schema import Schema
 
     reader = Reader(read)
-    schema = Schema(lambda **arguments: _describe(app, **arguments))
+    schema = Schema(partial(_describe, app))
     return order.arrange(pending, [reader(each.path) for each in pending], schema, setting)
 
 
-def _describe(app: App, connection: str) -> Any:
+def _describe(app: App, connection: str) -> database.Database:
     try:
-        return app.ask("php/database:describe", connection=connection)
+        return database.describe(app, connection)
     except Failure:
         if not connection:
             raise
-        return {"name": connection}  # The migration may be about to configure it.
+        return database.Database(connection)  # The migration may be about to configure it.

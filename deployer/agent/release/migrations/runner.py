@@ -9,18 +9,36 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Mapping
 
+from ....protocol.cuts import read_text, tail
+from ....protocol.failure import Failure
+from ....protocol.programs import log
 from ...app import php_source
-from ...commands import log, read_text, tail
-from ...failure import Failure
-from ...wire import Message
+from ...php.edge import typed
 
 _ANSWER_SECONDS = 120
 _LOADER = (
     '$agent = fopen("php://fd/%d", "r+"); stream_set_timeout($agent, 1 << 24); $given = json_decode(fgets($agent));'
     '$main = eval("?>$given[0]"); exit($main($agent, $given[1], $given[2]));'
 )
+
+
+@dataclass
+class Statement:
+    """A change to the schema, which waits for our word."""
+
+    migration: str
+    connection: str
+    sql: str
+    holds_locks: bool
+
+
+@dataclass
+class Failed:
+    has_lasting: bool  # Some change of the failed migration stays.
+    is_locked: bool
 
 
 class Runner:
@@ -43,7 +61,7 @@ class Runner:
                 start_new_session=True,
                 pass_fds=[lock, theirs.fileno()],
             )
-        self.reply([php_source("php/migrate"), php_source("php/database"), patience])
+        self._send([php_source("php/migrate"), php_source("php/database"), patience])
 
     @property
     def exit_code(self) -> int | None:
@@ -58,10 +76,10 @@ class Runner:
             self._answer()
             self._has_booted = True
 
-    def ask(self, question: str, **arguments: object) -> Any:
-        """One of php/database.php, before it migrates or while it awaits a reply."""
+    def exchange(self, script: str, closure: str, arguments: Mapping[str, object], timeout: float) -> object:
+        """It has php/database.php alone. Before it migrates, or while it awaits our word."""
         self.await_boot()
-        self.reply({"question": question, "arguments": arguments})
+        self._send({"question": closure, "arguments": arguments})
         answer = self._answer()
         if "error" in answer:
             raise Failure(
@@ -69,14 +87,21 @@ class Runner:
             )
         return answer["value"]
 
-    def start(self, options: Message) -> None:
+    def start(self, options: Mapping[str, object]) -> None:
         self.await_boot()
         self.has_started = True
         log.debug("$ artisan migrate %s", options)
-        self.reply({"options": {"--force": True, "--no-interaction": True, **options}})
+        self._send({"options": {"--force": True, "--no-interaction": True, **options}})
 
-    def event(self, seconds: float) -> Message | None:
+    def event(self, seconds: float) -> Statement | Failed | None:
         """Each needs a `reply`."""
+        said = self._receive(seconds)
+        return typed(said["event"], said, globals()) if said else None
+
+    def reply(self, refusal: str | None = None, again: bool = False) -> None:
+        self._send({"refusal": refusal, "again": again})
+
+    def _receive(self, seconds: float) -> dict[str, Any] | None:
         deadline = time.monotonic() + seconds
         while b"\n" not in self._unread:
             if not select.select([self._socket], [], [], max(0, deadline - time.monotonic()))[0]:
@@ -92,7 +117,7 @@ class Runner:
         line, _, self._unread = self._unread.partition(b"\n")
         return dict(json.loads(line))
 
-    def reply(self, message: object) -> None:
+    def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # If PHP has died, its output says why.
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
@@ -100,8 +125,8 @@ class Runner:
         """One that has not started to migrate then leaves."""
         self._socket.close()
 
-    def _answer(self) -> Message:
-        answer = self.event(_ANSWER_SECONDS)
+    def _answer(self) -> dict[str, Any]:
+        answer = self._receive(_ANSWER_SECONDS)
         if answer is None:
             raise Failure("artisan migrate stopped answering.", "Run it locally to see why.", tail(self.output))
         return answer

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, NamedTuple, Tuple
+from typing import Callable, NamedTuple, Tuple
 
-from ...wire import Message
+from ...php.database import Database
 from .changes import ALTER, CREATE, DROP, REBUILD, REBUILD_PREFIX, RENAME, UNKNOWN, Change
 
 # What a change means. The last three are kept in the history, and make a rollback across it need --yes.
 NOTHING, NEEDED, DROPS, RENAMES, REQUIRES = "nothing", "needed", "drops", "renames", "requires"
 
 _Key = Tuple[str, str, str]
-
-
-class Database(NamedTuple):
-    name: str = ""  # The connection's.
-    prefix: str = ""
-    tables: Mapping[str, Mapping[str, bool]] = {}  # For each column, whether an insert must name it.
-    is_strict: bool = True
-    change_keeps_modifiers: bool = False  # As with Doctrine, before Laravel 11.
 
 
 class Effect(NamedTuple):
@@ -31,8 +23,7 @@ class Effect(NamedTuple):
 class Schema:
     """Follows the changes in their order. What they make is new, and the live release cannot miss it."""
 
-    def __init__(self, describe: Callable[..., Message]) -> None:
-        """`describe(connection=)` asks php/database.php."""
+    def __init__(self, describe: Callable[[str], Database]) -> None:
         self._describe = describe
         self._databases: dict[str, Database] = {}
         self._new: set[_Key] = set()
@@ -76,7 +67,7 @@ class Schema:
 
     def _database(self, connection: str) -> Database:
         if connection not in self._databases:
-            database = self._databases[connection] = Database(**self._describe(connection=connection))
+            database = self._databases[connection] = self._describe(connection)
             self._databases.setdefault(database.name, database)
         return self._databases[connection]
 

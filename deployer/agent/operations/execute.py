@@ -1,0 +1,77 @@
+"""Running the user's own command in the live release."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from typing import IO, Sequence
+
+from ...protocol import cuts, hiding, programs
+from ...protocol.events import Output
+from ...protocol.execute import Exit, RunArtisan, RunScript
+from ..context import Context
+from . import answers
+
+
+@answers(RunArtisan)
+def artisan(context: Context, request: RunArtisan) -> Exit:
+    is_migration = any(word.startswith("migrate") for word in request.words)
+    return _stream(context, [context.php, "artisan", "--no-interaction", *request.words], may_hang_up=not is_migration)
+
+
+@answers(RunScript)
+def shell(context: Context, request: RunScript) -> Exit:
+    return _stream(context, [*programs.STRICT_SHELL, request.script], may_hang_up=True)
+
+
+def _stream(context: Context, argv: Sequence[str], may_hang_up: bool) -> Exit:
+    live = context.live()
+    child = subprocess.Popen(
+        argv,
+        cwd=context.site.release(live),
+        env={**os.environ, "PHP": context.php, "DEPLOY_PATH": context.site.root, "DEPLOY_RELEASE": live},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    pipes = {"stdout": child.stdout, "stderr": child.stderr}
+    relays = [threading.Thread(target=_relay, args=(context, *pipe), daemon=True) for pipe in pipes.items()]
+    for relay in relays:
+        relay.start()
+    while child.poll() is None or any(relay.is_alive() for relay in relays):
+        if context.link.lost and may_hang_up:  # As when a terminal closes.
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGHUP)
+            break
+        time.sleep(0.02)
+    code = child.returncode or 0
+    return Exit(live, code if code >= 0 else 128 - code)
+
+
+def _relay(context: Context, stream: str, pipe: IO[bytes]) -> None:
+    """By whole lines, so that no secret is cut in two before it is hidden."""
+    decoder, unsent = codecs.getincrementaldecoder("utf-8")("replace"), ""
+
+    def send(text: str) -> None:
+        if text:
+            context.link.emit(Output(stream, text))
+            context.link.flush()
+
+    while chunk := os.read(pipe.fileno(), 1 << 16):
+        lines, newline, rest = decoder.decode(chunk).rpartition("\n")
+        if newline:
+            send(context.redact(unsent + lines + newline))
+            unsent = ""
+        unsent += rest
+        if len(unsent) > cuts.MOST_KEPT:  # What may be the start of a secret waits for the rest of it.
+            hidden = context.redact(unsent)
+            end = len(hidden) - hiding.begun(hidden, context.all_secrets)
+            send(hidden[:end])
+            unsent = hidden[end:]
+    send(context.redact(unsent + decoder.decode(b"", final=True)))

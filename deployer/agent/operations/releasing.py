@@ -1,0 +1,68 @@
+"""Deploy and rollback; and verify, which takes no lock and writes nothing."""
+
+from __future__ import annotations
+
+from ...protocol.failure import Failure
+from ...protocol.releasing import Deploy, Rollback, RunResult, Verify
+from ...protocol.reports import HostReport, Outcome
+from ..context import Context
+from ..processes import kinds, report
+from ..processes.judge import DOUBT, FAIL
+from ..processes.proof import Watch, has_queue_workers
+from ..site import unfinished
+from ..site.history import History
+from ..site.state import State
+from ..web.health import Web, unshown
+from . import answers
+
+
+@answers(Deploy)
+def deploy(context: Context, request: Deploy) -> RunResult:
+    from .. import sequence
+
+    return sequence.deploy(context, request.options)
+
+
+@answers(Rollback)
+def rollback(context: Context, request: Rollback) -> RunResult:
+    from .. import sequence
+
+    return sequence.rollback(context, request.options)
+
+
+@answers(Verify)
+def verify(context: Context, request: Verify) -> RunResult:
+    unfinished.note(context)
+    live, health = context.live(), None
+    problems: list[Failure] = []
+    doubts: list[Failure] = []
+    context.app(live)
+    watch = Watch(context, live, wait=request.wait) if context.config.workers.mode != "none" else None
+    if watch:
+        with context.step("verify") as step:
+            outcome = watch.until_settled()
+            if outcome in (FAIL, DOUBT):
+                (problems if outcome == FAIL else doubts).append(report.explain(watch.rows))
+            elif context.needs_workers and not has_queue_workers(watch.rows):
+                problems.append(report.no_workers())
+            step.summary, step.ok = report.summary(watch.rows), not problems
+    try:
+        if context.serves_web:
+            with context.step("health") as step:
+                is_octane = any(worker.kind is kinds.OCTANE for worker in context.census.look().workers)
+                health = Web(context, live).check(is_octane)
+                step.summary = str(health)
+                # Another tool's release has no beacon, and this check may write none.
+                record = History(State(context.site.state)).find(live)
+                if not health.release and not is_octane and record and record.ours:
+                    doubts.append(unshown(health))
+    except Failure as failure:
+        problems.append(failure)
+    if context.site.current() != live:
+        problems.append(Failure(f"`current` moved to {context.site.current()} during the check.", "Verify again."))
+    ending: Outcome = "aborted" if problems else "unproven" if doubts else "deployed"
+    workers = [report.as_worker(row) for row in (watch.rows if watch else [])]
+    found = [context.describe(problem) for problem in problems + doubts]
+    return RunResult(
+        live, HostReport(context.fleet.me, ending, context.site.current(), health, workers, problems=found)
+    )

@@ -1,0 +1,1 @@
+"""The PHP that runs inside the app, and beside each script the typed questions that it answers."""

@@ -1,0 +1,47 @@
+"""How many workers a host should have."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Sequence
+
+from . import kinds
+from .census import SCHEDULER, Observation
+from .judge import FAIL, WAIT, Row
+
+
+def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str, int]:
+    """What the managers are set to run, and what was running. A `total` takes over the counting of queue workers."""
+    expected: Counter[str] = Counter()
+    configured = {slot.name for slot in observations[-1].slots}
+    for observation in observations:
+        lasting = [worker for worker in observation.workers if not worker.kind.is_child and not worker.is_transient]
+        expected |= Counter(worker.pool for worker in lasting if not worker.slot or worker.slot.name in configured)
+        # Two runs of cron may have overlapped.
+        for pool in {worker.pool for worker in lasting if worker.started_by == SCHEDULER}:
+            expected[pool] = 1
+    idle = [slot for slot in observations[-1].slots if slot.wanted and slot.name not in expected]
+    running = max(sum(worker.kind.takes_jobs for worker in observation.workers) for observation in observations)
+    spare = len(idle) if total is None else total - running
+    for slot in idle:
+        invocation = slot.launch.invocation
+        if invocation and (slot.respawns or not invocation.is_brief):
+            spare -= invocation.kind.takes_jobs
+            expected[slot.name] = int(spare >= 0 or not invocation.kind.takes_jobs)
+    return dict(expected)
+
+
+def shortfall(rows: Sequence[Row], mode: str, total: int | None, is_late: bool) -> list[Row]:
+    """Rows for what the settings ask of a worker host, and it lacks."""
+    present = [row.worker.kind if row.worker else _kind_of(row) for row in rows]
+    count = sum(bool(kind and kind.takes_jobs) for kind in present)
+    verdict = FAIL if is_late else WAIT
+    missing = [Row("missing", verdict, f"workers.expect is {total}", "workers")] * ((total or 0) - count)
+    required = {"queue": kinds.QUEUE, "horizon": kinds.HORIZON}.get(mode)
+    if required and required not in present:
+        missing.append(Row("missing", verdict, f'workers.mode is "{mode}"', required.command))
+    return missing
+
+
+def _kind_of(row: Row) -> kinds.Kind | None:
+    return row.slot.launch.invocation.kind if row.slot and row.slot.launch.invocation else None

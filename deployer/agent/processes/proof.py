@@ -1,0 +1,183 @@
+"""Watching the workers until each is proven on a release, or cannot be."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Callable, Sequence
+
+from ..app import App
+from ..php import app as php
+from . import expect, jobs, kinds, privileges, restart
+from .census import UNKNOWN, Observation, Worker
+from .horizon import Horizon
+from .judge import DOUBT, FAIL, WAIT, Judge, Limits, Row, Word, verdict
+from .revive import Revival
+from .slots import GAVE_UP, STOPPED
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_EAGER_SECONDS, _CALM_SECONDS = 0.02, 0.1
+# What `verify` allows a worker that is between two lives.
+_RESPAWN_SECONDS = 8
+_DRAIN_MARGIN = 10
+
+
+class Watch:
+    """The read-only proof. `wait` lets someone else's restart finish."""
+
+    def __init__(self, context: Context, target: str, earlier: Sequence[Observation] = (), wait: float = 0) -> None:
+        self.context, self.target, self._wait = context, target, wait
+        self.rows: list[Row] = []
+        self.first = context.census.look()
+        self.expected = expect.by_pool([*earlier, self.first], context.config.workers.expect)
+        self.horizon = Horizon(context)
+        self._reservations = jobs.Reservations()
+
+    def old(self, observation: Observation) -> list[Worker]:
+        return [worker for worker in observation.workers if worker.release != self.target and worker.basis != UNKNOWN]
+
+    def limits(self) -> Limits:
+        return Limits(max(self._wait, _RESPAWN_SECONDS), self._wait, self._wait, restarted=False)
+
+    def until_settled(self, on_round: Callable[[], object] = bool, fail_fast: bool = False) -> str:
+        """Without `fail_fast`, one failure does not stop us from seeing every other worker through."""
+        app, settings = self.context.app(self.target), self.context.config.workers
+        has_pcntl = not self.first.workers or not app.boots or app.facts.pcntl
+        is_down = self._has_max_time() and app.boots and bool(php.down(app))
+        limits = self.limits()._replace(has_pcntl=has_pcntl, is_down=is_down)
+        judge, observation, said, waiting_since = Judge(self.target, limits, self.first), self.first, "", time.time()
+        while True:
+            app = self.context.app(self.target)
+            new = [worker for worker in observation.workers if worker.release == self.target]
+            of_horizon, unready = self.horizon.watch(new, app)
+            polls = {worker.process.pid: _poll(app, worker) for worker in new}
+            word = Word(
+                {**self.expected, **of_horizon}, polls, self.busy(observation), unready, self.unstartable(observation)
+            )
+            self.rows = judge.see(observation, word)
+            if any(row.verdict == WAIT for row in self.rows):
+                waiting_since = observation.at
+            if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
+                is_late = observation.at - waiting_since >= (1 if limits.restarted else self._wait)
+                self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
+            if all(row.verdict != WAIT for row in self.rows) or (fail_fast and verdict(self.rows) == FAIL):
+                return verdict(self.rows)
+            on_round()
+            held_up = [row for row in self.rows if row.state == "draining"]
+            draining = max(held_up, key=lambda row: row.evidence.startswith("finishing"), default=None)
+            if draining and draining.evidence != said and observation.at - self.first.at > 1:
+                said = draining.evidence
+                self.context.status(f"{draining.pool} is on old code, {said}")
+            time.sleep(_CALM_SECONDS if self.is_calm(observation) else _EAGER_SECONDS)
+            observation = self.context.census.look()
+
+    def _has_max_time(self) -> bool:
+        launched = [slot.launch.invocation for slot in self.first.slots]
+        invocations = [*filter(None, launched), *(worker.invocation for worker in self.first.workers)]
+        return any(invocation.number("max-time") for invocation in invocations)
+
+    def is_calm(self, observation: Observation) -> bool:
+        """Whether nothing is about to come and go. A worker that takes only a few jobs always is."""
+        has_waited = observation.at - self.first.at > 2
+        return all(
+            row.worker
+            and (row.worker.process.in_loop or not row.worker.invocation.shows_loop)
+            and (row.worker.release == self.target or has_waited)
+            and not 0 < row.worker.invocation.number("max-jobs") < 20
+            for row in self.rows
+        )
+
+    def busy(self, observation: Observation) -> dict[int, str]:
+        """An old worker is draining, unless we see that no job is running or that no restart was asked of it."""
+        excuses = {}
+        for worker in self.old(observation):
+            app = jobs.app_of(self.context, worker)
+            feed = jobs.feed_of(app, worker)
+            held = self._reservations.of(app, feed)
+            if not feed.queues or held == {}:
+                continue
+            asked, doing = restart.read_stamp(app), jobs.describe(held) if held else "may be finishing a job"
+            if asked is None:
+                excuses[worker.process.pid] = f"{doing}, and the restart stamp cannot be read"
+            elif asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
+                excuses[worker.process.pid] = doing
+        parents = (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)
+        waiting = [worker.process.pid for worker in self.old(observation) if excuses and worker.kind in parents]
+        return {**excuses, **dict.fromkeys(waiting, "waiting for its workers")}
+
+    def unstartable(self, observation: Observation) -> dict[str, tuple[str, str]]:
+        if observation.at - self.first.at < self._wait:
+            return {}
+        down = [slot for slot in observation.slots if slot.state in (STOPPED, GAVE_UP)]
+        return {slot.name: (FAIL, slot.manager.why_down(slot)) for slot in down}
+
+
+class Proof(Watch):
+    """Restart the workers onto a release, and prove them there. A deploy and a rollback both use it."""
+
+    def __init__(self, context: Context, target: str, earlier: Sequence[Observation]) -> None:
+        if context.config.hooks:
+            context.census.reread_managers()  # A hook may have changed their configuration.
+        super().__init__(context, target, earlier)
+        for path in context.census.unread_files():
+            context.note(f"{path} cannot be read, so if it sets up a worker that is not running, nothing will say so.")
+        self._restart = restart.Restart(context)
+        self._revival = Revival(self.first, context.note)
+
+    def apps(self) -> list[App]:
+        """The target, and each release that a worker still runs."""
+        apps = [jobs.app_of(self.context, worker) for worker in self.old(self.first)]
+        return list(dict.fromkeys([self.context.app(self.target), *apps]))
+
+    def restart(self, second: int | None) -> None:
+        """Without a stamp, each process is signalled instead."""
+        self.first = self.context.census.look()
+        self.horizon.hold(self.old(self.first))
+        if second is not None:
+            self._restart.stamp(self.apps(), self.old(self.first), second)
+
+    def describe_restart(self, stamped: bool) -> str:
+        old = self.old(self.first)
+        ways = {"horizon:terminate" if worker.kind is kinds.HORIZON else worker.kind.restart_command for worker in old}
+        ways.add("queue:restart" if stamped else "SIGTERM between jobs" if old else "every worker is on it already")
+        return ", ".join(sorted(ways - {""}))
+
+    def has_old(self) -> bool:
+        return bool(self.old(self.context.census.look()))
+
+    def can_signal_all(self) -> bool:
+        return all(privileges.kill_prefix(worker.process) is not None for worker in self.old(self.first))
+
+    def limits(self) -> Limits:
+        settings = self.context.config.workers
+        sleeps = [worker.invocation.sleep for worker in self.first.workers if worker.kind.takes_jobs]
+        drain = drain_seconds(self.context, self.first.workers)
+        # A Horizon that stays, as on the way back, replaces a worker for the second time only after a minute.
+        stays = any(worker.kind is kinds.HORIZON and worker.release == self.target for worker in self.first.workers)
+        return Limits(settings.start_timeout + 60 * stays, drain, settings.start_timeout + max(sleeps, default=0))
+
+    def is_calm(self, observation: Observation) -> bool:
+        return super().is_calm(observation) and not self._restart.is_awaiting_a_moment(self.old(observation))
+
+    def busy(self, observation: Observation) -> dict[int, str]:
+        old = self.old(observation)
+        excuses = self._restart.press(old, observation)
+        return {**excuses, **self.horizon.press(old, excuses, observation.at - self.first.at > self.limits().drain)}
+
+    def unstartable(self, observation: Observation) -> dict[str, tuple[str, str]]:
+        return self._revival.press(observation, self.expected)
+
+
+def drain_seconds(context: Context, workers: Sequence[Worker]) -> float:
+    timeouts = [worker.invocation.timeout or 3600 for worker in workers if worker.kind.takes_jobs]
+    return context.config.workers.drain_timeout or max(timeouts, default=60) + _DRAIN_MARGIN
+
+
+def _poll(app: App, worker: Worker) -> float:
+    feed = jobs.feed_of(app, worker)
+    return worker.invocation.sleep + 1 + (feed.block_for or 0) if feed.queues else 0
+
+
+def has_queue_workers(rows: Sequence[Row]) -> bool:
+    return any(row.verdict == DOUBT or (row.worker and row.worker.kind.takes_jobs) for row in rows)

@@ -1,0 +1,111 @@
+"""A slot is one thing that a process manager keeps running: a Supervisor process, or a systemd unit."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Protocol, Sequence
+
+from ...protocol.cuts import read_text
+from ..site.paths import Site
+from . import kinds
+from .kinds import Invocation
+from .procfs import Process
+
+RUNNING, RESPAWNING, STOPPED, GAVE_UP = "running", "respawning", "stopped", "gave up"
+UNSEEN = "not seen"  # Supervisor's log is closed to us, or does not go back so far.
+_LARGEST_WRAPPER = 1 << 16
+
+
+class Launch:
+    """What a manager's command line, and the wrapper script behind it, say about the site."""
+
+    def __init__(self, site: Site, command: str, directory: str) -> None:
+        self.command, self.directory = command, directory
+        lines = [command, *wrapper_lines(_words(command), directory)]
+        self.invocation: Invocation | None = next(filter(None, (kinds.parse(_words(line)) for line in lines)), None)
+        self.is_wrapped = not kinds.parse_process(_words(command) or [""])
+        words = [word for line in lines for word in _words(line)]
+        bases = [directory or "/", *(word for word in words if word.startswith("/") and os.path.isdir(word))]
+        paths = [os.path.join(base, word) for base in bases for word in ("", *words)]
+        routes = {site.route(path) for path in paths if "current" in path or "releases" in path} - {None}
+        self.is_ours = bool(routes)
+        # A wrapper could name a release in passing, or compute one; only a literal that exists is sure to be a pin.
+        script = os.path.join(directory, self.invocation.script) if self.invocation else ""
+        route = site.route(script) or (None if "current" in routes else next(iter(routes), None))
+        self.pinned_to = route if route != "current" and route and os.path.isdir(f"{site.root}/{route}") else None
+        self.is_elsewhere = not routes and (os.path.isabs(script) or (self.is_wrapped and len(bases) > 1))
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r"[^\s;&|()<>]+", re.sub("[\"']", "", line))
+
+
+def wrapper_lines(words: Sequence[str], directory: str) -> list[str]:
+    """The lines of the shell scripts among a command's words."""
+    lines = []
+    for path in (os.path.join(directory or "/", word) for word in words):
+        if os.path.isfile(path) and os.path.getsize(path) < _LARGEST_WRAPPER:
+            text = read_text(path).replace("\\\n", " ")
+            if re.match(r"#!.*sh\b", text) or path.endswith(".sh"):
+                lines += [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+    return lines
+
+
+@dataclass
+class Slot:
+    manager: Manager
+    name: str
+    launch: Launch
+    config_file: str
+    user: str
+    wanted: bool  # The manager is set to run it.
+    respawns: bool  # Also after a clean exit.
+    state: str = UNSEEN
+    pid: int = 0
+    stop_timeout: float = 0
+    respawn_delay: float = 0
+    start_limit: tuple[int, float] | None = None  # So many starts in so many seconds.
+    settings: dict[str, str] = field(default_factory=dict)  # All that the manager says of it, in its own words.
+    exits: dict[int, int] = field(default_factory=dict)  # Exit codes by pid, negative for a signal.
+
+    @property
+    def kills_leftovers(self) -> bool:
+        """Whether its children are killed once its main process has ended."""
+        return self.settings.get("KillMode") in ("control-group", "mixed")
+
+
+def abandonment(slot: Slot) -> str:
+    return f"{slot.manager.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
+
+
+class Manager(Protocol):
+    name: str
+    slots: list[Slot]
+    respawn_setting: str
+    refresh_seconds: float
+
+    def refresh(self) -> None: ...
+
+    def slot_of(self, lineage: Sequence[Process]) -> tuple[Slot | None, Process] | None:
+        """For a process and its ancestors: its slot if we know it, and the process that the manager started."""
+
+    def can_start(self, slot: Slot) -> bool:
+        """For a slot that is running. It changes nothing."""
+
+    def forget_starts(self, slot: Slot) -> bool:
+        """Clear the count behind its `start_limit`."""
+
+    def start(self, slot: Slot) -> str:
+        """Start it, without waiting for it. Returns why not, as far as that is known yet."""
+
+    def why_down(self, slot: Slot) -> str:
+        """For a slot that is STOPPED or GAVE_UP."""
+
+    def start_command(self, slots: Sequence[Slot]) -> str: ...
+
+    def signal(self, slot: Slot, name: str) -> bool:
+        """Send a signal, such as TERM, to its main process alone, with no SIGKILL to follow."""
+
+    def log_tail(self, slot: Slot) -> str: ...

@@ -1,0 +1,267 @@
+"""Supervisor, read from its config files and its log: by default only root may use its socket."""
+
+from __future__ import annotations
+
+import configparser
+import glob
+import os
+import re
+import shlex
+import socket
+import threading
+from contextlib import suppress
+from functools import cached_property
+from signal import Signals
+from typing import Iterator, Mapping, Sequence
+
+from ...protocol import cuts
+from ...protocol.cuts import read_text, tail
+from .. import commands
+from ..site.paths import Site
+from . import procfs, systemd
+from .procfs import Process, Table
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment
+
+_USUAL_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
+_TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
+_LOG_BYTES = 1 << 18
+_EVENT = re.compile(
+    r"spawned: '(?P<spawned>.+)' with pid (?P<pid>\d+)"
+    r"|(?P<how>exited|stopped): (?P<ended>\S+) \((?:exit status (?P<code>-?\d+)|terminated by (?P<signal>\w+))"
+    r"|gave up: (?P<abandoned>\S+) entered FATAL"
+    r"|success: (?P<settled>\S+) entered RUNNING"
+)
+
+
+def is_supervisord(process: Process) -> bool:
+    return any(os.path.basename(word) == "supervisord" for word in process.argv[:3])
+
+
+def find(site: Site, table: Table) -> list[Supervisor]:
+    found = []
+    usual = next(filter(os.path.isfile, _USUAL_FILES), "")
+    for process in filter(is_supervisord, table.values()):
+        if not any(map(is_supervisord, procfs.ancestors(process, table))) and not procfs.in_container(process.pid):
+            named = re.search(r"\0(?:-\w*c\0?|--configuration[=\0])([^\0]+)", "\0".join(process.argv))
+            config_file = os.path.join(f"/proc/{process.pid}/cwd", named[1]) if named else usual
+            found.append(Supervisor(site, config_file, process.pid))
+    # One that should be running, and is not or is hidden from us, still says which workers are missing.
+    if not found and usual and _enabled_services():
+        found.append(Supervisor(site, usual))
+    return found
+
+
+def _enabled_services() -> list[str]:
+    return glob.glob("/etc/systemd/system/*.wants/supervisor*.service")
+
+
+def _expand(text: str, names: Mapping[str, object]) -> str:
+    pattern = r"%\((\w+)\)[-#0 +]*\d*[sd]"
+    return re.sub(pattern, lambda found: found[0] % names if found[1] in names else found[0], text)
+
+
+def _sections(path: str, unread: list[str]) -> dict[str, dict[str, str]]:
+    parser = configparser.RawConfigParser(inline_comment_prefixes=(";", "#"), strict=False)
+    try:
+        parser.read_string(read_text(path))
+        is_whole = os.access(path, os.R_OK)
+    except configparser.Error:
+        is_whole = False
+    if not is_whole:
+        unread.append(path)
+    here = {"here": os.path.dirname(path)}
+    return {
+        name: {"file": path, **{key: _expand(value, here) for key, value in parser[name].items()}}
+        for name in parser.sections()
+    }
+
+
+def read_config(path: str) -> tuple[dict[str, dict[str, str]], list[str]]:
+    """Its sections, and the files that could not be read in full."""
+    unread: list[str] = []
+    sections = _sections(path, unread)
+    for pattern in sections.get("include", {}).get("files", "").split():
+        for included in sorted(glob.glob(os.path.join(os.path.dirname(path), pattern))):
+            sections.update(_sections(included, unread))
+    return sections, unread
+
+
+def processes(sections: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each process as `group:name`, with its program's settings."""
+    groups = {
+        program.strip(): section[len("group:") :]
+        for section, settings in sections.items()
+        if section.startswith("group:")
+        for program in settings.get("programs", "").split(",")
+    }
+    for section, settings in sections.items():
+        kind, _, program = section.partition(":")
+        if kind == "program":
+            first, count = int(settings.get("numprocs_start", 0)), int(settings.get("numprocs", 1))
+            for number in range(first, first + count):
+                group = groups.get(program, program)
+                names = {"program_name": program, "group_name": group, "process_num": number, "numprocs": count}
+                names["host_node_name"] = os.uname().nodename
+                expanded = {key: _expand(value, names) for key, value in settings.items()}
+                yield f"{group}:{expanded.get('process_name', program)}", expanded
+
+
+def _is_true(value: str) -> bool:
+    return value.lower() in ("true", "yes", "on", "1")
+
+
+class Supervisor:
+    name = "Supervisor"
+    respawn_setting = "autorestart=true"
+    refresh_seconds = 0.0
+
+    def __init__(self, site: Site, config_file: str, pid: int = 0) -> None:
+        self._config_file = os.path.realpath(config_file)
+        self._option = [] if self._config_file in _USUAL_FILES else ["-c", self._config_file]
+        sections, self.unread_files = read_config(self._config_file)
+        self.pid = pid or int(read_text(sections.get("supervisord", {}).get("pidfile", "")).strip() or 0)
+        self.log_file = sections.get("supervisord", {}).get("logfile", "")
+        self._socket = sections.get("unix_http_server", {}).get("file", "")
+        self._seen: object = None
+        self._refused: dict[str, str] = {}
+        self._pids: dict[int, Slot] = {}
+        launches: dict[tuple[str, str], Launch] = {}
+        self.slots = []
+        for name, settings in processes(sections):
+            key = settings.get("command", ""), settings.get("directory", "")
+            launches[key] = launches.get(key) or Launch(site, *key)
+            slot = Slot(
+                manager=self,
+                name=name,
+                launch=launches[key],
+                config_file=settings["file"],
+                user=settings.get("user", sections.get("supervisord", {}).get("user", "root")),
+                wanted=_is_true(settings.get("autostart", "true")),
+                respawns=_respawns(settings),
+                stop_timeout=float(settings.get("stopwaitsecs", 10)),
+                settings=settings,
+            )
+            self.slots.append(slot)
+
+    def refresh(self) -> None:
+        # Supervisor respawns on its next turn, which is a second away unless something wakes it.
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as knock:
+            knock.setblocking(False)
+            knock.connect(self._socket)
+        if os.path.isfile(self.log_file) and os.access(self.log_file, os.R_OK):
+            info = os.stat(self.log_file)
+            if self._seen != (info.st_ino, info.st_size):
+                self._seen = info.st_ino, info.st_size
+                self.replay(read_text(self.log_file, _LOG_BYTES))
+        elif any(slot.launch.is_ours for slot in self.slots) and self._control:
+            self.refresh_seconds = 1.0
+            self.replay(commands.run([*self._control, "maintail", f"-{_LOG_BYTES}"]).output)
+
+    def replay(self, log: str) -> None:
+        """Set each slot's state from the events in Supervisor's log."""
+        slots = {slot.name.partition(":")[2]: slot for slot in sorted(self.slots, key=lambda slot: slot.launch.is_ours)}
+        settled: set[str] = set()
+        pids: dict[str, int] = {}
+        for event in _EVENT.finditer(log):
+            name = event["spawned"] or event["ended"] or event["abandoned"] or event["settled"]
+            slot = slots.get(name)
+            if slot and event["spawned"]:
+                slot.state, slot.pid = RUNNING, int(event["pid"])
+                self._pids[slot.pid], pids[name] = slot, slot.pid
+                settled.discard(name)
+            elif slot and event["settled"]:
+                settled.add(name)
+            elif slot and event["abandoned"]:
+                slot.state = GAVE_UP
+            elif slot:
+                code = int(event["code"]) if event["code"] else -getattr(Signals, event["signal"], Signals.SIGKILL)
+                slot.exits[pids.pop(name, 0)], slot.pid = code, 0
+                # An exit before `startsecs` is retried whatever `autorestart` says.
+                retried = name not in settled or _respawns(slot.settings, code)
+                slot.state = RESPAWNING if event["how"] == "exited" and retried else STOPPED
+
+    def slot_of(self, lineage: Sequence[Process]) -> tuple[Slot | None, Process] | None:
+        root = next((process for process in lineage if self.pid and process.parent == self.pid), None)
+        if not root:
+            return None
+        found = dict(re.findall(r"SUPERVISOR_(GROUP|PROCESS)_NAME=([^\0]*)", procfs.read(root.pid, "environ")))
+        name = f"{found.get('GROUP')}:{found.get('PROCESS')}"
+        slot = next((slot for slot in self.slots if slot.name == name), None) or self._pids.get(root.pid)
+        if not slot:  # Another account's process, and a log that does not go back so far.
+            given = [word.strip("\"'") for word in root.argv[1:]]
+            free = [slot for slot in self.slots if not slot.pid or not os.path.exists(f"/proc/{slot.pid}")]
+            alike = [slot for slot in free if re.sub("[\"']", "", slot.launch.command).split()[1:] == given]
+            if len({slot.launch.directory for slot in alike}) == 1:
+                slot = self._pids[root.pid] = alike[0]
+        if slot:
+            slot.state, slot.pid = RUNNING, root.pid
+        return slot, root
+
+    @cached_property
+    def service(self) -> dict[str, str]:
+        """The systemd unit that runs Supervisor itself, if there is one."""
+        unit = systemd.service_cgroup(self.pid) if self._is_seen else next(iter(_enabled_services()), "")
+        return systemd.show(os.path.basename(unit)) if unit else {}
+
+    @property
+    def _is_seen(self) -> bool:
+        return os.path.exists(f"/proc/{self.pid}")
+
+    @property
+    def _is_off(self) -> bool:
+        """Its unit must say so too, since /proc may hide it from us."""
+        return not self._is_seen and self.service.get("MainPID") == "0"
+
+    @cached_property
+    def _control(self) -> list[str] | None:
+        control = ["supervisorctl", *self._option]
+        tries = ([control] if os.access(self._socket, os.W_OK) or not self._socket else []) + [["sudo", "-n", *control]]
+        # `status` also exits non-zero for any stopped program, so go by what it prints.
+        listed = r"^\S+\s+(RUNNING|STARTING|STOPPED|STOPPING|BACKOFF|EXITED|FATAL)\b"
+        answers = ((words, commands.run([*words, "status"]).output) for words in tries)
+        return next((words for words, answer in answers if re.search(listed, answer, re.MULTILINE)), None)
+
+    def can_start(self, slot: Slot) -> bool:
+        return self._control is not None
+
+    def forget_starts(self, slot: Slot) -> bool:
+        return True  # It counts only the starts that fail.
+
+    def start(self, slot: Slot) -> str:
+        if not self._control:
+            return "the deploy account may not control Supervisor" if self.pid else "Supervisor is not running"
+        if slot.name not in self._refused:  # It blocks for `startsecs`.
+            threading.Thread(target=self._start, args=([*self._control, "start", slot.name], slot), daemon=True).start()
+        return self._refused.get(slot.name, "")
+
+    def _start(self, argv: Sequence[str], slot: Slot) -> None:
+        said = tail(commands.run(argv).output, 1)
+        if "no such" in said:
+            self._refused[slot.name] = "Supervisor has not loaded it (`supervisorctl update` does that)"
+        elif said.startswith(("sudo:", "Sorry")):
+            self._refused[slot.name] = said
+
+    def why_down(self, slot: Slot) -> str:
+        return "Supervisor is not running" if self._is_off else abandonment(slot)
+
+    def start_command(self, slots: Sequence[Slot]) -> str:
+        if self._is_off:
+            return shlex.join(["sudo", "systemctl", "start", self.service["Id"]])
+        return shlex.join(["sudo", "supervisorctl", *self._option, "start", *(slot.name for slot in slots)])
+
+    def signal(self, slot: Slot, name: str) -> bool:
+        return bool(self._control and commands.run([*self._control, "signal", name, slot.name]).ok)
+
+    def log_tail(self, slot: Slot) -> str:
+        logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
+        text = "\n".join(tail(read_text(log, 1 << 14), 12) for log in logs).strip()
+        if not text and self._control:
+            said = commands.run([*self._control, "tail", slot.name]).output
+            text = tail(cuts.resumed(said.encode()) if len(said.encode()) >= _TAIL_BYTES else said, 12)
+        return text
+
+
+def _respawns(settings: Mapping[str, str], code: int = 0) -> bool:
+    policy = settings.get("autorestart", "unexpected")
+    expected = [part.strip() for part in settings.get("exitcodes", "0").split(",")]
+    return _is_true(policy) or (policy.lower() == "unexpected" and str(code) not in expected)

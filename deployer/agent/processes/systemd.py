@@ -1,0 +1,181 @@
+"""systemd's system units, and the deploy account's own user units."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from typing import Sequence
+
+from ...protocol import programs
+from ...protocol.cuts import read_text, tail
+from .. import commands
+from ..site.paths import Site
+from . import privileges, procfs
+from .procfs import Process
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, wrapper_lines
+
+_PROPERTIES = (
+    "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
+    "Restart,RestartUSec,NRestarts,StartLimitBurst,StartLimitIntervalUSec,TimeoutStopUSec,KillMode,MemoryMax,"
+    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy"
+)
+# A process that is started by one of these is in its cgroup, but is not its worker.
+_LAUNCHERS = re.compile(
+    r"(ssh|sshd|cron|crond|atd|supervisord?|pm2.*|runit.*|monit|rc-local|user|.*getty|php.*-fpm)[.@]"
+)
+_SECONDS = {
+    "us": 1e-6,
+    "ms": 1e-3,
+    "s": 1,
+    "min": 60,
+    "h": 3600,
+    "d": 86400,
+    "w": 604800,
+    "month": 2629800,
+    "y": 31557600,
+}
+
+
+def seconds(span: str) -> float:
+    """A time span as systemctl prints it, such as "1min 30s"."""
+    parts = re.findall(r"([\d.]+)([a-z]+)", span)
+    return float("inf") if span == "infinity" else sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def find(site: Site) -> list[Systemd]:
+    return [Systemd(site, user=False), Systemd(site, user=True)] if os.path.isdir("/run/systemd/system") else []
+
+
+def service_cgroup(pid: int) -> str:
+    found = re.search(r"^\d+:(?:name=systemd)?:(.*\.service)(?:/[^.\n]*)?$", procfs.read(pid, "cgroup"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def show(name: str) -> dict[str, str]:
+    """A system unit's properties."""
+    return _properties(commands.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name]).output)
+
+
+def _properties(shown: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+)=(.*)$", shown, re.MULTILINE))
+
+
+def _named_in_files(directories: Sequence[str]) -> set[str]:
+    """Units whose files mention artisan. Asking systemd about every unit would take far longer."""
+    names = set()
+    for directory in directories:
+        for path in glob.glob(f"{directory}/*.service") + glob.glob(f"{directory}/*.service.d/*.conf"):
+            started = " ".join(re.findall(r"^\s*ExecStart\s*=(.*)", read_text(path).replace("\\\n", " "), re.MULTILINE))
+            if "artisan" in " ".join([started, *wrapper_lines(started.split(), "/")]):
+                name = os.path.relpath(path, directory).partition(".service")[0]
+                pattern = f"{name}*.service" if name.endswith("@") else f"{name}.service"
+                # A pattern finds only loaded units, and a stopped instance may not be one.
+                enabled = [link for place in directories for link in glob.glob(f"{place}/*.wants/{pattern}")]
+                names.update([pattern, *map(os.path.basename, enabled)])
+    return {name for name in names if not name.endswith("@.service")}
+
+
+class Systemd:
+    name = "systemd"
+    respawn_setting = "Restart=always"
+    refresh_seconds = 0.25
+
+    def __init__(self, site: Site, user: bool) -> None:
+        self._site, self._is_user = site, user
+        self._systemctl = ["systemctl", "--user"] if user else ["systemctl"]
+        self._sudo = [] if user or os.geteuid() == 0 else ["sudo", "-n"]
+        self._env = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"}
+        own = [os.path.expanduser("~/.config/systemd/user")]
+        self._names = _named_in_files(own if user else ["/etc/systemd/system", "/run/systemd/system"])
+        self.slots: list[Slot] = []
+
+    def refresh(self) -> None:
+        if self._names:
+            shown = self._run([*self._systemctl, "show", f"--property={_PROPERTIES}", "--", *sorted(self._names)])
+            self.update(shown.output)
+
+    def update(self, shown: str) -> None:
+        """Set each slot's state from what `systemctl show` printed."""
+        for block in shown.split("\n\n"):
+            unit = _properties(block)
+            if unit.get("LoadState") != "loaded":
+                continue
+            slot = next((slot for slot in self.slots if slot.name == unit["Id"]), None) or self._add(unit)
+            slot.settings, slot.pid = unit, int(unit["MainPID"])
+            states = {"failed": GAVE_UP, "inactive": STOPPED}
+            slot.state = states.get(unit["ActiveState"], RUNNING if slot.pid else RESPAWNING)
+            if unit["ExecMainCode"] != "0":
+                sign = 1 if unit["ExecMainCode"] == "1" else -1
+                slot.exits[int(unit["ExecMainPID"])] = sign * int(unit["ExecMainStatus"])
+
+    def _add(self, unit: dict[str, str]) -> Slot:
+        command = re.search(r"argv\[\]=(.*?) ; ignore_errors", unit.get("ExecStart", ""))
+        is_on = unit["UnitFileState"].startswith("enabled") or unit["ActiveState"] != "inactive"
+        burst, interval = int(unit["StartLimitBurst"]), seconds(unit["StartLimitIntervalUSec"])
+        slot = Slot(
+            manager=self,
+            name=unit["Id"],
+            launch=Launch(self._site, command[1] if command else "", unit.get("WorkingDirectory", "").lstrip("!")),
+            config_file=unit["FragmentPath"],
+            user=unit.get("User") or privileges.user_name(os.geteuid() if self._is_user else 0),
+            wanted=is_on and unit["Type"] != "oneshot",
+            respawns=unit["Restart"] in ("always", "on-success"),
+            stop_timeout=seconds(unit["TimeoutStopUSec"]),
+            respawn_delay=seconds(unit["RestartUSec"]),
+            start_limit=(burst, interval) if burst and interval else None,
+        )
+        self.slots.append(slot)
+        return slot
+
+    def slot_of(self, lineage: Sequence[Process]) -> tuple[Slot | None, Process] | None:
+        cgroup = service_cgroup(lineage[0].pid)
+        name, owner = os.path.basename(cgroup), re.search(r"/user@(\d+)\.service/", cgroup)
+        is_mine = bool(owner and int(owner[1]) == os.geteuid())
+        if not name or _LAUNCHERS.match(name) or is_mine != self._is_user:
+            return None
+        root = [process for process in lineage if process is lineage[0] or service_cgroup(process.pid) == cgroup][-1]
+        if owner and not is_mine:
+            return None, root
+        if name not in self._names and all(slot.name != name for slot in self.slots):
+            self._names.add(name)
+            self.refresh()
+        return next((slot for slot in self.slots if slot.name == name), None), root
+
+    def can_start(self, slot: Slot) -> bool:
+        return self._control("start", slot.name).ok
+
+    def forget_starts(self, slot: Slot) -> bool:
+        return self._control("reset-failed", slot.name).ok
+
+    def start(self, slot: Slot) -> str:
+        self.forget_starts(slot)
+        started = self._control("start", slot.name)
+        return "" if started.ok else tail(started.output, 1)
+
+    def why_down(self, slot: Slot) -> str:
+        return abandonment(slot)
+
+    def start_command(self, slots: Sequence[Slot]) -> str:
+        prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
+        return " && ".join(shlex.join([*prefix, verb, *names]) for verb in ("reset-failed", "start"))
+
+    def signal(self, slot: Slot, name: str) -> bool:
+        return self._control("kill", "--kill-who=main", f"--signal={name}", slot.name).ok
+
+    def log_tail(self, slot: Slot) -> str:
+        journal = ["journalctl", "-q", "-o", "cat", "-n", "15", "--user-unit" if self._is_user else "-u", slot.name]
+        files = re.findall(r"^Standard\w+=(?:append|file|truncate):(.+)$", read_text(slot.config_file), re.MULTILINE)
+        if files:
+            return "\n".join(tail(read_text(path, 1 << 14), 12) for path in set(files)).strip()
+        shown = self._run(journal)
+        if self._sudo and not (shown.ok and shown.output.strip()):
+            shown = self._run([*self._sudo, *journal])
+        return tail(shown.output, 15) if shown.ok else ""
+
+    def _control(self, *words: str) -> programs.Result:
+        return self._run([*self._sudo, *self._systemctl, *words])
+
+    def _run(self, argv: Sequence[str]) -> programs.Result:
+        return commands.run(argv, env=self._env)

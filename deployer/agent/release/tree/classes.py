@@ -1,0 +1,79 @@
+"""What Composer's class map depends on: which classes are declared in which files."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from typing import Iterable
+
+from ....protocol.files.entries import Entries, content, describe, walk
+
+_SCANNED = (".php", ".inc", ".hh")
+_GAP = rb"(?:\s|/\*(?:[^*]|\*(?!/))*\*/|(?://|\#)[^\n]*\n)"
+# Skips whatever is not code (inline HTML, comments, strings, heredocs), and captures declarations.
+_TOKEN = rb"""
+  (?=[?/\#'"<]|\b[cCeEiInNtT]) (?:
+    \?>.*?(?:<\?|\Z)
+  | /\*[^*]*\*+(?:[^/*][^*]*\*+)*/
+  | (?://|\#(?!\[)) (?:[^\r\n?]+|\?(?!>))*
+  | '[^'\\]*(?:\\.[^'\\]*)*'
+  | "[^"\\]*(?:\\.[^"\\]*)*"
+  | <<<[ \t]*['"]?(\w+)['"]?\r?\n (?:[^\n]*\n)*? [ \t]*\1\b
+  | (?<!\$)(?<!->)(?<!::) (
+        (?i:namespace)\b GAP* [\w\\\x80-\xff]*
+      | (?i:class|interface|trait|enum) GAP+ (?!extends\b|implements\b) [\w\x80-\xff]+
+    )
+  )
+""".replace(b"GAP", _GAP)
+# Should odd quoting ever hide a declaration from the pattern above, one at the start of a line still counts.
+_LINE = rb"\n(?:(?:final|abstract|readonly) )*(?:namespace|class|interface|trait|enum) +\S+"
+
+
+def declarations(code: bytes) -> str:
+    """A hash that changes when the classes that PHP code declares do. Empty if it declares none."""
+    found = [name for _, name in re.findall(_TOKEN, b"?>" + code, re.DOTALL | re.VERBOSE) if name]
+    found += re.findall(_LINE, code)
+    return hashlib.sha1(b"\0".join(found)).hexdigest()[:16] if found else ""
+
+
+class Survey:
+    """Looks at the files as they are on disk, since a hook may have changed them. Reads only those it has not met."""
+
+    def __init__(self, root: str, files: Entries, known: dict[str, str]) -> None:
+        self._root, self._files, self._known = root, files, known
+        self._facts: list[str] = []
+        self._provable = True
+        self.by_digest: dict[str, str] = {}
+
+    def signature(self, places: Iterable[str]) -> str:
+        """A hash of all declarations in these files and directories. Empty if they lead outside what we can see."""
+        for place in sorted(set(places)):
+            self._look_at(place)
+        return hashlib.sha1(os.fsencode("\0".join(sorted(self._facts)))).hexdigest() if self._provable else ""
+
+    def _look_at(self, place: str) -> None:
+        path = os.path.normpath(os.path.join(self._root, place))
+        if os.path.realpath(path) != path or not f"{path}/".startswith(f"{self._root}/"):
+            self._provable = False
+        elif os.path.isdir(path):
+            self._facts.append(place)
+            walk(self._root, self._visit, path[len(self._root) + 1 :])
+        elif os.path.isfile(path):
+            self._facts.append(f"{place} {declarations(b''.join(content(path, 0)))}")
+
+    def _visit(self, path: str, item: os.DirEntry[str]) -> bool:
+        if item.is_symlink():
+            if item.is_dir() or path.endswith(_SCANNED):
+                self._provable = False
+        elif path.endswith(_SCANNED) and item.is_file():
+            location = f"{self._root}/{path}"
+            entry = describe(location, item, self._files.get(path))
+            assert entry
+            declared = self._known.get(entry.digest)
+            if declared is None:
+                declared = declarations(b"".join(content(location, entry.mode)))
+            self.by_digest[entry.digest] = declared
+            if declared:
+                self._facts.append(f"{path} {declared}")
+        return path != "vendor"

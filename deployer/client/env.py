@@ -1,0 +1,75 @@
+"""An env-push, as the client runs it."""
+
+import hashlib
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from deployer.client import dotenv, env_seen, runs
+from deployer.client.hosts import HostFailure, Hosts, first_failure
+from deployer.config.load import Project
+from deployer.output.progress import Progress
+from deployer.protocol.env import EnvWritten, PushEnv, ReadEnv
+from deployer.protocol.releasing import Options, RunResult
+from deployer.protocol.reports import Report
+
+
+class Written(NamedTuple):
+    """The file was only to be replaced."""
+
+    written: dict[str, EnvWritten]
+    failure: HostFailure | None
+
+
+class Push:
+    """It begins by reading each host's file. No `text` restores the one before it."""
+
+    def __init__(self, project: Project, progress: Progress, hosts: Hosts, path: Path, text: str | None) -> None:
+        self._project, self._progress, self._hosts, self._path, self._text = project, progress, hosts, path, text
+        self._started = time.time()
+        self._files = hosts.call(ReadEnv(with_previous=text is None))
+        self._old = {host: _decoded(files.content) for host, files in self._files.items()}
+        self._new = {host: text or _decoded(files.previous) for host, files in self._files.items()}
+
+    def differences(self) -> dict[str, dotenv.Difference]:
+        return {host: dotenv.compare(self._new[host], old) for host, old in self._old.items()}
+
+    def run(self, remove: set[str], force: bool, file_only: bool, lock_wait: float) -> Report | Written:
+        project, is_undo = self._project, self._text is None
+        pushes = [
+            env_seen.Push(
+                host,
+                dotenv.settings(old),
+                dotenv.settings(self._new[host]),
+                env_seen.Seen(host, project.config.path, self._path),
+            )
+            for host, old in self._old.items()
+        ]
+        edited = [host for host, files in self._files.items() if files.is_edited] if is_undo else None
+        env_seen.require_nothing_lost(pushes, edited, remove, force)
+
+        checked = {
+            host: hashlib.sha256(bytes.fromhex(files.content or "")).hexdigest() for host, files in self._files.items()
+        }
+        options = runs.with_composer_auth(project, Options(now=time.time(), lock_wait=lock_wait))
+        results = runs.see_through(
+            project, self._progress, self._hosts, PushEnv(self._text, checked, force, file_only, options)
+        )
+        for push in pushes:
+            if _is_replaced(results[push.host]):
+                push.remember(is_undo)
+        written = {host: result for host, result in results.items() if isinstance(result, EnvWritten)}
+        others = {host: result for host, result in results.items() if not isinstance(result, EnvWritten)}
+        if written or not any(isinstance(result, RunResult) or result.may_have_switched for result in others.values()):
+            return Written(written, first_failure(others))
+        return runs.conclude(project, self._progress, runs.report("env-push", others, self._progress, self._started))
+
+
+def _decoded(content: str | None) -> str:
+    return bytes.fromhex(content or "").decode(errors="replace")
+
+
+def _is_replaced(result: RunResult | EnvWritten | HostFailure) -> bool:
+    if isinstance(result, RunResult):
+        return result.report.outcome in ("deployed", "unproven")
+    return isinstance(result, EnvWritten)

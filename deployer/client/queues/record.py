@@ -1,0 +1,106 @@
+"""What `watch` has seen so far: its series, each worker's life, and the thresholds that were crossed."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from deployer.client.queues.findings import Finding
+from deployer.client.queues.growth import Life, Tick
+from deployer.client.queues.rules import app, jobs, workers
+from deployer.client.queues.snapshot import Host, Snapshot
+from deployer.config.queues import Doctor
+from deployer.protocol.queues import Message
+
+_MOST_POINTS, _MOST_TICKS, _MOST_LIVES = 3600, 20_000, 500
+_CRASHED_LOOKS = 3
+
+
+@dataclass
+class Record:
+    settings: Doctor
+    seconds: float = 0
+    series: dict[str, deque[float | None]] = field(default_factory=dict)
+    lives: dict[tuple[str, int], Life] = field(default_factory=dict)
+    failures: Counter[str] = field(default_factory=Counter)  # By host, as are the restarts.
+    restarts: Counter[str] = field(default_factory=Counter)
+    unexplained: Counter[tuple[str, str]] = field(default_factory=Counter)  # Restarts, by host and pool.
+    crossed: dict[tuple[str, ...], Finding] = field(default_factory=dict)
+    last: Snapshot | None = None
+    _empty_looks: Counter[str] = field(default_factory=Counter)
+    _exits: dict[str, set[str]] = field(default_factory=dict)
+
+    def add(self, seconds: float, snapshot: Snapshot, looks: dict[str, Message]) -> None:
+        before = self.failures.total(), self.restarts.total()
+        totals = {found.store: found.total for found in self.last.failures} if self.last else {}
+        for found in snapshot.failures:
+            self.failures[found.host] += max(0, found.total - totals.get(found.store, found.total))
+        for host in (host for host in snapshot.hosts if not host.problem):
+            self._follow(host, looks[host.name])
+        minutes = max(seconds - self.seconds, 1e-3) / 60
+        points = {
+            "failures a minute": round((self.failures.total() - before[0]) / minutes, 1),
+            "restarts a minute": round((self.restarts.total() - before[1]) / minutes, 1),
+        }
+        self._plot(points, snapshot)
+        self._note_thresholds(snapshot)
+        self.seconds, self.last = seconds, snapshot
+
+    def _plot(self, rates: dict[str, float], snapshot: Snapshot) -> None:
+        points: dict[str, float | None] = dict(rates)
+        for queue in snapshot.queues:
+            is_shared_name = sum(other.label == queue.label for other in snapshot.queues) > 1
+            label = f"{queue.label} on {queue.host}" if is_shared_name else queue.label
+            points |= {f"{label} waiting": queue.waiting, f"{label} oldest wait": queue.oldest_wait}
+        absent = None if any(app.unreadable(snapshot)) else 0  # A store does not list a queue that has emptied.
+        for name in dict.fromkeys([*self.series, *points]):
+            self.series.setdefault(name, deque(maxlen=_MOST_POINTS)).append(points.get(name, absent))
+
+    def _note_thresholds(self, snapshot: Snapshot) -> None:
+        for found in app.unreadable(snapshot):
+            self.crossed.setdefault((found.id, found.host), found)
+        for queue in snapshot.queues:
+            for rule in (jobs.backlog, jobs.unmoved):
+                for found in (found for found in rule(snapshot, queue, self.settings) if found.severity != "info"):
+                    self.crossed[found.id, queue.store, queue.name] = found
+        for host in (host for host in snapshot.hosts if not host.problem):
+            # One look may fall between two lives of a worker.
+            faults = [
+                found for rule in (workers.absent, workers.unwell) for found in rule(host) if found.id != "stale-worker"
+            ]
+            self._empty_looks[host.name] = self._empty_looks[host.name] + 1 if faults else 0
+            if self._empty_looks[host.name] >= _CRASHED_LOOKS:
+                self.crossed.update({(found.id, host.name): found for found in faults})
+
+    def _follow(self, host: Host, look: Message) -> None:
+        earlier = next((one for one in self.last.hosts if one.name == host.name), host) if self.last else host
+        pools = {worker.pid: worker.pool for worker in [*earlier.takers, *host.takers]}
+        for tick in look["ticks"]:
+            for pid, (memory, held) in tick["workers"].items():
+                if int(pid) in pools:
+                    life = self.lives.setdefault((host.name, int(pid)), Life(host.name, pools[int(pid)], int(pid)))
+                    if not life.ticks or (life.ticks[-1].memory, life.ticks[-1].jobs) != (memory, held):
+                        life.ticks.append(Tick(tick["at"], memory, held))
+                        del life.ticks[:-_MOST_TICKS]
+        for key in list(self.lives)[:-_MOST_LIVES]:
+            del self.lives[key]
+        self._count_restarts(earlier, host, look)
+
+    def _count_restarts(self, earlier: Host, host: Host, look: Message) -> None:
+        alive = {worker.pid for worker in host.workers}
+        gone = {
+            str(worker.pid): worker for worker in earlier.takers if worker.pid not in alive and not worker.transient
+        }
+        counted = self._exits.setdefault(host.name, set(look["exits"]))
+        # The managers also know of processes that came and went between two looks.
+        ended = (gone.keys() | look["exits"].keys()) - counted
+        counted.update(ended)
+        self.restarts[host.name] += len(ended)
+        if earlier.release != host.release or (host.app and host.app.down):
+            return
+        for pid in ended:
+            pool, code = look["exits"].get(pid) or (gone[pid].pool, None)
+            kin = gone.get(pid) or next(
+                (worker for worker in [*host.takers, *earlier.takers] if worker.pool == pool), None
+            )
+            # Horizon scales down, and a draining worker was asked to leave.
+            is_excused = kin and (kin.recycles or kin.kind == "horizon:work" or kin.release != host.release)
+            self.unexplained[host.name, pool] += bool(code) or not is_excused

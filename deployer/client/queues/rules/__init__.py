@@ -1,0 +1,34 @@
+"""The rules of `doctor`: pure functions of a snapshot. docs/troubleshooting.md explains each id."""
+
+from deployer.client.queues.findings import Diagnosis, ranked
+from deployer.client.queues.rules import app, jobs, limits, memory, workers
+from deployer.client.queues.snapshot import Snapshot
+from deployer.config.queues import Doctor
+
+_OF_HOST = (
+    workers.absent,
+    workers.unwell,
+    workers.refused,
+    workers.habits,
+    workers.run_by_root,
+    workers.restart_rate,
+    limits.idle_start_limit,
+    limits.memory_order,
+    memory.oom_kill,
+    app.inline_jobs,
+    app.stale_config,
+    app.cache_unshared,
+    app.halted,
+    app.unwritable_storage,
+    app.missing_table,
+)
+_OF_QUEUE = (jobs.unserved, jobs.paused, jobs.backlog, jobs.unmoved)
+_OF_SITE = (app.unreadable, app.clock_drift, limits.timeouts, jobs.stuck_locks)
+
+
+def diagnose(snapshot: Snapshot, settings: Doctor) -> Diagnosis:
+    found = [finding for rule in _OF_SITE for finding in rule(snapshot)]
+    found += [finding for host in snapshot.hosts if not host.problem for rule in _OF_HOST for finding in rule(host)]
+    found += [finding for queue in snapshot.queues for rule in _OF_QUEUE for finding in rule(snapshot, queue, settings)]
+    found += [finding for failures in snapshot.failures for finding in jobs.failed(failures, settings)]
+    return Diagnosis(ranked(found, settings.ignore))

@@ -1,0 +1,114 @@
+"""Rules about the jobs in the queues, the ones that failed, and the locks that they left."""
+
+import shlex
+from collections.abc import Iterator
+
+from deployer.client.queues import words
+from deployer.client.queues.findings import Finding, Severity
+from deployer.client.queues.snapshot import FailedJob, Failures, Queue, Snapshot
+from deployer.config.queues import Doctor
+
+_MOST_GROUPS, _MOST_LOCKS = 10, 20
+_TOO_MANY = (
+    "That message means an earlier attempt ended with no exception: it outlasted its timeout or retry_after, "
+    "its worker was killed, or it was released, as by a lock or a rate limit, more often than its tries allow."
+)
+
+
+def _sees_all_hosts(snapshot: Snapshot) -> bool:
+    return snapshot.all_hosts and all(host.app for host in snapshot.hosts)
+
+
+def unserved(snapshot: Snapshot, queue: Queue, _: Doctor) -> Iterator[Finding]:
+    if queue.size and not any(snapshot.readers(queue)):
+        is_sure, is_due = _sees_all_hosts(snapshot), queue.size > (queue.delayed or 0)
+        where = "any host" if is_sure else "the hosts that were seen"
+        message = f"{queue.label} holds {words.jobs(queue.size)}, and no worker on {where} reads it."
+        command = shlex.join(["php", "artisan", "queue:work", queue.connection, f"--queue={queue.name}"])
+        fix = f"Add it to a worker's queues, or keep this running: {command}"
+        yield Finding("queue-unserved", "error" if is_sure and is_due else "warning", queue.host, message, fix)
+
+
+def paused(_: Snapshot, queue: Queue, __: Doctor) -> Iterator[Finding]:
+    if queue.paused:
+        fix = f"Run: {shlex.join(['invoke', 'resume', '--connection', queue.connection, '--queue', queue.name])}"
+        message = f"{queue.label} is paused, with {words.jobs(queue.waiting)} waiting."
+        yield Finding("queue-paused", "warning", queue.host, message, fix)
+
+
+def backlog(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Finding]:
+    if queue.waiting > settings.max_waiting or (queue.oldest_wait or 0) > settings.max_wait:
+        age = f", the oldest for {words.span(queue.oldest_wait)}" if queue.oldest_wait else ""
+        workers = sum(1 for _ in snapshot.readers(queue))
+        message = f"{queue.label} has {words.jobs(queue.waiting)} waiting{age}. Its workers: {workers}."
+        fix = "Add workers, or see what holds them up with `invoke watch`.\n"
+        fix += "If this is usual, raise `doctor.max_waiting` or `doctor.max_wait`."
+        yield Finding("backlog", "warning", queue.host, message, fix)
+
+
+def unmoved(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Finding]:
+    """A due or expired job moves only when a worker polls its queue, which a busy worker does not."""
+    busy = [
+        sum((other.reserved or 0) - other.expired for other in snapshot.queues_of(host, worker))
+        for host, worker in snapshot.readers(queue)
+    ]
+    is_explained = queue.paused or (busy and min(busy) >= len(busy)) or not _sees_all_hosts(snapshot)
+    severity: Severity = "warning" if is_explained else "error"
+    if queue.overdue and queue.overdue_for > settings.max_overdue:
+        late = words.span(queue.overdue_for)
+        message = f"{queue.label} has {words.jobs(queue.overdue)} due for up to {late}, and not moved."
+        fix = "No worker is polling this queue. Start one, or see what its workers do with `invoke status`."
+        yield Finding("overdue-jobs", severity, queue.host, message, fix)
+    elif queue.delayed:
+        message = f"{queue.label} has {words.jobs(queue.delayed)} delayed, and not yet due."
+        yield Finding("overdue-jobs", "info", queue.host, message, "Nothing: they run when their delay ends.")
+    if queue.expired and queue.expired_for > settings.max_overdue:
+        message = (
+            f"{queue.label} has {words.jobs(queue.expired)} reserved for up to {words.span(queue.expired_for)} "
+            "past retry_after: a worker died with one, or still runs it."
+        )
+        fix = "The next worker to poll this queue takes it again. Start one, and see why the last died: `invoke logs`."
+        yield Finding("lost-jobs", severity, queue.host, message, fix)
+
+
+def failed(failures: Failures, settings: Doctor) -> Iterator[Finding]:
+    recent = [job for job in failures.recent if job.age <= settings.failed_window]
+    groups: dict[tuple[str, str], list[FailedJob]] = {}
+    for job in recent:
+        groups.setdefault((job.job, job.exception.partition(":")[0]), []).append(job)
+    at_least = "at least " if len(recent) == len(failures.recent) < failures.total else ""
+    for newest, *others in sorted(groups.values(), key=len, reverse=True)[:_MOST_GROUPS]:
+        times = f"{len(others) + 1} times" if others else "once"
+        message = (
+            f"{newest.job} failed {at_least}{times} in the last {words.span(settings.failed_window)}: "
+            f"{words.clipped(newest.exception, 300)}"
+        )
+        message += f"\n{_TOO_MANY}" if "attempted too many times" in newest.exception else ""
+        fix = (
+            f"See `invoke failed --show {newest.id}`. Once it is fixed: invoke retry --class {shlex.quote(newest.job)}"
+        )
+        yield Finding("failed-jobs", "warning", failures.host, message, fix)
+
+
+def stuck_locks(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.unread or not _sees_all_hosts(snapshot):
+        return
+    stuck = [lock for lock in snapshot.locks if not any(_may_hold(queue, lock.key) for queue in snapshot.queues)]
+    for lock in stuck[:_MOST_LOCKS]:
+        harm = "dropped when it is dispatched" if lock.key.startswith("laravel_unique") else "kept from running"
+        more = f" There are {len(stuck)} such locks." if len(stuck) > _MOST_LOCKS else ""
+        message = f"The lock {lock.key} has no job, and does not expire soon: each such job is {harm}.{more}"
+        fix = f"Run: invoke release-lock {shlex.quote(lock.key)}\nThen give the job a $uniqueFor, or ->expireAfter()."
+        yield Finding("stuck-lock", "warning", lock.host, message, fix)
+
+
+def _may_hold(queue: Queue, key: str) -> bool:
+    """A unique lock is held from the dispatch on, and an overlap lock only while its job runs."""
+    is_unique, owner = key.startswith("laravel_unique"), key.partition(":")[2]
+    jobs = [*(queue.running or []), *(queue.queued if is_unique else [])]
+    count = queue.size if is_unique or queue.reserved is None else queue.reserved
+    # A shared or hashed key does not name its class.
+    names_class = "\\" in owner
+    return count > len(jobs) or any(
+        not names_class or owner.startswith((job.name, job.command or job.name)) for job in jobs
+    )

@@ -1,0 +1,268 @@
+"""All that was seen of a site's queues at one moment, as plain values. Sizes are in bytes, times in seconds."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from deployer.client.queues.memory import MemoryKills, Place
+from deployer.protocol.failure import Problem
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A process, or the place of one that should run: then it has no pid."""
+
+    pool: str
+    state: str = "ready"
+    evidence: str = ""
+    failing: bool = False
+    kind: str | None = "queue:work"
+    pid: int | None = None
+    release: str | None = None
+    user: str | None = None
+    slot: str | None = None
+    uptime: float | None = None
+    memory: int | None = None
+    takes_jobs: bool = False
+    connection: str = ""
+    queues: list[str] = field(default_factory=list)
+    timeout: float = 60
+    memory_limit: int = 128 << 20
+    recycles: bool = False
+    transient: bool = False
+    last_output: dict[str, str] | None = None  # From a log that it alone writes.
+    fix: str = ""
+    log: str = ""
+    supervisor: str | None = None  # Horizon's.
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    manager: str
+    file: str
+    user: str = ""
+    stop_timeout: float | None = None
+    memory_max: int | None = None
+    respawn_delay: float = 0
+    start_limit: tuple[int, float] | None = None
+    max_time: float = 0
+    leaves_at_will: bool = False  # A clean exit at any moment is explained, as by --max-jobs.
+    exits: list[str] = field(default_factory=list)  # How its processes ended in the last `window`.
+    window: float = 600
+
+    @property
+    def program(self) -> str:
+        """The name that its siblings share."""
+        return self.name.partition(":")[0].partition("@")[0]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Where a queue connection, the failed jobs or the locks are kept."""
+
+    driver: str
+    id: str = ""  # Equal wherever the same data is meant. Empty when the store could not be reached.
+    error: str = ""
+    table: str = ""
+    missing: bool = False
+    redis: str = ""  # The app's name for the Redis connection.
+    prefix: str = ""
+    key_prefix: str = ""
+    queue: str = "default"
+    retry_after: float | None = None
+    through_app: bool = False  # The relay cannot reach this Redis: it is a cluster, or behind Sentinel.
+
+    @property
+    def is_readable(self) -> bool:
+        return bool(self.id) and not self.missing and self.driver not in ("sync", "null", "deferred", "background")
+
+
+@dataclass(frozen=True)
+class App:
+    default: str
+    connections: dict[str, Store]
+    failed: Store
+    locks: Store
+    environment: str = "production"
+    pcntl: bool = True
+    down: bool = False
+    can_pause: bool = False
+    horizon_paused: bool = False
+    horizon_error: str = ""  # Why it is not known whether Horizon is paused.
+    cache_driver: str = "redis"
+    cache_is_private: bool = False
+    cache_in_release: bool = False
+    paused_supervisors: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    refusals: list[dict[str, str]] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+    switch_ages: list[float] = field(default_factory=list)
+    ram: int | None = None
+    memory: MemoryKills = field(default_factory=MemoryKills)
+    env_age: float | None = None
+    config_age: float | None = None
+    root_schedulers: list[str] = field(default_factory=list)
+    unwritable: list[tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    needs_workers: bool = True
+    release: str | None = None
+    problem: Problem | None = None  # Why nothing else is known.
+    app: App | None = None
+    app_problem: Problem | None = None
+    workers: list[Worker] = field(default_factory=list)
+    evidence: Evidence = field(default_factory=Evidence)
+    clock: tuple[float, float] | None = None  # The least and the most that it can be ahead of ours.
+
+    @property
+    def takers(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.takes_jobs]
+
+    def store_of(self, worker: Worker) -> Store | None:
+        return self.app.connections.get(worker.connection) if self.app else None
+
+    def has_paused(self, worker: Worker) -> bool:
+        """Whether Horizon has. A worker that is not Horizon's goes on."""
+        app, is_horizons = self.app, worker.kind == "horizon:work"
+        return bool(app and is_horizons and (app.horizon_paused or worker.supervisor in app.paused_supervisors))
+
+    def connections_in_use(self) -> dict[str, Store]:
+        """A stock config also lists connections that were never set up."""
+        if not self.app:
+            return {}
+        names = [*(worker.connection for worker in self.takers), self.app.default]
+        return {name: self.app.connections[name] for name in names if name in self.app.connections}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: str = ""
+    timeout: float | None = None
+    ready_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A count is None where the driver does not give it."""
+
+    host: str  # The one that read it.
+    store: str
+    connection: str
+    name: str
+    waiting: int = 0
+    delayed: int | None = None
+    overdue: int | None = None
+    overdue_for: float = 0
+    reserved: int | None = None
+    expired: int = 0
+    expired_for: float = 0
+    oldest_wait: float | None = None
+    exact: bool = True
+    paused: bool = False
+    running: list[Job] | None = None
+    queued: list[Job] = field(default_factory=list)  # The first few that wait or are delayed.
+    alias: str | None = None  # `{mail}` for `mail`, or the reverse, where Laravel adds a cluster's hash tag itself.
+
+    @property
+    def names(self) -> set[str]:
+        return {self.name, self.alias or self.name}
+
+    @property
+    def label(self) -> str:
+        return f"{self.connection}:{self.name}"
+
+    @property
+    def size(self) -> int:
+        return self.waiting + (self.delayed or 0) + (self.overdue or 0) + (self.reserved or 0)
+
+    def is_read_by(self, worker: Worker, store: Store | None) -> bool:
+        return store is not None and store.id == self.store and not self.names.isdisjoint(worker.queues)
+
+
+@dataclass(frozen=True)
+class FailedJob:
+    id: str
+    connection: str
+    queue: str
+    job: str
+    exception: str
+    age: float
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Failures:
+    host: str
+    store: str
+    total: int
+    newest: list[tuple[str, str, int]] = field(default_factory=list)  # Connection, queue and count.
+    recent: list[FailedJob] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Lock:
+    """It has no expiry, and had one owner before and after the jobs were read."""
+
+    host: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    hosts: list[Host]
+    queues: list[Queue] = field(default_factory=list)
+    failures: list[Failures] = field(default_factory=list)
+    locks: list[Lock] = field(default_factory=list)
+    unread: list[tuple[str, str]] = field(default_factory=list)  # A host, and what it could not read.
+    all_hosts: bool = True
+
+    def readers(self, queue: Queue) -> Iterator[tuple[Host, Worker]]:
+        for host in self.hosts:
+            for worker in host.takers:
+                if queue.is_read_by(worker, host.store_of(worker)):
+                    yield host, worker
+
+    def queues_of(self, host: Host, worker: Worker) -> list[Queue]:
+        return [queue for queue in self.queues if queue.is_read_by(worker, host.store_of(worker))]
+
+
+def build(kind: type[T], given: Mapping[str, Any], **more: Any) -> T:
+    """From the agent's answer, which may hold more than the client keeps."""
+    names = {known.name for known in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in {**given, **more}.items() if name in names})
+
+
+def store_from(host: str, given: Mapping[str, Any]) -> Store:
+    """The app writes @host in the id of a store that lies on its own disk."""
+    return build(
+        Store, given, id=given["id"].replace("@host", host), retry_after=float(given.get("retry_after") or 0) or None
+    )
+
+
+def host_from(name: str, needs_workers: bool, given: Mapping[str, Any]) -> Host:
+    app, evidence = given["app"], given.get("evidence", {})
+    if app:
+        connections = {connection: store_from(name, store) for connection, store in app["connections"].items()}
+        others = {part: store_from(name, app[part]) for part in ("failed", "locks")}
+        app = build(App, app, connections=connections, **others)
+    slots, memory = [build(Slot, slot) for slot in evidence.get("slots", [])], evidence.get("memory", {})
+    kills = build(MemoryKills, memory, places=[Place(**place) for place in memory.get("places", [])])
+    return Host(
+        name,
+        needs_workers,
+        given["release"],
+        app=app,
+        app_problem=Problem(**given["app_problem"]) if "app_problem" in given else None,
+        workers=[build(Worker, worker) for worker in given["workers"]],
+        evidence=build(Evidence, evidence, slots=slots, memory=kills),
+    )

@@ -1,0 +1,108 @@
+"""`watch`, for people: sparklines, redrawn in place on a terminal."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from deployer.client.queues import words
+from deployer.client.queues.findings import Finding
+from deployer.client.queues.growth import Life
+from deployer.client.queues.record import Record
+from deployer.client.queues.show import show_findings
+from deployer.client.queues.watch import WatchReport, report_of
+from deployer.output.terminal import Terminal, inert
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+WIDTH = 30
+_BARS = "▁▂▃▄▅▆▇█"
+_HEADINGS = ("", "trend", "now", "peak", "")
+_JUDGE_SECONDS, _LINE_SECONDS = 5, 10
+_MOST_ENDED = 5
+
+
+def sparkline(values: Sequence[float | None], floor: float = 0, least_range: float = 1) -> str:
+    """All the values in at most WIDTH marks, each the largest of its share. A gap stands for unknown."""
+    width = min(WIDTH, len(values))
+    shares = [values[index * len(values) // width : (index + 1) * len(values) // width] for index in range(width)]
+    peaks = [max((value for value in share if value is not None), default=None) for share in shares]
+    scale = max([least_range, *(peak - floor for peak in peaks if peak is not None)])
+    return "".join(" " if peak is None else _BARS[round((peak - floor) / scale * (len(_BARS) - 1))] for peak in peaks)
+
+
+def _memory(life: Life) -> list[str]:
+    sizes = [tick.memory for tick in life.ticks]
+    return [sparkline(sizes, min(sizes), 4 << 20), words.size(sizes[-1]), words.size(max(sizes))]
+
+
+def rows(record: Record, report: WatchReport) -> list[list[str]]:
+    table = []
+    for name, points in record.series.items():
+        spell: Callable[[float], str] = words.span if name.endswith("wait") else "{:,.0f}".format
+        ends = [points[-1], max((point for point in points if point is not None), default=None)]
+        table.append([name, sparkline(list(points)), *("unknown" if end is None else spell(end) for end in ends), ""])
+    trends = [trend for trend in report.workers if (trend.host, trend.pid) in record.lives]
+    ended = [trend for trend in trends if not trend.running][-_MOST_ENDED:]
+    for trend in [*ended, *(trend for trend in trends if trend.running)]:
+        name = f"{trend.host} {trend.pool} ({trend.pid}{'' if trend.running else ', ended'})"
+        table.append([name, *_memory(record.lives[trend.host, trend.pid]), trend.verdict])
+    return table
+
+
+def show_report(terminal: Terminal, record: Record, report: WatchReport) -> None:
+    terminal.table(_HEADINGS, rows(record, report))
+    terminal.line(f"In {words.span(report.seconds)}, failed jobs: {report.failures}. Restarts: {report.restarts}.")
+    show_findings(terminal, report.findings)
+
+
+@contextmanager
+def following(terminal: Terminal) -> Iterator[Callable[[Record], None]]:
+    """What to call after each look. Piped, it prints a line now and then."""
+    if terminal.is_live:
+        from rich.live import Live
+
+        with Live(console=terminal.console, auto_refresh=False, transient=True) as live:
+            judged = _Judged()
+            yield lambda record: live.update(_screen(record, judged.report(record)), refresh=True)
+        return
+    said = [-_LINE_SECONDS]
+
+    def say(record: Record) -> None:
+        if record.last and record.seconds - said[0] >= _LINE_SECONDS:
+            said[0] = int(record.seconds)
+            queues = record.last.queues
+            waiting = f"{sum(queue.waiting for queue in queues):,}" if queues else "unknown"
+            counts = f"{waiting} waiting, {record.failures.total()} failed, {record.restarts.total()} restarts"
+            terminal.line(f"{time.strftime('%H:%M:%S')} watching: {counts}")
+
+    yield say
+
+
+class _Judged:
+    """A long record takes too long to judge at every look."""
+
+    _last: WatchReport | None = None
+
+    def report(self, record: Record) -> WatchReport:
+        if not self._last or record.seconds < 60 or record.seconds - self._last.seconds >= _JUDGE_SECONDS:
+            self._last = report_of(record)
+        return self._last
+
+
+def _screen(record: Record, report: WatchReport) -> "Group":
+    from rich.console import Group
+    from rich.table import Table
+    from rich.text import Text
+
+    def finding(found: Finding) -> Text:
+        return Text(
+            inert(f"{found.id} on {found.host}: {found.message}"), "red" if found.severity == "error" else "yellow"
+        )
+
+    table = Table(*_HEADINGS, box=None, header_style="dim", pad_edge=False)
+    for name, line, *rest in rows(record, report):
+        table.add_row(Text(inert(name)), Text(line, "cyan"), *map(Text, rest))
+    footer = Text(f"Watching for {words.span(record.seconds)}. Ctrl-C ends with a report.", "dim")
+    return Group(table, *map(finding, report.findings), footer)

@@ -1,0 +1,23 @@
+"""The requests that run the user's own command in the live release. Its output comes as events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .calls import Request
+
+
+@dataclass
+class Exit:
+    release: str
+    code: int
+
+
+@dataclass
+class RunArtisan(Request[Exit]):
+    words: list[str]
+
+
+@dataclass
+class RunScript(Request[Exit]):
+    script: str

@@ -1,1 +1,0 @@
-"""Running the agent on the hosts."""

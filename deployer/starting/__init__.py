@@ -1,5 +1,0 @@
-"""`init`: reading an app and its servers, and writing the files that a first deploy needs."""
-
-from deployer.starting.steps import start
-
-__all__ = ["start"]
