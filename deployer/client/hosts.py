@@ -9,10 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from deployer.client import bundle, identity
+from deployer.client import bundle
 from deployer.client.session import Session
 from deployer.config.load import Project
 from deployer.config.models import Role
+from deployer.output import identity
 from deployer.output.progress import Progress
 from deployer.protocol.calls import CANCEL, CLIENT, GO, LEFT, Answer, Ask, Call, Hello, Post, Ready, Request
 from deployer.protocol.cuts import tail

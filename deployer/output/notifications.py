@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from deployer import __version__
-from deployer.client import identity
 from deployer.config.load import Project
 from deployer.config.models import Notify
+from deployer.output import identity
 from deployer.output.progress import Progress
 from deployer.output.reports import last_line, problems_of
 from deployer.protocol.events import Note

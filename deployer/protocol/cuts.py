@@ -10,7 +10,7 @@ import os
 from collections import deque
 from typing import IO
 
-CUT = "[...cut...]"  # queues/php/failed.php writes it too.
+CUT = "[...cut...]"  # php/queues/failed.php writes it too.
 MOST_KEPT = 4 << 20
 MOST_LOGGED = 256 << 10
 

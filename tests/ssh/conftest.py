@@ -189,7 +189,7 @@ def each_transport(request, world):
 START = """
 import fcntl, pathlib, sys, termios
 from concurrent.futures import ThreadPoolExecutor
-from deployer.agent.failure import Failure
+from deployer.protocol.failure import Failure
 from deployer.transport.connect import interactive, open_stream
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 sys.excepthook = lambda kind, error, _: print(kind.__name__, error)

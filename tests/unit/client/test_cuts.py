@@ -89,7 +89,7 @@ def test_following_a_log_shows_no_piece_of_a_secret_in_a_line_longer_than_a_read
 
 
 def test_php_marks_its_cut_as_python_does():
-    assert f"'{cuts.CUT}'" in (Path(deployer.__file__).parent / "agent/queues/php/failed.php").read_text()
+    assert f"'{cuts.CUT}'" in (Path(deployer.__file__).parent / "agent/php/queues/failed.php").read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from deployer.agent.php.horizon import Master
 from deployer.agent.processes import horizon, kinds, procfs, supervisor, systemd
 from deployer.agent.processes.census import Worker
 from deployer.agent.processes.judge import DOUBT, FAIL, WAIT
@@ -145,7 +146,7 @@ def horizon_process(pid, line):
 
 
 def record(supervisors, **fields):
-    return {"pid": 5, "ours": True, "paused": False, "pauses": {}, "supervisors": supervisors, **fields}
+    return Master(**{"name": "m", "pid": 5, "supervisors": supervisors, **fields})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from deployer.agent.php.ping import Pong
 from deployer.agent.steps.ping import Echo, judge
 from deployer.protocol.failure import Failure
 
@@ -7,8 +8,8 @@ from deployer.protocol.failure import Failure
 @pytest.mark.parametrize(
     ("echo", "is_to_blame", "expected"),
     [
-        (Echo({"host": "a", "release": "new"}), True, "proven"),
-        (Echo({"host": "a", "release": "old"}), True, "unproven"),
+        (Echo(Pong("a", "new", 1)), True, "proven"),
+        (Echo(Pong("a", "old", 1)), True, "unproven"),
         (Echo(excuse="the queue is paused"), True, "unproven"),
         (Echo(), True, "roll back"),
         (Echo(), False, "unproven"),

@@ -99,7 +99,7 @@ class Host:
 
         def app(release):
             told = {"disks": [f"{site.release(release)}/{root}" for root in self.disks], "caches": []}
-            return SimpleNamespace(boots=True, ask=lambda _: told)
+            return SimpleNamespace(boots=True, exchange=lambda *_: told)
 
         return SimpleNamespace(
             site=site,

@@ -11,7 +11,7 @@ from deployer.protocol.failure import Failure
 SETTINGS = 'hosts = ["deploy@web.invalid"]\npath = "/var/www/app"\n'
 LOADED = """
 import sys
-from deployer import operations, planning
+from deployer.client import deploy, plan
 early = [name for name in sys.modules if name.startswith(("deployer.client.source.", "deployer.protocol.files"))]
 from deployer.client.source import select
 select.from_directory(".")

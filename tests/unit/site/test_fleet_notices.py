@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from deployer.agent.fleet import Fleet
-from deployer.protocol.calls import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING
+from deployer.protocol.calls import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING, Post
 from deployer.protocol.link import CutOff, Link
 
 ALL_GO, FIRST_GO, LAST_GO = ((GO, CLIENT, wave) for wave in (["a", "b"], ["a"], ["b"]))
@@ -37,7 +37,7 @@ def test_whether_host_a_may_switch_and_whether_it_stops(notices, is_client_lost,
     link = SimpleNamespace(lost=False, close_pipe=lambda: None)
     fleet = Fleet(link, "a", ["a", "b"])
     for name, host, data in notices:
-        fleet.on_post({"name": name, "host": host, "data": data})
+        fleet.on_post(Post(name, host, data))
     link.lost = is_client_lost
     assert (fleet.committed, bool(fleet.trouble())) == (may_switch, stops)
     fleet.retreat()
@@ -47,7 +47,7 @@ def test_whether_host_a_may_switch_and_whether_it_stops(notices, is_client_lost,
 def test_a_plan_goes_on_when_another_host_finished_before_it_began():
     link = Link(bytes, print, 60, print)
     fleet = Fleet(link, "a", ["a", "b"])
-    b_left = {"name": LEFT, "host": "b", "data": None}
+    b_left = Post(LEFT, "b", None)
     fleet.on_post(b_left)
     with pytest.raises(CutOff):
         link.send({})

@@ -2,6 +2,7 @@
 
 import pytest
 
+from deployer.agent.php.settings import Connection, Queues
 from deployer.agent.release.losses import moves
 
 STOCK = {
@@ -18,9 +19,8 @@ def settings(default="redis", **changes):
     for name in {**STOCK, **changes}:
         if changes.get(name, {}) is not None:
             place = {**STOCK.get(name, {}), **changes.get(name, {})}
-            connections[name] = {"queue": place.pop("queue", "default"), "members": place.pop("members", [])}
-            connections[name]["place"] = place
-    return {"default": default, "connections": connections}
+            connections[name] = Connection(place, place.pop("queue", "default"), place.pop("members", []))
+    return Queues(default, connections)
 
 
 @pytest.mark.parametrize(
