@@ -1,4 +1,4 @@
-"""Throwaway Laravel servers in containers, for the tests, the demo and the benchmarks. See docs/lab.md."""
+"""Throwaway Laravel servers in containers, for the tests, the demo and the benchmarks. See docs/contributing/lab.md."""
 
 from lab.network import Lab
 from lab.project import Project

@@ -15,7 +15,7 @@ from deployer.protocol.envfile import MASK
 from deployer.protocol.hiding import URL_LOGIN
 
 Json = dict[str, Any]
-SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/configuration.md"
+SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/reference/configuration.md"
 _MARKER = "<!-- Generated from here on by `python -m deployer.config.reference`. -->\n"
 _MOST_CHOICES = 12
 _TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "table"}

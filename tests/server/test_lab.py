@@ -282,7 +282,7 @@ def start_horizon(server, project, *config, **supervisor):
     server.supervisor("horizon", count=1, command=HORIZON)
 
 
-# The Horizon tests hold the stand-in to the real thing: they pass on both (see LAB_APP in docs/lab.md).
+# The Horizon tests hold the stand-in to the real thing: they pass on both (see LAB_APP in docs/contributing/lab.md).
 def test_horizon_as_seen_from_outside(server, project):
     start_horizon(server, project, balance="simple", queue=["default", "mail"])
     workers = server.wait_for_workers(2, "first")
