@@ -126,7 +126,10 @@ def test_the_docs_list_every_task_outcome_field_and_input():
     assert all(f"| {code} | `{outcome}` |" in page for outcome, code in EXIT_CODES.items())
     for model in (Report, HostReport, Worker):
         assert [name for name in model.__dataclass_fields__ if f"`{name}`" not in page] == []
-    action, page = yaml.safe_load((ROOT / "action.yml").read_text()), (ROOT / "docs/reference/github-actions.md").read_text()
+    action, page = (
+        yaml.safe_load((ROOT / "action.yml").read_text()),
+        (ROOT / "docs/reference/github-actions.md").read_text(),
+    )
     assert [name for name in [*action["inputs"], *action["outputs"]] if f"`{name}`" not in page] == []
 
 

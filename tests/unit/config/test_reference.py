@@ -29,9 +29,11 @@ def test_each_example_loads_fits_the_schema_and_prints_back_the_same(file):
         assert validate("printed", tomllib.loads(reference.as_toml(reference.resolved(config)))) == config
 
 
-@pytest.mark.parametrize("page", ["sources", "configuration", "commands", "hooks", "github-actions"])
+@pytest.mark.parametrize(
+    "page", ["reference/sources", "reference/configuration", "reference/hooks", "guide/fleets", "guide/queues"]
+)
 def test_the_settings_in_the_docs_are_valid(page):
-    for block in re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/reference/{page}.md").read_text(), re.DOTALL):
+    for block in re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
         SCHEMA.validate(BASE | tomllib.loads(block))
 
 

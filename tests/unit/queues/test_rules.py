@@ -117,7 +117,7 @@ def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
     calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
     made = [call.args[0] for call in calls if getattr(call.func, "id", "") in ("Finding", "Refusal") and call.args]
     in_rules = {first.value for first in made if isinstance(first, ast.Constant)}
-    in_manual = re.findall(r"^### (.+)$", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    in_manual = re.findall(r"^### (.+)$", (ROOT / "docs/reference/findings.md").read_text(), re.MULTILINE)
     assert in_rules == set(get_args(FindingId))
     assert sorted(in_manual) == sorted(in_rules)
 

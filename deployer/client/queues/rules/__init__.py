@@ -1,4 +1,4 @@
-"""The rules of `doctor`: pure functions of a snapshot. docs/troubleshooting.md explains each id."""
+"""The rules of `doctor`: pure functions of a snapshot. docs/reference/findings.md explains each id."""
 
 from deployer.client.queues.findings import Diagnosis, ranked
 from deployer.client.queues.rules import app, jobs, limits, memory, workers
