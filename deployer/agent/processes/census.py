@@ -98,6 +98,10 @@ class Census:
             path for each in self._managers if isinstance(each, supervisor.Supervisor) for path in each.unread_files
         ]
 
+    def silences(self) -> list[str]:
+        """Why some of systemd's units, which may be workers that are down, are missing from what `look` gives."""
+        return [each.silence for each in self._managers if isinstance(each, systemd.Systemd) and each.silence]
+
     def look(self) -> Observation:
         now, table = time.time(), procfs.scan()
         found = [(process, kinds.parse_process(process.argv)) for process in table.values()]

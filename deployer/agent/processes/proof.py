@@ -61,6 +61,7 @@ class Watch:
             if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
                 is_late = observation.at - waiting_since >= (1 if limits.restarted else self._wait)
                 self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
+            self.rows += [Row("unknown", DOUBT, why, "systemd") for why in self.context.census.silences()]
             if all(row.verdict != WAIT for row in self.rows) or (fail_fast and verdict(self.rows) == FAIL):
                 return verdict(self.rows)
             on_round()

@@ -12,6 +12,7 @@ from ...protocol import programs
 from ...protocol.cuts import read_text, tail
 from .. import commands
 from ..site.paths import Site
+from ..site.presence import is_gone
 from . import privileges, procfs
 from .procfs import Process
 from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, wrapper_lines
@@ -25,6 +26,7 @@ _PROPERTIES = (
 _LAUNCHERS = re.compile(
     r"(ssh|sshd|cron|crond|atd|supervisord?|pm2.*|runit.*|monit|rc-local|user|.*getty|php.*-fpm)[.@]"
 )
+_RUNTIME = "/run/user"
 _SECONDS = {
     "us": 1e-6,
     "ms": 1e-3,
@@ -63,12 +65,12 @@ def _properties(shown: str) -> dict[str, str]:
 
 
 def _named_in_files(directories: Sequence[str]) -> set[str]:
-    """Units whose files mention artisan. Asking systemd about every unit would take far longer."""
+    """Units whose files mention artisan, or are closed to us. Asking systemd about every unit takes far longer."""
     names = set()
     for directory in directories:
         for path in glob.glob(f"{directory}/*.service") + glob.glob(f"{directory}/*.service.d/*.conf"):
             started = " ".join(re.findall(r"^\s*ExecStart\s*=(.*)", read_text(path).replace("\\\n", " "), re.MULTILINE))
-            if "artisan" in " ".join([started, *wrapper_lines(started.split(), "/")]):
+            if "artisan" in " ".join([started, *wrapper_lines(started.split(), "/")]) or not os.access(path, os.R_OK):
                 name = os.path.relpath(path, directory).partition(".service")[0]
                 pattern = f"{name}*.service" if name.endswith("@") else f"{name}.service"
                 # A pattern finds only loaded units, and a stopped instance may not be one.
@@ -86,15 +88,24 @@ class Systemd:
         self._site, self._is_user = site, user
         self._systemctl = ["systemctl", "--user"] if user else ["systemctl"]
         self._sudo = [] if user or os.geteuid() == 0 else ["sudo", "-n"]
-        self._env = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"}
+        self._env = {"XDG_RUNTIME_DIR": f"{_RUNTIME}/{os.geteuid()}"}
         own = [os.path.expanduser("~/.config/systemd/user")]
         self._names = _named_in_files(own if user else ["/etc/systemd/system", "/run/systemd/system"])
         self.slots: list[Slot] = []
+        self._shown: set[str] = set()
+        self.silence = ""  # Why we know nothing of some of those units.
 
     def refresh(self) -> None:
         if self._names:
             shown = self._run([*self._systemctl, "show", f"--property={_PROPERTIES}", "--", *sorted(self._names)])
             self.update(shown.output)
+            # An account whose own systemd is not running has no units.
+            if shown.ok or (self._is_user and is_gone(f"{_RUNTIME}/{os.geteuid()}/systemd")):
+                self._shown = set(self._names)
+            unseen = ", ".join(sorted(self._names - self._shown))
+            self.silence = (
+                unseen and f"`{shlex.join(self._systemctl)} show` failed for {unseen}: {tail(shown.output, 1)}"
+            )
 
     def update(self, shown: str) -> None:
         """Set each slot's state from what `systemctl show` printed."""

@@ -104,13 +104,20 @@ def _note_no_workers(run: Run) -> None:
         run.doubts.append(none)
 
 
+def _doubt_the_count(run: Run, why: str) -> None:
+    if run.config.workers.max_failed_jobs is not None:
+        run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", why))
+
+
 def _count_failed_jobs(run: Run, release: str) -> None:
     limit = run.config.workers.max_failed_jobs
+    if run.last_failed_job is None:
+        _doubt_the_count(run, "They could not be read before the switch, so new ones cannot be told from old.")
+        return
     try:
-        failed = php.failed_since(run.context.app(release), run.last_failed_job or 0, run.switched_at)
+        failed = php.failed_since(run.context.app(release), run.last_failed_job, run.switched_at)
     except Failure as failure:
-        if limit is not None:
-            run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", failure.detail))
+        _doubt_the_count(run, failure.detail)
         return
     commonest = Counter((job.name, job.error) for job in failed).most_common(5)
     detail = "\n".join(f"{count} x {name}: {cuts.beginning(error, 300)}" for (name, error), count in commonest)

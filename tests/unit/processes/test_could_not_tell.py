@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from deployer.agent.php.app import Facts
-from deployer.agent.processes import horizon, kinds, privileges, procfs, restart, supervisor
-from deployer.agent.processes.census import Observation, Worker
-from deployer.agent.processes.judge import DOUBT
+from deployer.agent.processes import horizon, kinds, privileges, procfs, restart, supervisor, systemd
+from deployer.agent.processes.census import Census, Observation, Worker
+from deployer.agent.processes.judge import DOUBT, PASS
 from deployer.agent.processes.procfs import Process
 from deployer.agent.processes.proof import Watch
 from deployer.agent.site.paths import Site
+from deployer.agent.steps import prove
 from deployer.protocol.failure import Failure
 
 REFUSED = Failure("The app threw an exception.", "", "RedisException: Connection refused\nat Connector.php:1")
@@ -103,3 +104,58 @@ def test_a_supervisor_file_that_cannot_be_read_is_named(tmp_path):
     (tmp_path / "closed.ini").symlink_to("nowhere")  # Root, who runs the tests, may read any file.
     manager = supervisor.Supervisor(Site(str(tmp_path)), str(tmp_path / "main.conf"))
     assert manager.unread_files == [str(tmp_path / "broken.ini"), str(tmp_path / "closed.ini")]
+
+
+@pytest.fixture
+def user_units(tmp_path, monkeypatch):
+    """A directory of user units, and a stand-in for systemctl that logs its words and fails once `broken` exists."""
+    units = tmp_path / ".config/systemd/user"
+    units.mkdir(parents=True)
+    script = f'echo "$@" >{tmp_path}/asked; [ ! -e {tmp_path}/broken ] || {{ echo Connection timed out; exit 1; }}'
+    (tmp_path / "systemctl").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(supervisor, "find", lambda *_: [])
+    monkeypatch.setattr(systemd, "find", lambda site: [systemd.Systemd(site, user=True)])
+    return units
+
+
+@pytest.mark.parametrize(
+    ("is_broken", "is_running", "verdict"), [(True, True, DOUBT), (False, True, PASS), (True, False, PASS)]
+)
+def test_units_that_systemd_will_not_show_are_a_doubt(
+    user_units, tmp_path, monkeypatch, is_broken, is_running, verdict
+):
+    (user_units / "queue.service").write_text("ExecStart=php artisan queue:work")
+    (tmp_path / ("broken" if is_broken else "well")).touch()
+    monkeypatch.setattr(systemd, "_RUNTIME", str(tmp_path))
+    (tmp_path / f"{os.geteuid()}/{'systemd' if is_running else 'other'}").mkdir(parents=True)
+    monkeypatch.setattr(procfs, "scan", dict)
+    context = context_of(StandInApp())
+    context.census, context.host = Census(Site(str(tmp_path)), []), SimpleNamespace(roles=["web"])
+    watch = Watch(context, "new")
+    assert watch.until_settled() == verdict
+    assert ["Connection timed out" in row.evidence for row in watch.rows] == [True] * (verdict == DOUBT)
+
+
+def test_systemd_is_asked_about_a_unit_whose_file_cannot_be_read(user_units, tmp_path):
+    (user_units / "closed.service").symlink_to("nowhere")
+    (user_units / "other.service").write_text("ExecStart=sleep 1")
+    systemd.Systemd(Site(str(tmp_path)), user=True).refresh()
+    assert (tmp_path / "asked").read_text().endswith(" -- closed.service\n")
+
+
+@pytest.mark.parametrize(("limit", "doubts"), [(0, 1), (None, 0)])
+def test_old_failed_jobs_are_not_blamed_on_a_release_when_their_count_was_not_read(limit, doubts):
+    context = context_of(StandInApp(failed_since=[{"name": "Old", "error": "Last year"}]))
+    run = SimpleNamespace(
+        context=context,
+        config=SimpleNamespace(workers=SimpleNamespace(max_failed_jobs=limit)),
+        last_failed_job=None,
+        switched_at=200,
+        is_rollback=False,
+        doubts=[],
+    )
+    prove._count_failed_jobs(run, "new")
+    assert (len(run.doubts), context.notes) == (doubts, [])
