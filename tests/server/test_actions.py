@@ -67,8 +67,8 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     second = live.current()
     assert_all_on(live, second, 2)
     assert runner.results == {"outcome": "deployed", "release": second, "current": second}
-    for worker in live.workers():
-        assert re.search(rf"^\| {worker.pid} \| worker\S* \| {second} \| .* \| ready \|", runner.summary, re.M)
+    listed = re.findall(rf"^\| (\d+) \| worker\S* \| {second} \| .* \| ready \|", runner.summary, re.M)
+    assert (len(listed), set(map(int, listed))) == (2, {worker.pid for worker in live.workers()})
     assert [line.partition(" ")[0] for line in log if line.startswith("::")] == ["::group::Every", "::endgroup::"]
     history = json.loads(live.read(f"{live.path}/.deployer/history.json"))
     assert history["releases"][-1]["by"] == "octo (https://example.com/shop/app/actions/runs/7)"

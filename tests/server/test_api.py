@@ -19,7 +19,7 @@ try:
 except deployer.Failure as failure:
     refusal = failure.fix
 reports = [deployer.deploy(confirm="yes"), deployer.verify(), deployer.rollback("deploy.toml", confirm="yes")]
-assert all(isinstance(report, deployer.Report) and report.ok for report in reports)
+assert [isinstance(report, deployer.Report) and report.ok for report in reports] == [True] * 3
 print(json.dumps([refusal, *(report.as_dict() for report in reports), deployer.status(only=["web1"]).as_dict()]))
 """
 

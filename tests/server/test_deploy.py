@@ -98,7 +98,7 @@ def test_verify_names_the_stale_workers_after_the_link_is_moved_by_hand(site, pr
     result = project.run("verify", "--json").expect(1)
     rows = {(row["pid"], row["release"], row["cwd"], row["state"]) for row in result.json["hosts"][0]["workers"]}
     assert rows == {(worker.pid, before, worker.cwd, "stale") for worker in workers}
-    assert all(f"pid {worker.pid}" in result.stderr for worker in workers)
+    assert [f"pid {worker.pid}" in result.stderr for worker in workers] == [True] * 2
     assert site.workers() == workers
     assert site.run(f"find {SITE}/.deployer -type f -not -path '*/trees/*' -printf '%p %T@\\n'").stdout == stored
 
