@@ -33,6 +33,7 @@ class Seen:
         with suppress(OSError, ValueError):
             # A file that we do not know is likely a copy of the one that was pulled last.
             source = self._path if self._path.exists() else max(directory.glob("*.json"), key=os.path.getmtime)
+            self.values = {}  # If it cannot be read, any value may have changed on the server.
             stored = json.loads(source.read_bytes())
             if fits(stored, _SHAPE):
                 self.values, self.shown = stored.get("values"), set(stored["shown"])

@@ -35,11 +35,22 @@ def _seen(call: Call, host: str, path: Path) -> "Seen":
     return Seen(host, call.project.config.path, path)
 
 
+def exposure(path: Path) -> str:
+    """A warning, unless git is known not to commit that file."""
+    from deployer.client.source import git
+
+    try:
+        listed = git.run(str(path.parent), "ls-files", "-co", "--exclude-standard", "--", path.name)
+    except Failure:
+        unknown = f"git could not tell whether it ignores {path.name}. See that .gitignore has it."
+        return unknown if git.is_in_repository(str(path.parent)) else ""
+    return f"git does not ignore {path.name}. Add it to .gitignore." if listed else ""
+
+
 @command(file=_FILE, force="Replace a local file that differs.")
 def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     """Copy the server's .env to a local file that only you can read."""
     from deployer.client import dotenv
-    from deployer.client.source import git
 
     if call.dry:
         return call.skip()
@@ -56,12 +67,8 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     for name in files:
         _seen(call, name, path).agree(dotenv.settings(_text(content)))
     call.terminal.line(f"Wrote {host}'s .env to {path}.")
-    try:
-        is_exposed = bool(git.run(str(path.parent), "ls-files", "-co", "--exclude-standard", "--", path.name))
-    except Failure:  # Outside a repository, git cannot commit it.
-        is_exposed = False
-    if is_exposed:
-        call.terminal.line(("note ", "yellow"), f"git does not ignore {path.name}. Add it to .gitignore.")
+    if warning := exposure(path):
+        call.terminal.line(("note ", "yellow"), warning)
     call.print_json({"file": str(path), "host": host})
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Callable, Sequence
 
 from ...protocol.failure import Failure
-from ...protocol.files.entries import some, walk
+from ...protocol.files.entries import DIRECTORY, parents, some, walk
 from ..site import moving, shared
 from . import loose
 from .ledger import Release
@@ -45,6 +45,27 @@ class Carrying:
         for folder in folders:
             self._link_folder(folder, self._share(folder, found))
         loose.hand_over(live, target, [path for path in found.data if not is_under(path, folders)])
+
+    def repeat_links(self, only_known: bool = False) -> list[str]:
+        """Somebody may have linked one of the app's places to another disk, in the live release alone.
+
+        What lies there is theirs, so it is never searched or moved as `folders` are. Returns the links that were made.
+        """
+        live, target = self._live, self._target
+        ways = {path for root in self._places.narrow for path in (root, *parents(root))}
+        links = {path for path in (live.links if only_known else ways) if os.path.islink(live.at(path))}
+        links = {path for path in links if live.source.get(path, DIRECTORY).is_dir}  # A committed one is left to git.
+        if links:
+            links -= {*live.folders, *target.folders, *code_in(target.source)}
+        homes = {folder: os.path.realpath(live.at(folder)) for folder in self._to_link(links)}
+        outward = [folder for folder, home in homes.items() if os.path.isdir(home) and not self._site.release_of(home)]
+        for folder in outward:
+            target.links[folder] = homes[folder]
+            target.page.save()
+            self._link(folder, homes[folder])
+            if folder not in live.links:
+                self._note(f"{folder} was a link to {homes[folder]} in release {live.name}, and is one from now on.")
+        return outward
 
     def link_configured(self, paths: Sequence[str]) -> None:
         """For a release that is older than an entry of the `shared` setting."""

@@ -26,10 +26,15 @@ class Page:
     def __init__(self, path: str) -> None:
         self._path, self._stored = path, "{}"
         self.fields: dict[str, Any] = {}
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError), open(path) as file:
-            fields = json.load(file)
+        try:
+            with open(path) as file:
+                fields = json.load(file)
             if fields.pop("version") == VERSION and all(isinstance(part, dict) for part in fields.values()):
                 self.fields, self._stored = fields, json.dumps(fields)
+        except PermissionError:  # It is whole, and may be all that says where the uploads are.
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            pass
 
     def part(self, name: str) -> dict[str, Any]:
         part: dict[str, Any] = self.fields.setdefault(name, {})
@@ -56,6 +61,8 @@ class Release:
         self.places: dict[str, list[str]] = self.page.part("places")
         # The folders that it links to because the app wrote there, and where each really is.
         self.folders: dict[str, str] = self.page.part("folders")
+        # The links that we repeated in it because somebody had made them on the server.
+        self.links: dict[str, str] = self.page.part("links")
         # Its own files in shared directories, each as [mode, size, digest].
         self.shipped: dict[str, list[Any]] = self.page.part("shipped")
         # The digests of the committed files that its build and hooks changed; "" for one that they deleted.

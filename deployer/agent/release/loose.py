@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple, Sequence
 
 from ..site import moving
+from ..site.presence import is_gone
 from .ledger import Release
 
 _SMALL_BYTES = 1 << 20  # Another account's file cannot be linked, and so is copied again by each deploy.
@@ -41,7 +42,7 @@ def hand_over(live: Release, target: Release, files: Sequence[str]) -> None:
     stale = {path for path in target.passed_on.part("files") if is_passed_on(target, path)}
     _forget_where_they_went(live, files)
     for path in stale:
-        if not os.path.lexists(live.at(path)):
+        if is_gone(live.at(path)):
             os.unlink(target.at(path))
             del target.passed_on.part("files")[path]
     for path in files:
@@ -82,7 +83,7 @@ def collect(old: Release, live: Release, files: Sequence[str], is_recent: bool) 
                 except PermissionError:
                     os.rename(old.at(path), live.at(path))
                     noted.pop(path, None)
-        for path in [path for path in noted if not os.path.lexists(old.at(path))]:
+        for path in [path for path in noted if is_gone(old.at(path))]:
             theirs, passed = _status(live, path), Passed(*noted.pop(path))
             if is_recent and theirs and passed.matches_twin(theirs):
                 with suppress(PermissionError):

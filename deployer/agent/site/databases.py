@@ -8,6 +8,7 @@ from typing import Callable, Sequence
 from ...protocol.failure import Failure
 from . import shared
 from .paths import Site
+from .presence import require_in_sight
 
 
 def link(
@@ -59,6 +60,8 @@ def _inside(site: Site, release: str, path: str, is_needed: bool) -> str:
     home = os.path.realpath(f"{site.release(release)}/{path}")
     if site.release_of(home) is not None:  # It is not under a shared path.
         live = os.path.realpath(f"{site.link}/{path}")
+        if is_needed:
+            require_in_sight(live)
         if not os.path.isfile(live):
             home = f"{site.shared}/{path}"
         else:

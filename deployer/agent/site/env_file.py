@@ -11,7 +11,7 @@ from ...protocol import envfile
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
 from .. import flush
-from . import lock
+from . import lock, moving
 from .paths import Site
 from .state import State, Stored
 
@@ -68,12 +68,20 @@ def heal(context: Context, held: lock.Lock) -> None:
         if _was_edited(path):
             context.note(f"{path} is from an env-push that was cut off, but was edited since, so it stays.")
         else:
-            with suppress(OSError):  # It may hold a key that has encrypted something by now.
-                kept = f"{backup_name(context.site)}.unproven"
-                os.link(path, kept)
-                context.note(f"The .env of the env-push that was cut off is kept as {kept}.")
+            _keep_unproven(context, path)
             put_back(context, path)
     clean_up(path)
+
+
+def _keep_unproven(context: Context, path: str) -> None:
+    """It may hold a key that has encrypted something by now."""
+    try:
+        kept = f"{backup_name(context.site)}.unproven"
+        moving.twin(path, kept)
+    except OSError as error:  # A full disk must not block the way back.
+        context.note(f"The .env of the env-push that was cut off could not be kept: {error.strerror}.")
+    else:
+        context.note(f"The .env of the env-push that was cut off is kept as {kept}.")
 
 
 def put_back(context: Context, path: str) -> None:

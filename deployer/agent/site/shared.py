@@ -10,6 +10,7 @@ from ...protocol.failure import Failure
 from ...protocol.files.entries import some
 from . import moving
 from .paths import Site
+from .presence import require_in_sight
 
 STORAGE_DIRECTORIES = ("app/public", "framework/cache/data", "framework/sessions", "framework/views", "logs")
 _DISPOSABLE = ("/.gitignore", "/storage/logs", "/storage/framework/views", "/storage/framework/cache")
@@ -39,6 +40,7 @@ def link_paths(
 
 def require_no_clash(site: Site, path: str, is_in_git: Callable[[str], bool]) -> None:
     live, shared = os.path.realpath(f"{site.link}/{path}"), f"{site.shared}/{path}"
+    require_in_sight(live)
     if os.path.exists(live) and site.release_of(live) and not moving.is_sqlite(live):
         found = [path + file[len(live) :] for file in moving.clashes(live, shared, _spare(live, path, is_in_git))]
         if found:

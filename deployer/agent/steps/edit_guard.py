@@ -75,6 +75,10 @@ def hooks_until(run: Run, release: Release) -> float:
     return release.went_live(run.history) if _moments(run) & set(_BEFORE_THE_SWITCH) else 0
 
 
+def has_late_hooks(run: Run) -> bool:
+    return bool(_moments(run))
+
+
 def _moments(run: Run) -> set[str]:
     """When hooks run on this host after a release was sealed."""
     hooks = [hook for hook in run.config.hooks if not hook.local and set(hook.roles) & set(run.context.host.roles)]

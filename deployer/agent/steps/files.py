@@ -99,10 +99,11 @@ def settle(run: Run) -> None:
     name = run.site.current()
     if not name:
         return
-    live = _release(run, name)
     with run.tolerating(f"put release {name}'s files into the shared directories"):
-        shipping, ids = Shipping(run.site), [record.id for record in run.history.records]
-        if name != run.release or run.is_rollback:
+        live, shipping, ids = _release(run, name), Shipping(run.site), [record.id for record in run.history.records]
+        is_after_hooks = name != run.previous and edit_guard.has_late_hooks(run)
+        has_new_links = is_after_hooks and Carrying(_live(run), live, run.context.note).repeat_links()
+        if name != run.release or run.is_rollback or has_new_links:
             _deliver(run, live, None)
         stuck = shipping.withdraw(live, ids[ids.index(name) + 1 :] if name in ids else [])
         if stuck:
@@ -161,7 +162,10 @@ def _carry(run: Run, live: Release | None, target: Release) -> None:
     if live and not live.places:  # From now on, what is written there is collected.
         live.places.update(target.places)
         live.page.save()
-    Carrying(live, target, run.context.note).run(edit_guard.hooks_until(run, live) if live else 0)
+    carrying = Carrying(live, target, run.context.note)
+    carrying.run(edit_guard.hooks_until(run, live) if live else 0)
+    # A hook may be what makes a link, and would fail on ours. `settle` repeats those that no hook has made.
+    carrying.repeat_links(only_known=edit_guard.has_late_hooks(run))
     _deliver(run, target, live)
 
 

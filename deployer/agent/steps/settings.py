@@ -160,7 +160,9 @@ def _give_running_settings(run: Run, release: str) -> bool:
 
 
 def _rebuild(run: Run, release: str, source: str, is_for_good: bool) -> None:
-    context, directory, settings = run.context, run.site.release(release), read_text(source)
+    context, directory = run.context, run.site.release(release)
+    with open(source, "rb") as file:  # Laravel would take an unreadable file for none.
+        settings = file.read().decode(errors="replace")
     is_proven = bool(run.previous and caches.is_built_from(run.site.release(run.previous), source))
     envfile.parse(settings)
     with _linked(run, f"{directory}/.env", source, is_for_good), afresh.booted(context, release) as (app, scratch):

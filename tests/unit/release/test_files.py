@@ -23,6 +23,7 @@ from deployer.agent.site.paths import Site
 from deployer.agent.site.state import State
 from deployer.agent.steps import edit_guard, files
 from deployer.client.source.select import from_git
+from deployer.config.models import Hook
 from deployer.protocol.failure import Failure
 
 IGNORE_ALL = "*\n!.gitignore\n"
@@ -38,7 +39,7 @@ def next_tick(directory):
 class Host:
     def __init__(self, site, app, write, git):
         self.site, self.app, self._write, self._git = site, app, write, git
-        self.disks, self.shared, self.notes = [], [], []
+        self.disks, self.shared, self.hooks, self.notes = [], [], [], []
         self.current = site.path / "current"
         write(site.path, {"shared/.env": "A=1"})
         self.history = History(State(str(site.path / ".deployer")))
@@ -113,8 +114,10 @@ class Host:
             has_switched=False,
             lock=SimpleNamespace(interrupted=None),
             options=SimpleNamespace(discard_edits=discard_edits),
-            config=SimpleNamespace(shared=self.shared, hooks=[], build=SimpleNamespace(assets=[])),
-            context=SimpleNamespace(app=app, live=site.current, note=self.notes.append),
+            config=SimpleNamespace(shared=self.shared, hooks=self.hooks, build=SimpleNamespace(assets=[])),
+            context=SimpleNamespace(
+                app=app, live=site.current, note=self.notes.append, host=SimpleNamespace(roles=["web"])
+            ),
             tolerating=lambda _: nullcontext(),
         )
 
@@ -477,3 +480,25 @@ def test_version_1_of_the_records_opens(site, write):
     assert {part: getattr(opened, part) for part in release} == release
     assert loose.is_passed_on(opened, "d")
     assert (Shipping(opened.site).placed("storage/c"), opened.site.names()) == (("cc", "r1"), ["blue", "r1"])
+
+
+@pytest.mark.parametrize("link", ["public/media", "public/media/photos"])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_disks_root_that_was_linked_elsewhere_on_the_server_stays_linked(host, tmp_path, link, has_hook):
+    volume, seen = tmp_path / "volume", []
+    host.disks.append("public/media/photos")
+    host.hooks += [Hook(run="true", after="switch")] * has_hook
+    host.commit({"public/media/photos/.gitignore": IGNORE_ALL})
+    host.deploy()
+    host.deploy()
+    volume.mkdir()
+    shutil.rmtree(host.current / link)
+    (host.current / link).symlink_to(volume)
+    host.write({"public/media/photos/me.jpg": "me", f"{link}/blog.php": "theirs"})
+    # A hook may be what makes the link, and would fail on ours.
+    host.deploy(after_switch=lambda _: seen.append((host.current / link).is_symlink()))
+    assert (seen, host.read("public/media/photos/me.jpg")) == ([not has_hook], "me")
+    host.deploy(after_switch=lambda _: seen.append((host.current / link).is_symlink()))
+    assert (seen[1], host.notes, (volume / "blog.php").read_text()) == (True, [], "theirs")
+    host.rollback("r1")
+    assert ((host.current / link).resolve(), host.read("public/media/photos/me.jpg")) == (volume, "me")

@@ -6,6 +6,7 @@ import errno
 import logging
 import os
 import shutil
+import stat
 import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator, Mapping
@@ -16,6 +17,7 @@ from ....protocol.files.entries import Entries, parents
 from ....protocol.files.manifest import Manifest, load
 from ....protocol.wire import Pipe
 from ... import flush
+from ...site.presence import is_gone
 from . import composer as dependencies
 from . import disk, mirror, patch, strays
 from .patch import Transfer
@@ -69,8 +71,9 @@ class Trees:
         with self._begin(release, base) as tree:
             for path in sorted(tree.restore_source()):
                 is_shared = any(os.path.islink(f"{self._root(base)}/{part}") for part in (path, *parents(path)))
-                if not is_shared and os.path.isfile(f"{self._root(base)}/{path}"):
-                    shutil.copy2(f"{self._root(base)}/{path}", f"{tree.root}/{path}")
+                file = f"{self._root(base)}/{path}"
+                if not (is_shared or is_gone(file)) and stat.S_ISREG(os.lstat(file).st_mode):
+                    shutil.copy2(file, f"{tree.root}/{path}")
             tree.restore_vendor()
 
     def install_dependencies(
@@ -217,7 +220,7 @@ class Trees:
     def _empty_bin(self, checkpoint: Callable[[], None]) -> None:
         for name in os.listdir(self._state) if os.path.isdir(self._state) else ():
             release, _, kind = name.rpartition(".")
-            orphan = kind in ("manifest", "seal") and not os.path.lexists(self._root(release))
+            orphan = kind in ("manifest", "seal") and is_gone(self._root(release))
             if orphan or kind in ("retired", "partial"):
                 try:
                     disk.remove(f"{self._state}/{name}", checkpoint)
