@@ -199,11 +199,12 @@ def test_the_key_is_judged_by_what_the_release_can_decrypt(live, project):
     project.configure(NO_WORKERS)
     old_key = ENV.partition("APP_KEY=")[2].split()[0]
     live.set_env(APP_KEY=OTHER_KEY, APP_PREVIOUS_KEYS=old_key)
+    project.replace("config/app.php", "'cipher' =>", "'previous_keys' => [env('APP_PREVIOUS_KEYS')], 'cipher' =>")
+    project.commit()
     if project.laravel < 11:  # It ignores APP_PREVIOUS_KEYS, so the app is given what later versions have.
         live.write(f"{SITE}/current/bootstrap/cache/services.php", "<?php broken(;", owner="deploy")
         said = project.run("deploy").expect(1).output
         assert "changes APP_KEY" in said and "does not boot" in said
-        project.replace("config/app.php", "'cipher' =>", "'previous_keys' => [env('APP_PREVIOUS_KEYS')], 'cipher' =>")
         faults.on_boot(
             project,
             r"""$this->app->extend('encrypter', fn ($own) => new class($own->getKey(), 'AES-256-CBC')

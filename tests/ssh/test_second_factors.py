@@ -6,7 +6,7 @@ import threading
 
 import paramiko
 import pytest
-from paramiko.common import AUTH_FAILED, AUTH_PARTIALLY_SUCCESSFUL, AUTH_SUCCESSFUL
+from paramiko import AUTH_FAILED, AUTH_PARTIALLY_SUCCESSFUL, AUTH_SUCCESSFUL
 
 logging.getLogger("stand-in").setLevel(logging.CRITICAL)  # its thread may outlast its test
 
@@ -40,7 +40,7 @@ class StandIn(paramiko.ServerInterface):
         return self.steps[0]
 
     def check_channel_request(self, kind, chanid):
-        return paramiko.common.OPEN_SUCCEEDED
+        return paramiko.OPEN_SUCCEEDED
 
     def check_channel_exec_request(self, channel, command):
         return True

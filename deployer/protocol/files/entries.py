@@ -38,7 +38,13 @@ Entries = Dict[str, Entry]
 DIRECTORY = Entry(stat.S_IFDIR | 0o755)
 
 
-def hasher(size: int) -> hashlib._Hash:
+class Hash(Protocol):
+    def update(self, data: bytes, /) -> None: ...
+
+    def hexdigest(self) -> str: ...
+
+
+def hasher(size: int) -> Hash:
     return hashlib.sha1(b"blob %d\0" % size)
 
 

@@ -33,7 +33,9 @@ def test_each_example_loads_fits_the_schema_and_prints_back_the_same(file):
     "page", ["reference/sources", "reference/configuration", "reference/hooks", "guide/fleets", "guide/queues"]
 )
 def test_the_settings_in_the_docs_are_valid(page):
-    for block in re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
         SCHEMA.validate(BASE | tomllib.loads(block))
 
 
