@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Sequence
+from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Protocol, Sequence
 
 CHUNK = 240 * 1024
 LINK = stat.S_IFLNK | 0o777
