@@ -46,7 +46,7 @@ class App:
             fix = 'Set `php = "/usr/bin/php8.4"` (your PHP) in deploy.toml.' if error.filename == php else ""
             self._death = Failure(f"Could not start {php} in {directory}: {error.strerror}.", fix)
         else:
-            self._send(php_source("php/serve"))
+            self._send(php_source("php/helpers") + "?>" + php_source("php/serve"))
 
     @cached_property
     def facts(self) -> php.Facts:
@@ -71,10 +71,6 @@ class App:
             self._loaded.add(script)
             self._send({"script": script, "code": code, "name": closure, "arguments": arguments})
             self._unanswered += 1
-
-    def ask(self, question: str, timeout: float = 60, **arguments: object) -> Any:
-        script, closure = question[len("queues/php/") :].split(":")
-        return self.exchange(f"queues/{script}", closure, arguments, timeout)
 
     def exchange(self, script: str, closure: str, arguments: Mapping[str, object], timeout: float) -> object:
         if self._death:

@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).parent.parent
 _SHIPPED = ("agent", "protocol")
 # Parts that only the requests of one module of protocol/ need.
 _OPTIONAL = {
-    "queues": ("agent/operations/queues", "agent/queues/", "agent/php/queues/"),
+    "queues": ("agent/operations/queues", "agent/queues/", "agent/php/queues/", "protocol/queues/"),
     "env": ("agent/operations/env", "agent/site/env_swap"),
     "plan": ("agent/operations/plan",),
 }
@@ -22,7 +22,7 @@ _EARLY_IMPORTS = "zlib,json,logging,subprocess,dataclasses,typing,socket,hashlib
 
 def payload(first: Request[Any]) -> bytes:
     paths = sorted(path for side in _SHIPPED for path in (_PACKAGE / side).rglob("*") if path.suffix in (".py", ".php"))
-    wanted = type(first).__module__.rpartition(".")[2]
+    wanted = type(first).__module__.split(".")[2]
     unneeded = tuple(part for module, parts in _OPTIONAL.items() for part in parts if module != wanted)
     files = {
         path.relative_to(_PACKAGE.parent).as_posix(): path.read_text("utf-8")

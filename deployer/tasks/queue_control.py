@@ -48,9 +48,9 @@ def _set_paused(call: Call, paused: bool, connection: str | None, queue: str | N
     queues = re.findall(r"[^\s,]+", queue or "")
     hosts = control.set_paused(call.project, call.progress, paused, connection, queues)
     for host in hosts:
-        what = ", ".join([*host["queues"], *(["Horizon"] if host["horizon"] else [])]) or "nothing"
-        call.terminal.line(f"{host['host']}: {'paused' if paused else 'resumed'} {what}.")
-    call.print_json({"paused": paused, "hosts": hosts})
+        what = ", ".join([*host.queues, *(["Horizon"] if host.horizon else [])]) or "nothing"
+        call.terminal.line(f"{host.host}: {'paused' if paused else 'resumed'} {what}.")
+    call.print_json({"paused": paused, "hosts": [vars(host) for host in hosts]})
 
 
 @command(changes=True, positional=["key"], key="The lock's key, as `doctor` prints it.")

@@ -4,11 +4,11 @@ import re
 from typing import TYPE_CHECKING
 
 from deployer.protocol.failure import Failure
-from deployer.protocol.queues import Message
 from deployer.tasks.command import Call, command, number
 
 if TYPE_CHECKING:
     from deployer.client.queues.failed import FailedJobs
+    from deployer.protocol.queues.failed import JobResult
 
 _FILTERS = {
     "queue": "Only those from this queue.",
@@ -19,9 +19,8 @@ _IDS = "Ids of failed jobs, separated by commas."
 _YES = "Really delete them."
 
 
-def _filter(queue: str | None, class_: str | None, error: str | None) -> Message:
-    given = {"queue": queue, "job": class_, "error": error}
-    return {name: value for name, value in given.items() if value}
+def _with_host(host: str, job: object) -> dict[str, object]:
+    return {"host": host, **vars(job)}
 
 
 def _ids(text: str) -> list[str]:
@@ -50,21 +49,22 @@ def failed(
     """List the failed jobs, newest first. Changes nothing."""
     from deployer.client.queues import show_failed
     from deployer.client.queues.failed import failed_jobs
+    from deployer.protocol.queues.failed import Filter
 
-    most, filter = max(1, int(number("limit", limit, whole=True))), _filter(queue, class_, error)
+    most, filter = max(1, int(number("limit", limit, whole=True))), Filter(queue or None, class_ or None, error or None)
     with failed_jobs(call.project, call.progress) as store:
         if show is not None:
-            job = store.show(show.strip())
+            host, job = store.show(show.strip())
             show_failed.one(call.terminal, job)
-            call.print_json({"job": job})
+            call.print_json({"job": _with_host(host, job)})
         elif group:
             groups = store.groups(filter)
-            show_failed.groups(call.terminal, groups[:most], len(groups) > most)
-            call.print_json({"groups": groups[:most], "more": len(groups) > most})
+            show_failed.groups(call.terminal, [found for _, found in groups[:most]], len(groups) > most)
+            call.print_json({"groups": [_with_host(*found) for found in groups[:most]], "more": len(groups) > most})
         else:
             jobs = store.newest(most + 1, filter)
-            show_failed.listing(call.terminal, jobs[:most], len(jobs) > most)
-            call.print_json({"jobs": jobs[:most], "more": len(jobs) > most})
+            show_failed.listing(call.terminal, [found for _, found in jobs[:most]], len(jobs) > most)
+            call.print_json({"jobs": [_with_host(*found) for found in jobs[:most]], "more": len(jobs) > most})
 
 
 @command(
@@ -86,34 +86,38 @@ def retry(
 ) -> int:
     """Put failed jobs back on their queues."""
     from deployer.client.queues.failed import failed_jobs
+    from deployer.protocol.queues.failed import Filter, RetryFailed
 
-    filter = _filter(queue, class_, error)
-    if (ids is not None) + bool(filter) + all != 1:
+    filter = Filter(queue or None, class_ or None, error or None)
+    is_filtered = filter != Filter()
+    if (ids is not None) + is_filtered + all != 1:
         raise Failure("Say which jobs to retry, in one way.", "Give --ids, or --queue, --class and --error, or --all.")
     with failed_jobs(call.project, call.progress) as store:
         chosen = store.matching(filter) if ids is None else store.locate(_ids(ids))
-        if filter and not any(chosen.values()):
+        if is_filtered and not any(chosen.values()):
             raise Failure("No failed job matches.", "See `invoke failed --group`.")
-        return _report(call, store, "retried", store.act("retry", chosen))
+        return _report(call, store, "retried", store.act(RetryFailed, chosen))
 
 
 @command(changes=True, positional=["ids"], ids=_IDS)
 def forget(call: Call, ids: str) -> int:
     """Delete failed jobs by id."""
     from deployer.client.queues.failed import failed_jobs
+    from deployer.protocol.queues.failed import ForgetFailed
 
     with failed_jobs(call.project, call.progress) as store:
-        return _report(call, store, "forgotten", store.act("forget", store.locate(_ids(ids))))
+        return _report(call, store, "forgotten", store.act(ForgetFailed, store.locate(_ids(ids))))
 
 
-def _report(call: Call, store: "FailedJobs", done: str, results: list[Message]) -> int:
+def _report(call: Call, store: "FailedJobs", done: str, results: list[tuple[str, "JobResult"]]) -> int:
     from deployer.client.queues import words
 
-    errors = [result for result in results if result["error"]]
-    for result in errors:
-        call.terminal.line(("error ", "bold red"), f"{result['id']}: {words.clipped(result['error'], 500)}")
+    errors = [_with_host(host, result) for host, result in results if result.error]
+    for _, result in results:
+        if result.error:
+            call.terminal.line(("error ", "bold red"), f"{result.id}: {words.clipped(result.error, 500)}")
     call.terminal.line(f"{words.jobs(len(results) - len(errors))} {done}.")
-    ids = [result["id"] for result in results if not result["error"]]
+    ids = [result.id for _, result in results if not result.error]
     call.print_json({done: ids, "errors": errors, "warnings": _warn_of_horizon(call, store)})
     return int(bool(errors))
 

@@ -87,7 +87,7 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
 )
 def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
     """Show the app's and the workers' logs on every host. Changes nothing."""
-    from deployer.client.queues.logs import read
+    from deployer.client.queues.logs import Unread, read
     from deployer.output.reports import show_problem
     from deployer.protocol.failure import Problem
 
@@ -97,15 +97,15 @@ def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None
     shown, problems = [], []
     with suppress(KeyboardInterrupt):
         for entry in read(call.project, call.progress, sources, last, follow):
-            if "problem" in entry:
-                problems.append(entry)
-                show_problem(call.stderr, Problem(entry["problem"]), entry["host"])
+            if isinstance(entry, Unread):
+                problems.append(vars(entry))
+                show_problem(call.stderr, Problem(entry.problem), entry.host)
             elif not call.json:
-                call.terminal.line((f"{entry['host']} {entry['source']} | ", "cyan"), entry["text"])
+                call.terminal.line((f"{entry.host} {entry.source} | ", "cyan"), entry.text)
             elif follow:
-                call.stdout.json(entry, indent=None)
+                call.stdout.json(vars(entry), indent=None)
             else:
-                shown.append(entry)
+                shown.append(vars(entry))
             if call.stdout.outlet.error:  # There is nobody left to follow it for.
                 break
     if not follow:

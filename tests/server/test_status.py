@@ -144,7 +144,7 @@ def test_hosts_that_share_a_queue(servers, project):
     result = project.run("status", "--json").expect(0)
     assert counts(result) == {("redis", "default"): [1, 1, 0, 0, 1, 0], ("database", "default"): [0, 0, 1, 0, 0, 0]}
     assert len(result.json["queues"]) == 2
-    assert "cmdstat_eval:calls=1," in redis(web, "info commandstats")
+    assert "cmdstat_scan:calls=1," in redis(web, "info commandstats")
     found = doctor(project)
     assert complaints(found) == {"queue-unserved"} and "redis" not in found["queue-unserved"]
     assert "warning on web1: redis:default" in doctor(project, "--only", "web1")["queue-unserved"]

@@ -47,7 +47,7 @@ return [
         'url' => (string) config('app.url'),
         'database' => config('database.default'),
         'sqlite' => $sqliteFiles($app),
-        'cache_driver' => config('cache.stores.'.config('cache.default').'.driver') ?? 'null',
+        'cache_driver' => DeployerStores::cacheConfig()['driver'] ?? 'null',
         'queue' => config('queue.default'),
         'queues' => (object) array_map(fn ($connection) => [
             'driver' => $connection['driver'] ?? null,
@@ -98,7 +98,7 @@ return [
             $reach('database', fn () => $app['db']->connection()->getPdo());
         }
         $usable = fn ($driver) => $given['services'] && ($given['tables'] || $driver !== 'database');
-        if ($usable(config('cache.stores.'.config('cache.default').'.driver'))) {
+        if ($usable(DeployerStores::cacheConfig()['driver'] ?? null)) {
             $reach('cache', fn () => $app['cache']->get('illuminate:queue:restart'));
         }
         if ($usable(config('queue.connections.'.config('queue.default').'.driver'))) {

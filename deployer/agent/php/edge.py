@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import wraps
 from typing import Any, Callable, Mapping, Protocol, TypeVar, cast
 
@@ -34,15 +34,21 @@ def question(script: str, timeout: float = 60) -> Callable[[F], F]:
             arguments: dict[str, Any] = {**defaults, **dict(zip(names, values)), **named}
             seconds = arguments.pop("timeout", timeout)
             answer = php.exchange(script, declared.__name__, arguments, seconds)
-            try:
-                return typed(declared.__annotations__["return"], answer, declared.__globals__)
-            except (TypeError, ValueError) as error:
-                what = f"The app's answer to {script}:{declared.__name__} is not as expected: {error}."
-                raise Failure(what, "Check that part of its config. If it is right, please report this.") from None
+            return checked(
+                f"{script}:{declared.__name__}", declared.__annotations__["return"], answer, declared.__globals__
+            )
 
         return cast(F, ask)
 
     return decorate
+
+
+def checked(source: str, annotation: str, answer: object, names: Mapping[str, Any]) -> Any:
+    try:
+        return typed(annotation, answer, names)
+    except (TypeError, ValueError) as error:
+        what = f"The app's answer to {source} is not as expected: {error}."
+        raise Failure(what, "Check that part of its config. If it is right, please report this.") from None
 
 
 def typed(annotation: str, value: Any, names: Mapping[str, Any]) -> Any:
@@ -50,6 +56,8 @@ def typed(annotation: str, value: Any, names: Mapping[str, Any]) -> Any:
     if annotation.endswith("None"):
         is_none = value is None or annotation == "None"
         return None if is_none else typed(annotation.rpartition(" | ")[0], value, names)
+    if annotation == "int | float":  # It stays as PHP wrote it.
+        annotation = "int" if isinstance(value, int) else "float"
     outer, _, inner = annotation[:-1].partition("[")
     if annotation in _SCALARS:
         if isinstance(value, (dict, list)):
@@ -67,5 +75,5 @@ def typed(annotation: str, value: Any, names: Mapping[str, Any]) -> Any:
     assert is_dataclass(kind) and isinstance(kind, type)
     own = vars(sys.modules[kind.__module__])
     return kind(
-        **{name: typed(each, entries[name], own) for name, each in kind.__annotations__.items() if name in entries}
+        **{one.name: typed(str(one.type), entries[one.name], own) for one in fields(kind) if one.name in entries}
     )

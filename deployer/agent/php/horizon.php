@@ -5,18 +5,10 @@
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Support\Str;
 
-/** The supervisors that config/horizon.php gives an environment. */
-$planned = function (string $environment): array {
-    foreach (config('horizon.environments', []) as $pattern => $supervisors) {
-        if (Str::is($pattern, $environment)) {
-            $supervisors = array_replace_recursive(config('horizon.defaults', []), $supervisors);
-
-            return array_keys(array_filter($supervisors, fn ($options) => ($options['maxProcesses'] ?? $options['processes'] ?? 1) > 0));
-        }
-    }
-
-    return [];
-};
+/** The names of the supervisors that should have workers. */
+$planned = fn (string $environment) => array_keys(array_filter(
+    DeployerQueues::horizonSupervisors($environment) ?? [], fn ($options) => ($options['maxProcesses'] ?? $options['processes'] ?? 1) > 0
+));
 
 return [
     'masters' => function ($app) use ($planned) {

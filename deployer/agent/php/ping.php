@@ -10,7 +10,7 @@ $inTable = fn (array $given, Closure $query) => DeployerStores::byIndex(Deployer
 
 return [
     'halted' => function ($app, $given) {
-        if (method_exists($app['queue'], 'isPaused') && $app['queue']->isPaused($given['connection'], $given['queue'])) {
+        if (DeployerQueues::hasPauses() && $app['queue']->isPaused($given['connection'], $given['queue'])) {
             return 'the queue is paused';
         }
 

@@ -13,11 +13,10 @@ $place = function (array $queue): object {
     $driver = $queue['driver'] ?? '';
     $name = $queue['connection'] ?? ($driver === 'redis' ? 'default' : config('database.default'));
     $store = match ($driver) {
-        'redis' => config("database.redis.$name") ?? config("database.redis.clusters.$name.0") ?? [],
-        'database' => config("database.connections.$name") ?? [],
+        'redis' => DeployerRedis::config($name),
+        'database' => (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$name") ?? []),
         default => [],
     };
-    $store = (new ConfigurationUrlParser)->parseConfiguration($store);
     $store = ($store['write'] ?? []) + $store;
     $place = Arr::only($store, ['host', 'port', 'path', 'unix_socket', 'database', 'schema', 'search_path', 'prefix'])
         + Arr::only($queue, ['driver', 'table', 'host', 'region', 'prefix', 'suffix']);
@@ -34,30 +33,11 @@ $place = function (array $queue): object {
     return (object) array_map(fn ($part) => is_scalar($part) ? (string) $part : json_encode($part), $place);
 };
 
-/** The client puts its prefix before a script's keys. On a cluster, this sees one node. */
-$redisQueues = function ($redis): array {
-    $scan = <<<'LUA'
-        local found = redis.call('scan', ARGV[1], 'match', KEYS[1]:gsub('%p', '\\%0') .. '*', 'count', 5000)
-        for index, key in ipairs(found[2]) do found[index + 2] = key:sub(#KEYS[1] + 1) end
-        found[2] = ''
-        return found
-        LUA;
-    [$names, $cursor, $deadline] = [[], '0', time() + 5];
-    do {
-        $found = $redis->eval($scan, 1, 'queues:', $cursor) ?: ['0'];
-        $cursor = $found[0];
-        $names = [...$names, ...preg_replace('/:(delayed|reserved|notify)$/', '', array_slice($found, 2))];
-    } while ($cursor && time() < $deadline);
-
-    return $names;
-};
-
 /** How many jobs a queue holds, and the payloads of the newest. */
 $held = function ($queue, string $connection, string $name): array {
     if ($queue instanceof RedisQueue) {
-        $key = DeployerStores::queueKey($queue, $name);
         $sample = "return {redis.call('lrange', KEYS[1], -20, -1), redis.call('zrange', KEYS[2], -20, -1), redis.call('zrange', KEYS[3], -20, -1)}";
-        $payloads = array_merge(...$queue->getConnection()->eval($sample, 3, $key, "$key:delayed", "$key:reserved"));
+        $payloads = array_merge(...DeployerRedis::runOnQueue($queue, $name, $sample));
     } elseif ($queue instanceof DatabaseQueue) {
         $payloads = DeployerStores::jobs($connection)->where('queue', $name)->orderByDesc('id')->limit(20)->pluck('payload')->all();
     }
@@ -65,33 +45,21 @@ $held = function ($queue, string $connection, string $name): array {
     return [(int) $queue->size($name), $payloads ?? []];
 };
 
-$attempt = function (callable $work) {
-    try {
-        return $work();
-    } catch (Throwable $error) {
-        return null;
-    }
-};
-
 return [
     'queues' => fn () => [
         'default' => (string) config('queue.default'),
         'connections' => (object) array_map(fn ($queue) => [
             // A connection that nothing uses may be set up wrongly.
-            'place' => $attempt(fn () => $place($queue)) ?? (object) [],
+            'place' => rescue(fn () => $place($queue), (object) [], false),
             'queue' => is_string($queue['queue'] ?? null) ? $queue['queue'] : 'default',
             'members' => ($queue['driver'] ?? '') === 'failover' ? array_values($queue['connections'] ?? []) : [],
         ], array_filter(config('queue.connections', []), 'is_array')),
     ],
 
     // For each queue that has jobs: how many, and the ids of some. With `all`, also the queues that were not named.
-    'waiting' => function ($app, $given) use ($redisQueues, $held) {
+    'waiting' => function ($app, $given) use ($held) {
         $queue = $app['queue']->connection($given['connection']);
-        $others = match (true) {
-            $given['all'] && $queue instanceof RedisQueue => $redisQueues($queue->getConnection()),
-            $given['all'] && $queue instanceof DatabaseQueue => DeployerStores::jobs($given['connection'])->distinct()->pluck('queue')->all(),
-            default => [],
-        };
+        $others = $given['all'] ? DeployerQueues::names($given['connection']) : [];
         $waiting = [];
         foreach (array_unique([...$given['queues'], ...$others]) as $name) {
             [$count, $payloads] = $held($queue, $given['connection'], $name);
@@ -104,16 +72,16 @@ return [
     },
 
     // Null without a valid key. `config` names the cached config of a release that cannot be asked itself.
-    'encrypt' => fn ($app, $given) => $attempt(function () use ($app, $given) {
+    'encrypt' => fn ($app, $given) => rescue(function () use ($app, $given) {
         if (! $given['config']) {
             return $app['encrypter']->encrypt('probe');
         }
         ['key' => $key, 'cipher' => $cipher] = (require $given['config'])['app'];
 
         return (new Encrypter(str_starts_with($key, 'base64:') ? base64_decode(substr($key, 7)) : $key, $cipher))->encrypt('probe');
-    }),
+    }, null, false),
 
-    'can_decrypt' => fn ($app, $given) => $attempt(fn () => $app['encrypter']->decrypt($given['payload'])) === 'probe',
+    'can_decrypt' => fn ($app, $given) => rescue(fn () => $app['encrypter']->decrypt($given['payload']), null, false) === 'probe',
 
     'is_migrated' => fn ($app) => $app['migrator']->repositoryExists() || ! glob($app->databasePath('migrations/*.php')),
 

@@ -12,8 +12,6 @@ use Symfony\Component\Console\Output\NullOutput;
 
 $stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
 
-$jobName = fn ($payload) => (string) (json_decode((string) $payload, true)['displayName'] ?? 'an unnamed job');
-
 return [
     // Another account may have made the file cache's directories.
     'may_stamp' => function ($app) {
@@ -52,15 +50,13 @@ return [
     },
 
     // The jobs that some worker holds, as [id => name]. Null for a driver that cannot tell.
-    'reserved' => function ($app, $given) use ($jobName) {
+    'reserved' => function ($app, $given) {
         $queue = $app['queue']->connection($given['connection']);
         $jobs = [];
         if ($queue instanceof RedisQueue) {
-            // A script runs on the master. Behind Sentinel a plain read goes to a replica, which may lag.
-            $read = "return redis.call('zrange', KEYS[1], 0, 999)";
             foreach ($given['queues'] as $name) {
-                foreach ($queue->getConnection()->eval($read, 1, DeployerStores::queueKey($queue, $name).':reserved') as $payload) {
-                    $jobs[md5($payload)] = $jobName($payload);
+                foreach (DeployerRedis::runOnQueue($queue, $name, "return redis.call('zrange', KEYS[3], 0, 999)") as $payload) {
+                    $jobs[md5($payload)] = DeployerQueues::jobName($payload);
                 }
             }
         } elseif ($queue instanceof DatabaseQueue) {
@@ -69,7 +65,7 @@ return [
                 fn ($table) => $table->whereIn('queue', $given['queues'])->whereNotNull('reserved_at')->limit(1000)->get()
             );
             foreach ($rows as $row) {
-                $jobs["$row->id/$row->reserved_at"] = $jobName($row->payload);
+                $jobs["$row->id/$row->reserved_at"] = DeployerQueues::jobName($row->payload);
             }
         } else {
             return null;
@@ -91,11 +87,11 @@ return [
 
     'last_failed' => fn () => ($table = DeployerStores::failedJobs()) ? (int) $table->max('id') : 0,
 
-    'failed_since' => function ($app, $given) use ($jobName) {
+    'failed_since' => function ($app, $given) {
         $jobs = ($table = DeployerStores::failedJobs())
             ? DeployerStores::byIndex($table, fn ($all) => $all->where('id', '>', $given['id'])->limit(1000)->get()->all())
             : array_filter($app['queue.failer']->all(), fn ($job) => strtotime($job->failed_at) >= (int) $given['time']);
 
-        return array_values(array_map(fn ($job) => ['name' => $jobName($job->payload), 'error' => (string) strtok($job->exception, "\n")], $jobs));
+        return array_values(array_map(fn ($job) => ['name' => DeployerQueues::jobName($job->payload), 'error' => (string) strtok($job->exception, "\n")], $jobs));
     },
 ];

@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import Sequence
 
 from ...protocol.cuts import read_text
-from ...protocol.queues import Message
+from ...protocol.queues import snapshot
 from .. import commands
 from ..context import Context
+from ..php.queues.stores import Description
 from ..processes import privileges, refusals
 from ..processes.census import Observation
 from ..processes.slots import Slot
@@ -30,20 +31,22 @@ _RESTART_SCHEDULED = "MESSAGE_ID=5eb03494b6584870a536b337290809b3"
 _EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(([^;]+);", re.MULTILINE)
 
 
-def gather(context: Context, observation: Observation, app: Message | None) -> Message:
+def gather(context: Context, observation: Observation, app: Description | None) -> snapshot.Evidence:
     history = History(State(context.site.state))
-    env, cached = context.site.env_file(), app and app["config_cache"]
-    return {
-        "refusals": [found._asdict() for found in _refusals(context, observation, history)],
-        "slots": [_slot(slot, observation) for slot in observation.slots],
-        "switch_ages": [observation.at - moment for moment, _ in history.switches],
-        "ram": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        "memory": memory.gather(observation),
-        "env_age": observation.at - os.path.getmtime(env) if env else None,
-        "config_age": observation.at - os.path.getmtime(cached) if cached else None,
-        "root_schedulers": _root_schedulers(context),
-        "unwritable": _unwritable(context, observation, app["logs"] if app else []),
-    }
+    env, cached = context.site.env_file(), app.config_cache if app else None
+    return snapshot.Evidence(
+        refusals=[
+            snapshot.Refusal(found.id, found.message, found.fix) for found in _refusals(context, observation, history)
+        ],
+        slots=[_slot(slot, observation) for slot in observation.slots],
+        switch_ages=[observation.at - moment for moment, _ in history.switches],
+        ram=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        memory=memory.gather(observation),
+        env_age=observation.at - os.path.getmtime(env) if env else None,
+        config_age=observation.at - os.path.getmtime(cached) if cached else None,
+        root_schedulers=_root_schedulers(context),
+        unwritable=_unwritable(context, observation, app.logs if app else []),
+    )
 
 
 def _refusals(context: Context, observation: Observation, history: History) -> list[refusals.Refusal]:
@@ -58,26 +61,26 @@ def _refusals(context: Context, observation: Observation, history: History) -> l
     return list(dict.fromkeys([*of_slots, *of_workers]))
 
 
-def _slot(slot: Slot, observation: Observation) -> Message:
+def _slot(slot: Slot, observation: Observation) -> snapshot.Slot:
     invocation, ceiling = slot.launch.invocation, slot.settings.get("MemoryMax", "")
     is_settled = (
         slot.pid in observation.table and observation.at - observation.table[slot.pid].started > _SETTLED_SECONDS
     )
     exits, window = ([], RESTART_WINDOW) if is_settled else _recent_exits(slot, observation)
-    return {
-        "name": slot.name,
-        "manager": slot.manager.name,
-        "file": slot.config_file,
-        "user": slot.user,
-        "stop_timeout": slot.stop_timeout if slot.stop_timeout != float("inf") else None,
-        "memory_max": int(ceiling) if ceiling.isdigit() else None,
-        "respawn_delay": slot.respawn_delay,
-        "start_limit": slot.start_limit,
-        "max_time": invocation.number("max-time") if invocation else 0,
-        "leaves_at_will": bool(invocation and (invocation.is_brief or invocation.number("max-jobs"))),
-        "exits": exits,
-        "window": window,
-    }
+    return snapshot.Slot(
+        name=slot.name,
+        manager=slot.manager.name,
+        file=slot.config_file,
+        user=slot.user,
+        stop_timeout=slot.stop_timeout if slot.stop_timeout != float("inf") else None,
+        memory_max=int(ceiling) if ceiling.isdigit() else None,
+        respawn_delay=slot.respawn_delay,
+        start_limit=slot.start_limit,
+        max_time=invocation.number("max-time") if invocation else 0,
+        leaves_at_will=bool(invocation and (invocation.is_brief or invocation.number("max-jobs"))),
+        exits=exits,
+        window=window,
+    )
 
 
 def _recent_exits(slot: Slot, observation: Observation) -> tuple[list[str], float]:
@@ -127,13 +130,13 @@ def _root_schedulers(context: Context) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[tuple[str, str]]:
-    """Each path that an account of the site cannot write, with that account."""
+def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[snapshot.Unwritable]:
+    """The paths that an account of the site cannot write."""
     storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
     found = []
     for uid in sorted({os.geteuid(), *accounts.of_site(context, observation)}):
         for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
-            with suppress(OSError, KeyError):
+            with suppress(FileNotFoundError, KeyError):  # A log that was just rotated, or a uid with no account.
                 if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):
-                    found.append((path, privileges.user_name(uid)))
+                    found.append(snapshot.Unwritable(path, privileges.user_name(uid)))
     return found

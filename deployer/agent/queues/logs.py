@@ -11,14 +11,14 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from functools import lru_cache
 from typing import Iterator
 
 from ...protocol import cuts
 from ...protocol.failure import Failure
-from ...protocol.queues import Message, journal_command
+from ...protocol.queues.logs import LogLine, journal_command
 from .. import commands
 from ..context import Context
+from ..php.queues import stores
 from ..processes.slots import Slot
 from ..processes.supervisor import Supervisor
 
@@ -57,15 +57,15 @@ class Logs:
         self._context = context
         self._files: dict[str, _File] = {}
         self._patterns: list[str] = []
-        self._journaled: deque[Message] = deque(maxlen=100000)
+        self._journaled: deque[LogLine] = deque(maxlen=100000)
         self.problems: list[str] = []
 
-    def begin(self, sources: list[str], last: int, follow: bool) -> Iterator[Message]:
+    def begin(self, sources: list[str], last: int, follow: bool) -> Iterator[LogLine]:
         context = self._context
         if "app" in sources:
             paths = [f"{context.site.link}/storage/logs/laravel.log", f"{context.site.link}/storage/logs/laravel-*.log"]
             with suppress(Failure):  # An app that does not boot is when its log matters most.
-                paths = context.app(context.live()).ask("queues/php/stores:logs")
+                paths = stores.logs(context.app(context.live()))
             if not paths:
                 context.note("The app's log channel writes to no file.")
             self._patterns += [re.sub(r"-\d{4}-\d\d-\d\d(?=[^/]*$)", "-*", path) for path in paths]
@@ -78,12 +78,12 @@ class Logs:
                 self.problems.append(f"{slot.name} has no stdout_logfile in {slot.config_file}.")
         yield from self._read_files(last)
 
-    def more(self) -> Iterator[Message]:
+    def more(self) -> Iterator[LogLine]:
         yield from self._read_files(None)
         while self._journaled:
             yield self._journaled.popleft()
 
-    def _read_files(self, last: int | None) -> Iterator[Message]:
+    def _read_files(self, last: int | None) -> Iterator[LogLine]:
         # Of a daily log, the newest.
         newest = (max(glob.glob(pattern.replace("[", "[[]")), default="") for pattern in self._patterns)
         for path in dict.fromkeys(os.path.realpath(path) for path in newest if os.path.isfile(path)):
@@ -92,9 +92,9 @@ class Logs:
             except OSError as error:
                 self.problems += [f"Could not read {path}: {error.strerror}."] if last is not None else []
             else:
-                yield from ({"source": os.path.basename(path), "text": line} for line in lines)
+                yield from (LogLine(os.path.basename(path), line) for line in lines)
 
-    def _journal(self, slot: Slot, last: int, follow: bool) -> Iterator[Message]:
+    def _journal(self, slot: Slot, last: int, follow: bool) -> Iterator[LogLine]:
         own = "/systemd/user/" in slot.config_file
         is_reader = own or commands.run(["journalctl", "-q", "--system", "-n", "1"]).ok
         sudo = [] if is_reader else ["sudo", "-n"]
@@ -103,7 +103,7 @@ class Logs:
             self.problems.append(f"The deploy account may not read the journal of {slot.name}.")
             return
         lines = list(filter(None, map(_journal_line, shown.output.split("\n"))))
-        yield from ({"source": slot.name, "text": line} for line in lines[max(0, len(lines) - last) :])
+        yield from (LogLine(slot.name, line) for line in lines[max(0, len(lines) - last) :])
         if follow:
             argv = [*sudo, *journal_command(slot.name, True, own)]
             child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
@@ -114,7 +114,7 @@ class Logs:
         for entry in child.stdout or ():
             line = _journal_line(entry.decode(errors="replace"))
             if line:
-                self._journaled.append({"source": unit, "text": line})
+                self._journaled.append(LogLine(unit, line))
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:
@@ -128,18 +128,3 @@ def _files_of(slot: Slot) -> list[str]:
         return re.findall(r"^Standard\w+=(?:append|file|truncate):(.+)$", unit, re.MULTILINE)
     logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
     return [log for log in logs if log.startswith("/") and not log.startswith("/dev/")]
-
-
-@lru_cache(maxsize=None)
-def _logs(context: Context) -> Logs:
-    return Logs(context)
-
-
-def begin(context: Context, sources: list[str], last: int, follow: bool) -> Message:
-    context.live()
-    logs = _logs(context)
-    return {"lines": list(logs.begin(sources, last, follow)), "problems": logs.problems}
-
-
-def more(context: Context) -> Message:
-    return {"lines": list(_logs(context).more()), "problems": []}

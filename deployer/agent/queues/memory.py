@@ -9,7 +9,7 @@ from contextlib import suppress
 from signal import SIGKILL
 from typing import Iterable
 
-from ...protocol.queues import Message
+from ...protocol.queues.snapshot import MemoryKills, SlotKills
 from .. import commands
 from ..processes.census import Observation
 from ..processes.slots import Slot
@@ -19,35 +19,35 @@ _JOURNAL = ("journalctl", "-q", "-k", "-o", "short-monotonic", "-n", "50000")
 _OF_A_KILL = re.compile(r"oom-kill:|Killed process")
 
 
-def gather(observation: Observation) -> Message:
+def gather(observation: Observation) -> MemoryKills:
     # A container's counters and log are those of the machine around it.
     total = 0 if os.path.exists("/run/systemd/container") else _count("/proc/vmstat")
-    return {
-        "total": total,
-        "uptime": time.monotonic(),
-        "log": _kernel_log() if total else [],
-        "places": [_place(slot) for slot in observation.slots],
-    }
+    return MemoryKills(
+        total=total,
+        uptime=time.monotonic(),
+        log=_kernel_log() if total else [],
+        places=[_place(slot) for slot in observation.slots],
+    )
 
 
-def _place(slot: Slot) -> Message:
+def _place(slot: Slot) -> SlotKills:
     manager = slot.manager
     unit = manager.service if isinstance(manager, Supervisor) else slot.settings
     group = unit.get("ControlGroup", "")
     # systemd makes a new cgroup at each restart, but the slice that holds a template's instances stays.
     is_template = "@" in unit.get("Id", "") and unit["Id"].partition("@")[0].replace("-", r"\x2d") in unit["Slice"]
-    return {
-        "slot": slot.name,
-        "file": slot.config_file,
-        "unit": unit.get("Id", ""),
-        "result": unit.get("Result", ""),
-        "policy": unit.get("OOMPolicy", ""),
-        "restarts": int(unit.get("NRestarts", 0)),
-        "own_count": _cgroup_count(os.path.dirname(group) if is_template else group),
-        "slice_count": _cgroup_count(os.path.dirname(group)),
-        "killed": _killed([slot]),
-        "others_killed": _killed(other for other in manager.slots if other is not slot),
-    }
+    return SlotKills(
+        slot=slot.name,
+        file=slot.config_file,
+        unit=unit.get("Id", ""),
+        result=unit.get("Result", ""),
+        policy=unit.get("OOMPolicy", ""),
+        restarts=int(unit.get("NRestarts", 0)),
+        own_count=_cgroup_count(os.path.dirname(group) if is_template else group),
+        slice_count=_cgroup_count(os.path.dirname(group)),
+        killed=_killed([slot]),
+        others_killed=_killed(other for other in manager.slots if other is not slot),
+    )
 
 
 def _killed(slots: Iterable[Slot]) -> list[int]:
@@ -59,6 +59,7 @@ def _cgroup_count(group: str) -> int:
 
 
 def _count(path: str) -> int:
+    """The kills that this file shows us. A count only ever adds a finding: none is taken as proof of no kill."""
     with suppress(OSError), open(path) as file:
         return sum(int(line.split()[1]) for line in file if line.startswith("oom_kill "))
     return 0

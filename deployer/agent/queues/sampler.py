@@ -9,14 +9,12 @@ import os
 import threading
 import time
 from collections import deque
-from functools import lru_cache
 
-from ...protocol.queues import Message
+from ...protocol.queues.watch import Sample, WorkerSample
 from ..app import App
 from ..context import Context
 from ..processes import jobs, procfs
 from ..processes.jobs import Feed
-from .survey import survey
 
 _PAUSE_SECONDS = 0.01
 # Asking the queue may take at most this share of the time: a large jobs table is slow to search.
@@ -29,7 +27,7 @@ class Sampler:
         self._context = context
         self.release = ""
         self.feeds: dict[int, Feed] = {}
-        self.ticks: deque[Message] = deque(maxlen=10000)
+        self.samples: deque[Sample] = deque(maxlen=10000)
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
@@ -43,33 +41,13 @@ class Sampler:
             started, feeds = time.monotonic(), self.feeds
             memory = {pid: procfs.read(pid, "statm").split()[1:2] for pid in feeds}
             held = {feed: jobs.reserved(app, feed) for feed in set(feeds.values())} if app else {}
-            tick = {
-                str(pid): [int(pages[0]) * _PAGE, held.get(feeds[pid]) or {}]
+            workers = [
+                WorkerSample(pid, int(pages[0]) * _PAGE, held.get(feeds[pid]) or {})
                 for pid, pages in memory.items()
                 if pages and pages != ["0"]
-            }
-            if tick != last:
-                self.ticks.append({"at": time.time(), "workers": tick})
-            last = tick
+            ]
+            if workers != last:
+                self.samples.append(Sample(time.time(), workers))
+            last = workers
             costs.append(time.monotonic() - started)
             time.sleep(min(30, max(_PAUSE_SECONDS, min(costs) / _DUTY)))
-
-
-@lru_cache(maxsize=None)
-def _sampler(context: Context) -> Sampler:
-    return Sampler(context)
-
-
-def look(context: Context) -> Message:
-    """A survey, with the ticks since the last one and the exit codes that the managers know."""
-    sampler, live = _sampler(context), context.live()
-    if sampler.release not in ("", live):
-        context.close_app(sampler.release)
-    found = survey(context, patient=False)
-    if not found["app"]:
-        context.close_app(live)  # Boot it anew next time.
-    takers = [worker for worker in found["workers"] if worker.get("queues")]
-    sampler.release = live
-    sampler.feeds = {worker["pid"]: Feed(worker["connection"], tuple(worker["queues"])) for worker in takers}
-    exits = {str(pid): (slot.name, code) for slot in context.census.look().slots for pid, code in slot.exits.items()}
-    return {**found, "ticks": [sampler.ticks.popleft() for _ in range(len(sampler.ticks))], "exits": exits}

@@ -6,19 +6,20 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Sequence
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
-from ...protocol.queues import Message
+from ...protocol.queues import snapshot
 from ..app import App
 from ..context import Context
+from ..php.queues import stores
 from ..processes import horizon, jobs, kinds, procfs, report, restart
 from ..processes.census import Observation, Worker
 from ..processes.judge import FAIL, WAIT, Row
 from ..processes.proof import Watch
 from ..processes.slots import Slot
-from . import relay
 
 # A worker that is between two lives must not make its queue look unserved.
 _RESPAWN_SECONDS = 2
@@ -29,26 +30,24 @@ class _Enough(Exception):
     pass
 
 
-def survey(context: Context, deep: bool = False, patient: bool = True) -> Message:
+def survey(context: Context, deep: bool = False, patient: bool = True) -> snapshot.Host:
     """With `deep`, also the evidence that only `doctor` needs."""
     live = context.live()
     app = context.app(live)
     rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0)
     observation = context.census.look()
-    found: Message = {"release": live, "workers": _workers(context, rows, observation, deep), "app": None}
+    host = snapshot.Host(context.host.ssh, release=live, workers=_workers(context, rows, observation, deep))
+    described = None
     try:
-        found["app"] = _app(context, app, observation)
+        described = stores.describe(app, host.name)
+        host = replace(host, app=_with_horizon(_app(context, app, described), app, observation))
     except Failure as failure:
-        found["app_problem"] = context.describe(failure)
+        host = replace(host, app_problem=context.describe(failure))
     if deep:
         from .evidence import gather
 
-        found["evidence"] = gather(context, observation, found["app"])
-    return {**found, "now": time.time()}
-
-
-def clock(_: Context) -> float:
-    return time.time()
+        host = replace(host, evidence=gather(context, observation, described))
+    return host
 
 
 def _rows(context: Context, live: str, patience: float) -> list[Row]:
@@ -76,18 +75,30 @@ def slot_above(worker: Worker, observation: Observation) -> Slot | None:
     )
 
 
-def _workers(context: Context, rows: Sequence[Row], observation: Observation, deep: bool) -> list[Message]:
+def _workers(context: Context, rows: Sequence[Row], observation: Observation, deep: bool) -> list[snapshot.Worker]:
     writers = Counter(slot.settings.get("stdout_logfile") for slot in observation.slots)
     explained = [row for row in rows if deep and row.verdict == FAIL][:_MOST_EXPLAINED]
     described = []
     for row in rows:
         worker = row.worker
         slot = slot_above(worker, observation) if worker else row.slot
-        fields = {**vars(report.as_worker(row)), "failing": row.verdict == FAIL, "slot": slot and slot.name}
+        seen = report.as_worker(row)
+        one = snapshot.Worker(
+            seen.pool,
+            seen.state,
+            seen.evidence,
+            row.verdict == FAIL,
+            seen.kind,
+            seen.pid,
+            seen.release,
+            seen.user,
+            slot.name if slot else None,
+        )
         if worker:
             feed, invocation = jobs.feed_of(jobs.app_of(context, worker), worker), worker.invocation
             output = worker.slot.settings.get("stdout_logfile") if worker.slot else None
-            fields.update(
+            one = replace(
+                one,
                 uptime=round(max(0, observation.at - worker.process.started), 1),
                 memory=worker.process.memory,
                 takes_jobs=worker.kind.takes_jobs,
@@ -102,41 +113,43 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
             )
         if any(row is other for other in explained):
             why = report.explain([row])
-            fields.update(fix=why.fix, log=why.detail)
-        described.append(fields)
+            one = replace(one, fix=why.fix, log=why.detail)
+        described.append(one)
     return described
 
 
-def _last_line(path: str) -> Message | None:
+def _last_line(path: str) -> snapshot.LastOutput | None:
     lines = read_text(path, 1024).strip().splitlines()
-    return {"text": lines[-1]} if lines else None
+    return snapshot.LastOutput(lines[-1]) if lines else None
 
 
-def _app(context: Context, app: App, observation: Observation) -> Message:
-    found = dict(app.ask("queues/php/stores:describe"))
-    for store in [*found["connections"].values(), found["locks"]]:
-        settings = store.pop("settings", None)
-        if settings:
-            store.update(relay.introduce(context, settings))
-    cache = found.pop("cache_path")
-    return {
-        **found,
-        **{name: getattr(app.facts, name) for name in ("pcntl", "cache_driver")},
-        "default": app.facts.queue,
-        "cache_is_private": app.facts.cache_driver in restart.PRIVATE_CACHES,
-        "cache_in_release": bool(cache and context.site.release_of(os.path.realpath(cache))),
-        **_horizon_pauses(context, app, observation),
-    }
+def _app(context: Context, app: App, described: stores.Description) -> snapshot.App:
+    cache = described.cache_path
+    return snapshot.App(
+        app.facts.queue,
+        described.connections,
+        described.failed,
+        described.locks,
+        environment=described.environment,
+        pcntl=app.facts.pcntl,
+        down=described.down,
+        down_error=described.down_error,
+        can_pause=described.can_pause,
+        cache_driver=app.facts.cache_driver,
+        cache_is_private=app.facts.cache_driver in restart.PRIVATE_CACHES,
+        cache_in_release=bool(cache and context.site.release_of(os.path.realpath(cache))),
+    )
 
 
-def _horizon_pauses(context: Context, app: App, observation: Observation) -> Message:
+def _with_horizon(found: snapshot.App, app: App, observation: Observation) -> snapshot.App:
     masters = [worker for worker in observation.workers if worker.kind is kinds.HORIZON]
     try:
         known = horizon.records(app) if masters else []
     except Failure as failure:
-        return {"horizon_error": context.redact(failure.message)}
+        return replace(found, horizon_error=failure.message)
     records = [record for record in (horizon.record_of(master, known) for master in masters) if record]
-    return {
-        "horizon_paused": any(record.paused for record in records),
-        "paused_supervisors": [name for record in records for name, paused in record.pauses.items() if paused],
-    }
+    return replace(
+        found,
+        horizon_paused=any(record.paused for record in records),
+        paused_supervisors=[name for record in records for name, paused in record.pauses.items() if paused],
+    )

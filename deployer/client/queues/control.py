@@ -4,13 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from deployer.client.hosts import Host, HostFailure, Hosts, ask_hosts, side_by_side
 from deployer.client.queues import words
-from deployer.client.queues.line import HostFailure, Line, open_lines, side_by_side
 from deployer.client.queues.survey import LOCK_KINDS
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.failure import Failure
-from deployer.protocol.queues import Message
+from deployer.protocol.failure import Failure, Problem
+from deployer.protocol.queues.control import (
+    PauseHorizon,
+    PauseOptions,
+    PauseQueues,
+    PingResult,
+    ReadPauseOptions,
+    ReleaseLock,
+    SendPing,
+)
+from deployer.protocol.queues.status import QueueName
 
 
 @dataclass(frozen=True)
@@ -25,68 +34,77 @@ class Ping:
     problem: str | None = None
 
 
+@dataclass(frozen=True)
+class Paused:
+    """What was paused, or resumed."""
+
+    host: str
+    queues: list[str]
+    horizon: bool
+
+
 def ping(project: Project, progress: Progress, connection: str | None, queue: str | None, seconds: float) -> list[Ping]:
     """One from each host, since each may have settings, or a queue, of its own."""
-    with open_lines(project, progress, "control:ping", connection=connection, queue=queue, seconds=seconds) as lines:
-        echoes = {line.host: line.answer() for line in lines}
-    return [_ping(host, echo, echoes) for host, echo in echoes.items()]
+    results = ask_hosts(project, progress, SendPing(connection, queue, seconds))
+    return [_ping(host, result, results) for host, result in results.items()]
 
 
-def _ping(sender: str, echo: Message, echoes: dict[str, Message]) -> Ping:
-    sent, answer = (sender, echo["connection"], echo["queue"], round(echo["waited"], 3)), echo["answer"]
-    if not answer:
-        silence = echo["excuse"] or f"no worker took it in {words.span(echo['waited'])}"
-        return Ping(*sent, problem=f"it failed with {echo['error']}" if echo["error"] else silence)
-    named = [host for host, other in echoes.items() if other["hostname"] == answer["host"]]
-    host = named[0] if len(named) == 1 else answer["host"]
-    live = echoes.get(host, echo)["live"]
-    return Ping(*sent, host, answer["release"], answer["pid"], None if answer["release"] == live else f"{live} is live")
+def _ping(sender: str, result: PingResult, results: dict[str, PingResult]) -> Ping:
+    sent, worker = (sender, result.queue.connection, result.queue.queue, round(result.waited, 3)), result.worker
+    if not worker:
+        silence = result.excuse or f"no worker took it in {words.span(result.waited)}"
+        return Ping(*sent, problem=f"it failed with {result.error}" if result.error else silence)
+    named = [host for host, other in results.items() if other.hostname == worker.hostname]
+    host = named[0] if len(named) == 1 else worker.hostname
+    live = results.get(host, result).live
+    return Ping(*sent, host, worker.release, worker.pid, None if worker.release == live else f"{live} is live")
 
 
 def set_paused(
     project: Project, progress: Progress, paused: bool, connection: str | None, queues: Sequence[str]
-) -> list[Message]:
-    """Without `queues`, all that the workers read. Returns what was paused or resumed on each host."""
-    with open_lines(project, progress, "control:pause_options") as lines:
-        options = {line: line.answer() for line in lines}
-        served = sorted({(name, queue) for host in options.values() for name, queue in host["queues"]})
+) -> list[Paused]:
+    """Without `queues`, all that the workers read."""
+    with Hosts(project, progress) as hosts:
+        options = hosts.call(ReadPauseOptions())
+        served = sorted({queue for offered in options.values() for queue in offered.queues})
         is_all = not (connection or queues)
-        chosen = {line: _choose(line, host, served, paused, connection, queues) for line, host in options.items()}
+        chosen = {name: _choose(name, offered, served, paused, connection, queues) for name, offered in options.items()}
 
-        def apply(line: Line) -> Message:
-            with_horizon = is_all and options[line]["has_horizon"]
-            if chosen[line]:
-                states = line.ask_app("control:pause", queues=chosen[line], paused=paused, everything=is_all)
+        def apply(host: Host) -> Paused:
+            with_horizon = is_all and options[host.name].has_horizon
+            if chosen[host.name]:
+                states = host.call(PauseQueues(chosen[host.name], paused, everything=is_all))
                 if any(state != paused for state in states):
                     fix = "See `invoke doctor`." if paused else "All queues are paused: resume with no --queue."
-                    raise HostFailure(line.host, f"The {'pause' if paused else 'resume'} had no effect.", fix)
+                    raise HostFailure(host.name, Problem(f"The {'pause' if paused else 'resume'} had no effect.", fix))
             if with_horizon:
-                line.call("control:pause_horizon", paused=paused)
-            return {"host": line.host, "queues": [":".join(pair) for pair in chosen[line]], "horizon": with_horizon}
+                host.call(PauseHorizon(paused))
+            return Paused(host.name, list(map(str, chosen[host.name])), with_horizon)
 
-        return side_by_side(apply, lines)
+        return side_by_side(apply, hosts.each)
 
 
 def _choose(
-    line: Line,
-    host: Message,
-    served: Sequence[tuple[str, str]],
+    host: str,
+    options: PauseOptions,
+    served: Sequence[QueueName],
     paused: bool,
     connection: str | None,
     queues: Sequence[str],
-) -> list[tuple[str, str]]:
-    if connection and connection not in host["connections"]:
-        raise Failure(f"There is no queue connection {connection}.", f"The app has: {', '.join(host['connections'])}.")
-    if not host["can_pause"] and (connection or queues or host["has_plain_workers"]):
-        message = f"Pausing a queue needs Laravel 12.40 or later, with pauses enabled. This is {host['laravel']}."
-        fix = "Without --queue, Horizon is paused whole." if host["has_horizon"] else "`invoke down` stops all jobs."
-        raise HostFailure(line.host, message, fix)
-    chosen = [(name, queue) for name, queue in served if connection in (None, name) and queue in (queues or [queue])]
-    unserved = [queue for queue in queues if all(queue != name for _, name in chosen)]
+) -> list[QueueName]:
+    if connection and connection not in options.connections:
+        raise Failure(f"There is no queue connection {connection}.", f"The app has: {', '.join(options.connections)}.")
+    if not options.can_pause and (connection or queues or options.has_plain_workers):
+        message = f"Pausing a queue needs Laravel 12.40 or later, with pauses enabled. This is {options.laravel}."
+        fix = "Without --queue, Horizon is paused whole." if options.has_horizon else "`invoke down` stops all jobs."
+        raise HostFailure(host, Problem(message, fix))
+    chosen = [one for one in served if connection in (None, one.connection) and (not queues or one.queue in queues)]
+    unserved = [queue for queue in queues if all(queue != one.queue for one in chosen)]
     if paused and (unserved or not chosen):
-        fix = f"The workers read: {words.some((':'.join(pair) for pair in served), 20) or 'nothing'}."
+        fix = f"The workers read: {words.some(served, 20) or 'nothing'}."
         raise Failure(f"No worker reads {words.some(unserved) or 'such a queue'}, so there is nothing to pause.", fix)
-    return [*chosen, *((connection or host["default"], queue) for queue in unserved)] if host["can_pause"] else []
+    chosen += [QueueName(connection or options.default, queue) for queue in unserved]
+    return chosen if options.can_pause else []
 
 
 def release_lock(project: Project, progress: Progress, key: str) -> tuple[str, list[str]]:
@@ -94,8 +112,7 @@ def release_lock(project: Project, progress: Progress, key: str) -> tuple[str, l
     found = re.search(f"(?:{'|'.join(LOCK_KINDS)}).*", key, re.DOTALL)
     if not found:
         raise Failure(f"{key} is not the key of a job's lock.", f"Those start with {' or '.join(LOCK_KINDS)}")
-    with open_lines(project, progress, "desk:ask_app", question="control:release_lock", key=found[0]) as lines:
-        hosts = [line.host for line in lines if line.answer()]
+    hosts = [host for host, was_held in ask_hosts(project, progress, ReleaseLock(found[0])).items() if was_held]
     if not hosts:
         fix = "`invoke doctor` lists the stuck ones. Put the key in single quotes, or the shell drops its backslashes."
         raise Failure(f"There is no lock {found[0]}.", fix)

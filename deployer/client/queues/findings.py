@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 Severity = Literal["error", "warning", "info"]
 _ORDER = ("error", "warning", "info")
@@ -25,7 +25,7 @@ class Diagnosis:
     def exit_code(self) -> int:
         return int(any(finding.severity == "error" for finding in self.findings))
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         return asdict(self)
 
 

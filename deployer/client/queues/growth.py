@@ -20,7 +20,7 @@ _SETTLED = 0.95
 
 
 @dataclass(frozen=True, slots=True)
-class Tick:
+class MemorySample:
     """It holds until the next one."""
 
     at: float
@@ -29,35 +29,35 @@ class Tick:
 
 
 @dataclass
-class Life:
+class WorkerLife:
     host: str
     pool: str
     pid: int
-    ticks: list[Tick] = field(default_factory=list)
+    samples: list[MemorySample] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Growth:
     verdict: str  # "grows", "levels off", "steady", or "too little seen".
     grown: int = 0
-    later: range = range(0)  # The ticks of the later half of its work.
+    later: range = range(0)  # The samples of the later half of its work.
 
 
-def retained(ticks: Sequence[Tick]) -> list[int]:
-    """At each tick, the memory that is never given back. A job's own peak drops out."""
-    return list(accumulate((tick.memory for tick in reversed(ticks)), min))[::-1]
+def retained(samples: Sequence[MemorySample]) -> list[int]:
+    """At each sample, the memory that is never given back. A job's own peak drops out."""
+    return list(accumulate((sample.memory for sample in reversed(samples)), min))[::-1]
 
 
-def growth_of(life: Life) -> Growth:
+def growth_of(life: WorkerLife) -> Growth:
     """By quarters of its work, not of time: a leak also pauses while its worker is idle."""
-    kept, seen = retained(life.ticks), set[str]()
+    kept, seen = retained(life.samples), set[str]()
     work: list[float] = []
-    for tick in life.ticks:
-        seen.update(tick.jobs)
+    for sample in life.samples:
+        seen.update(sample.jobs)
         work.append(len(seen))
     if not seen:  # The driver does not show its jobs, or there were none.
-        work = [tick.at - life.ticks[0].at for tick in life.ticks]
-    if len(seen or life.ticks) < _LEAST_RUNS:
+        work = [sample.at - life.samples[0].at for sample in life.samples]
+    if len(seen or life.samples) < _LEAST_RUNS:
         return Growth("too little seen", kept[-1] - kept[0] if kept else 0)
     marks = [bisect_left(work, work[-1] * _SETTLED * quarter / 4) for quarter in range(5)]
     _, second, third, last = (kept[end] - kept[start] for start, end in pairwise(marks))
@@ -67,7 +67,7 @@ def growth_of(life: Life) -> Growth:
     return Growth("levels off" if grown >= 4 * LEAST_GROWTH else "steady", grown)
 
 
-def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
+def culprits(growing: Iterable[tuple[WorkerLife, Growth]]) -> list[str]:
     """The job that the later growth goes with, or the few that it cannot be told between.
 
     Each job adds memory at a rate of its own while it is reserved. The rates that best explain what was seen are found
@@ -77,12 +77,12 @@ def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
     seconds = 0.0
     steps: Counter[frozenset[tuple[str, int]]] = Counter()
     for life, growth in growing:
-        kept = retained(life.ticks)
+        kept = retained(life.samples)
         rises = {index: kept[index + 1] - kept[index] for index in growth.later}
         # A leak comes in many steps. A few large ones are something else, such as a cache that fills late.
         largest = min(nlargest(4, filter(None, rises.values())))
         for index, rise in rises.items():
-            before, after = life.ticks[index : index + 2]
+            before, after = life.samples[index : index + 2]
             seconds += after.at - before.at if before.jobs else 0
             for name in before.jobs.values():
                 exposure[name] += after.at - before.at
@@ -106,11 +106,11 @@ def culprits(growing: Iterable[tuple[Life, Growth]]) -> list[str]:
     return [name for name in ranked if shares[name] >= 0.3 * total or name in likely] or ranked[:3]
 
 
-def slowing(life: Life) -> dict[str, tuple[float, float]]:
+def slowing(life: WorkerLife) -> dict[str, tuple[float, float]]:
     """For each job that took clearly longer in the last third of a life than in the first: both medians."""
     began: dict[str, float] = {}
     runs: dict[str, list[float]] = defaultdict(list)
-    for before, after in pairwise(life.ticks):
+    for before, after in pairwise(life.samples):
         began.update(dict.fromkeys(after.jobs.keys() - before.jobs.keys(), after.at))
         for id in (before.jobs.keys() - after.jobs.keys()) & began.keys():
             runs[before.jobs[id]].append(after.at - began.pop(id))

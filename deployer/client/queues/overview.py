@@ -5,10 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from deployer.client.queues.rules.app import unreadable
-from deployer.client.queues.snapshot import Host, Queue, Snapshot, Worker, build
+from deployer.protocol.queues.snapshot import Host, Queue, Snapshot, Worker
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Status:
     def exit_code(self) -> int:
         return 1 if self.problems else 0
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         return asdict(self)
 
 
@@ -77,7 +76,7 @@ def status_of(snapshot: Snapshot) -> Status:
             host.release,
             not host.problem,
             bool(host.app and host.app.down),
-            [build(WorkerStatus, vars(worker), **_activity(snapshot, host, worker)) for worker in host.workers],
+            [_worker(snapshot, host, worker) for worker in host.workers],
         )
         for host in snapshot.hosts
     ]
@@ -91,12 +90,13 @@ def _failed_counts(snapshot: Snapshot) -> Iterator[tuple[Queue, int]]:
     """Each queue that failed jobs came from, as if it were empty, and how many."""
     for failures in snapshot.failures:
         app = next(host.app for host in snapshot.hosts if host.name == failures.host)
-        scale = failures.total / max(1, sum(count for _, _, count in failures.newest))
-        for connection, name, count in failures.newest:
+        scale = failures.total / max(1, sum(one.count for one in failures.newest))
+        for one in failures.newest:
+            connection, name = one.connection, one.queue
             store = app.connections[connection].id if app and connection in app.connections else ""
             yield (
                 Queue(failures.host, store, connection, name, 0, 0, 0, reserved=0, oldest_wait=0),
-                round(count * scale),
+                round(one.count * scale),
             )
 
 
@@ -113,41 +113,52 @@ def _queue(snapshot: Snapshot, queue: Queue) -> QueueStatus:
     counts = [
         count for other, count in _failed_counts(snapshot) if other.store == queue.store and other.name in queue.names
     ]
-    return build(
-        QueueStatus,
-        vars(queue),
+    return QueueStatus(
+        queue.host,
+        queue.connection,
+        queue.name,
         workers=len(readers),
         paused=queue.paused or (bool(readers) and all(host.has_paused(worker) for host, worker in readers)),
+        waiting=queue.waiting,
+        delayed=queue.delayed,
+        overdue=queue.overdue,
+        reserved=queue.reserved,
+        oldest_wait=queue.oldest_wait,
+        exact=queue.exact,
         failed=sum(counts) if snapshot.failures else None,
-        failed_exact=all(failed.total == sum(count for _, _, count in failed.newest) for failed in snapshot.failures),
+        failed_exact=all(failed.total == sum(one.count for one in failed.newest) for failed in snapshot.failures),
     )
 
 
 def _logged_job(worker: Worker, held: Iterable[str]) -> str | None:
     """The job that its own log says it has begun, in the words of Laravel 8, of later ones, or of --json."""
-    line = worker.last_output["text"] if worker.last_output else ""
+    line = worker.last_output.text if worker.last_output else ""
     if not re.search(r'RUNNING$|\] Processing: |"status":"starting"', line):
         return None
     return max((name for name in held if name in line or json.dumps(name) in line), key=len, default=None)
 
 
-def _activity(snapshot: Snapshot, host: Host, worker: Worker) -> dict[str, Any]:
+def _worker(snapshot: Snapshot, host: Host, worker: Worker) -> WorkerStatus:
+    process = worker.pid, worker.pool, worker.kind, worker.release, worker.state, worker.uptime, worker.memory
+    return WorkerStatus(*process, worker.connection, worker.queues, *_activity(snapshot, host, worker))
+
+
+def _activity(snapshot: Snapshot, host: Host, worker: Worker) -> tuple[bool | None, str | None, list[str]]:
+    """Whether it is busy, with which job, and with which it may be."""
     queues = snapshot.queues_of(host, worker)
     if not queues or any(queue.running is None for queue in queues):
-        return {"busy": None, "job": None, "possible_jobs": []}
+        return None, None, []
     held = Counter(job.name for queue in queues for job in queue.running or [])
     if job := _logged_job(worker, held):
-        return {"busy": True, "job": job, "possible_jobs": [job]}
+        return True, job, [job]
     peers = {id(peer): peer for queue in queues for _, peer in snapshot.readers(queue)}.values() if held else ()
     logged = [_logged_job(peer, held) for peer in peers]
     unclaimed = held - Counter(filter(None, logged))
-    has_ended = bool(
-        worker.last_output and re.search(r"(DONE|FAIL)$|\] (Processed|Failed): ", worker.last_output["text"])
-    )
+    has_ended = bool(worker.last_output and re.search(r"(DONE|FAIL)$|\] (Processed|Failed): ", worker.last_output.text))
     if not has_ended and any(len(queue.running or []) < (queue.reserved or 0) for queue in queues):
-        return {"busy": None, "job": None, "possible_jobs": []}  # It may hold one of those that were not read.
+        return None, None, []  # It may hold one of those that were not read.
     if has_ended or not unclaimed:
-        return {"busy": False, "job": None, "possible_jobs": []}
+        return False, None, []
     is_sure = unclaimed.total() == logged.count(None) and not any(queue.expired for queue in queues)
     job = next(iter(unclaimed)) if is_sure and len(unclaimed) == 1 else None
-    return {"busy": is_sure or None, "job": job, "possible_jobs": sorted(unclaimed)}
+    return is_sure or None, job, sorted(unclaimed)

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from deployer.client.queues.snapshot import Job
+from deployer.protocol.queues.snapshot import Job
 
 UNNAMED = "an unnamed job"
 

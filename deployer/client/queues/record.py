@@ -4,31 +4,31 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from deployer.client.queues.findings import Finding
-from deployer.client.queues.growth import Life, Tick
+from deployer.client.queues.growth import MemorySample, WorkerLife
 from deployer.client.queues.rules import app, jobs, workers
-from deployer.client.queues.snapshot import Host, Snapshot
 from deployer.config.queues import Doctor
-from deployer.protocol.queues import Message
+from deployer.protocol.queues.snapshot import Host, Snapshot
+from deployer.protocol.queues.watch import Activity
 
-_MOST_POINTS, _MOST_TICKS, _MOST_LIVES = 3600, 20_000, 500
+_MOST_POINTS, _MOST_SAMPLES, _MOST_LIVES = 3600, 20_000, 500
 _CRASHED_LOOKS = 3
 
 
 @dataclass
-class Record:
+class WatchHistory:
     settings: Doctor
     seconds: float = 0
     series: dict[str, deque[float | None]] = field(default_factory=dict)
-    lives: dict[tuple[str, int], Life] = field(default_factory=dict)
+    lives: dict[tuple[str, int], WorkerLife] = field(default_factory=dict)
     failures: Counter[str] = field(default_factory=Counter)  # By host, as are the restarts.
     restarts: Counter[str] = field(default_factory=Counter)
     unexplained: Counter[tuple[str, str]] = field(default_factory=Counter)  # Restarts, by host and pool.
     crossed: dict[tuple[str, ...], Finding] = field(default_factory=dict)
     last: Snapshot | None = None
     _empty_looks: Counter[str] = field(default_factory=Counter)
-    _exits: dict[str, set[str]] = field(default_factory=dict)
+    _exits: dict[str, set[int]] = field(default_factory=dict)
 
-    def add(self, seconds: float, snapshot: Snapshot, looks: dict[str, Message]) -> None:
+    def add(self, seconds: float, snapshot: Snapshot, looks: dict[str, Activity]) -> None:
         before = self.failures.total(), self.restarts.total()
         totals = {found.store: found.total for found in self.last.failures} if self.last else {}
         for found in snapshot.failures:
@@ -70,34 +70,32 @@ class Record:
             if self._empty_looks[host.name] >= _CRASHED_LOOKS:
                 self.crossed.update({(found.id, host.name): found for found in faults})
 
-    def _follow(self, host: Host, look: Message) -> None:
+    def _follow(self, host: Host, look: Activity) -> None:
         earlier = next((one for one in self.last.hosts if one.name == host.name), host) if self.last else host
         pools = {worker.pid: worker.pool for worker in [*earlier.takers, *host.takers]}
-        for tick in look["ticks"]:
-            for pid, (memory, held) in tick["workers"].items():
-                if int(pid) in pools:
-                    life = self.lives.setdefault((host.name, int(pid)), Life(host.name, pools[int(pid)], int(pid)))
-                    if not life.ticks or (life.ticks[-1].memory, life.ticks[-1].jobs) != (memory, held):
-                        life.ticks.append(Tick(tick["at"], memory, held))
-                        del life.ticks[:-_MOST_TICKS]
+        for sample in look.samples:
+            for seen in (seen for seen in sample.workers if seen.pid in pools):
+                life = self.lives.setdefault((host.name, seen.pid), WorkerLife(host.name, pools[seen.pid], seen.pid))
+                if not life.samples or (life.samples[-1].memory, life.samples[-1].jobs) != (seen.memory, seen.jobs):
+                    life.samples.append(MemorySample(sample.at, seen.memory, seen.jobs))
+                    del life.samples[:-_MOST_SAMPLES]
         for key in list(self.lives)[:-_MOST_LIVES]:
             del self.lives[key]
         self._count_restarts(earlier, host, look)
 
-    def _count_restarts(self, earlier: Host, host: Host, look: Message) -> None:
+    def _count_restarts(self, earlier: Host, host: Host, look: Activity) -> None:
         alive = {worker.pid for worker in host.workers}
-        gone = {
-            str(worker.pid): worker for worker in earlier.takers if worker.pid not in alive and not worker.transient
-        }
-        counted = self._exits.setdefault(host.name, set(look["exits"]))
+        gone = {one.pid: one for one in earlier.takers if one.pid and one.pid not in alive and not one.transient}
+        exits = {exit.pid: (exit.pool, exit.code) for exit in look.exits}
+        counted = self._exits.setdefault(host.name, set(exits))
         # The managers also know of processes that came and went between two looks.
-        ended = (gone.keys() | look["exits"].keys()) - counted
+        ended = (gone.keys() | exits.keys()) - counted
         counted.update(ended)
         self.restarts[host.name] += len(ended)
         if earlier.release != host.release or (host.app and host.app.down):
             return
         for pid in ended:
-            pool, code = look["exits"].get(pid) or (gone[pid].pool, None)
+            pool, code = exits.get(pid) or (gone[pid].pool, None)
             kin = gone.get(pid) or next(
                 (worker for worker in [*host.takers, *earlier.takers] if worker.pool == pool), None
             )

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from deployer.client import hosts
 from deployer.client.queues import payloads
-from deployer.client.queues.line import Line, open_lines, side_by_side
-from deployer.client.queues.snapshot import FailedJob, Failures, Host, Lock, Queue, Snapshot, Store, build, host_from
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.failure import Failure
-from deployer.protocol.queues import Message
+from deployer.protocol.queues import status
+from deployer.protocol.queues.snapshot import App, Failures, Host, Lock, Queue, Snapshot, Store
 
 RECENT_FAILURES = 200
 LOCK_KINDS = ("laravel_unique_job:", "laravel-queue-overlap:")
@@ -25,9 +25,8 @@ _PING_REPLIES = "deployer-ping-"
 
 @dataclass
 class _Seen:
-    line: Line
+    agent: hosts.Host
     host: Host
-    offset: float = 0  # Its clock, less ours.
 
 
 @dataclass
@@ -42,25 +41,27 @@ class _Source:
 
 
 def take(project: Project, progress: Progress, deep: bool, all_hosts: bool = True) -> Snapshot:
-    with open_lines(project, progress, "survey:survey", deep=deep) as lines:
-        return replace(Survey(project, lines, deep).read(Line.answer), all_hosts=all_hosts)
+    with hosts.Hosts(project, progress) as agents:
+        looks = agents.start(status.ReadHost(deep))
+        snapshot = Survey(project, agents.each, deep).read(lambda agent: looks[agent.name].result())
+        return replace(snapshot, all_hosts=all_hosts)
 
 
 class Survey:
-    def __init__(self, project: Project, lines: Sequence[Line], deep: bool) -> None:
-        self._settings, self._lines, self._deep = project.config.workers, lines, deep
+    def __init__(self, project: Project, agents: Sequence[hosts.Host], deep: bool) -> None:
+        self._settings, self._agents, self._deep = project.config.workers, agents, deep
         self._unread: list[tuple[str, str]] = []
 
-    def read(self, look: Callable[[Line], Message]) -> Snapshot:
+    def read(self, look: Callable[[hosts.Host], Host]) -> Snapshot:
         self._unread = []
         preloading = threading.Thread(target=self._preload, daemon=True)
         preloading.start()
-        seen = side_by_side(partial(self._see, look), self._lines)
+        seen = hosts.side_by_side(partial(self._see, look), self._agents)
         preloading.join()  # Two threads that import one package can deadlock.
-        sources, lockers = _sources(seen), _first_with(seen, "locks") if self._deep else []
+        sources, lockers = _sources(seen), _first_with(seen, lambda app: app.locks) if self._deep else []
         # Each stage takes one round trip. The locks are read before and after the jobs that could hold them.
         with ThreadPoolExecutor(100) as pool:
-            failures = pool.map(self._failures, _first_with(seen, "failed"))
+            failures = pool.map(self._failures, _first_with(seen, lambda app: app.failed))
             names = pool.map(self._names, sources)
             before = list(pool.map(self._locks, lockers))
             sample = _SAMPLE_FOR_LOCKS if any(before) else _SAMPLE
@@ -69,96 +70,80 @@ class Survey:
                 Lock(by.host.name, key)
                 for by, owners in zip(lockers, before, strict=True)
                 if owners
-                for key, _ in sorted(owners.items() & self._locks(by, owners).items())
+                for key, _ in sorted(owners.items() & self._locks(by, list(owners)).items())
             ]
         return Snapshot([by.host for by in seen], queues, list(filter(None, failures)), locks, sorted(self._unread))
 
     def _preload(self) -> None:
-        """Import redis-py and the rules while the hosts work. Any earlier, it would slow the logins."""
-        while not any(line.is_started for line in self._lines):
-            if all(line.has_ended for line in self._lines):
+        """Import the rules while the hosts work. Any earlier, it would slow the logins."""
+        while not any(agent.session.is_started for agent in self._agents):
+            if all(agent.ending for agent in self._agents):
                 return
             time.sleep(0.01)
-        for module in ("redis_store", "overview"):
-            importlib.import_module(f"deployer.client.queues.{module}")
+        importlib.import_module("deployer.client.queues.overview")
 
-    def _see(self, look: Callable[[Line], Message], line: Line) -> _Seen:
-        needs_workers = "worker" in line.roles and self._settings.expect != 0 and self._settings.mode != "none"
+    def _see(self, look: Callable[[hosts.Host], Host], agent: hosts.Host) -> _Seen:
+        needs_workers = "worker" in agent.roles and self._settings.expect != 0 and self._settings.mode != "none"
         try:
-            answer = look(line)
-            seen = _Seen(line, host_from(line.host, needs_workers, answer), answer["now"] - time.time())
-            if self._deep and len(self._lines) > 1:
-                asked, theirs = time.time(), line.call("survey:clock")
-                seen.host = replace(seen.host, clock=(theirs - time.time(), theirs - asked))
+            host = replace(look(agent), needs_workers=needs_workers)
+            if self._deep and len(self._agents) > 1:
+                asked, theirs = time.time(), agent.call(status.ReadClock())
+                host = replace(host, clock=(theirs - time.time(), theirs - asked))
         except Failure as failure:
-            return _Seen(line, Host(line.host, needs_workers, problem=failure.as_problem()))
-        return seen
+            host = Host(agent.name, needs_workers, problem=failure.as_problem())
+        return _Seen(agent, host)
 
     @contextmanager
     def _reading(self, by: _Seen, what: str, matters: bool = True) -> Iterator[None]:
         try:
             yield
-        except (Failure, TimeoutError) as error:
-            why = (error.detail.partition("\n")[0] or error.message) if isinstance(error, Failure) else str(error)
+        except Failure as failure:
+            why = failure.detail.partition("\n")[0] or failure.message
             if matters:
                 self._unread.append((by.host.name, f"Could not read {what}: {why}"))
 
     def _failures(self, by: _Seen) -> Failures | None:
         assert by.host.app
         with self._reading(by, "the failed jobs"):
-            found = by.line.ask_app("failed:summary", recent=RECENT_FAILURES if self._deep else 0)
-            recent = [build(FailedJob, job) for job in found["recent"]]
-            return build(Failures, found, host=by.host.name, store=by.host.app.failed.id, recent=recent)
+            found = by.agent.call(status.SummariseFailed(RECENT_FAILURES if self._deep else 0))
+            return Failures(by.host.name, by.host.app.failed.id, found.total, found.newest, found.recent)
         return None
 
     def _names(self, source: _Source) -> list[str]:
         """The app lists the queues of a table by itself."""
         found: set[str] = set()
-        if source.store.redis:
-            from deployer.client.queues import redis_store
-
+        if source.store.driver == "redis":
             with self._reading(source.by, f"the names of the queues of {source.connection}", source.in_use):
-                found = redis_store.queue_names(source.by.line, source.store)
+                found = set(source.by.agent.call(status.ListRedisQueues(source.connection)))
         return [*source.known, *sorted(found - source.known.keys())]
 
     def _queues(self, sample: int, source: _Source, names: list[str]) -> list[Queue]:
         by, queues = source.by, []
         with self._reading(by, f"the queue connection {source.connection}", source.in_use):
-            if source.store.redis:
-                from deployer.client.queues import redis_store
-
-                now = time.time() + by.offset
-                rows = redis_store.read_queues(by.line, source.store, source.connection, names, now, sample)
-            else:
-                rows = by.line.ask_app("counts:queues", connection=source.connection, known=names, sample=sample)
-            now = time.time() + by.offset
-            for row in rows:
-                if "error" in row:
-                    label = f"{source.connection}:{row['name']}"
-                    self._unread.append((by.host.name, f"Could not read {label}: {row['error']}"))
-                elif not row["name"].startswith(_PING_REPLIES):
-                    queues.append(_queue(source, row, now))
+            read = status.ReadRedisQueues if source.store.driver == "redis" else status.ReadQueues
+            for reading in by.agent.call(read(source.connection, names, sample)):
+                if reading.error:
+                    label = f"{source.connection}:{reading.counts.name}"
+                    self._unread.append((by.host.name, f"Could not read {label}: {reading.error}"))
+                elif not reading.counts.name.startswith(_PING_REPLIES):
+                    queues.append(_queue(source, reading))
         if queues and by.host.app and by.host.app.can_pause:
             with self._reading(by, "the pauses in the cache"):
-                paused = by.line.ask_app("counts:paused", queues=[(queue.connection, queue.name) for queue in queues])
+                paused = by.agent.call(
+                    status.ReadPauses([status.QueueName(one.connection, one.name) for one in queues])
+                )
                 queues = [replace(queue, paused=state) for queue, state in zip(queues, paused, strict=True)]
         return queues
 
-    def _locks(self, by: _Seen, among: dict[str, str] | None = None) -> dict[str, str]:
-        assert by.host.app
+    def _locks(self, by: _Seen, among: list[str] | None = None) -> dict[str, str]:
         found: dict[str, str] = {}
         with self._reading(by, "the locks"):
-            if by.host.app.locks.redis:
-                from deployer.client.queues import redis_store
-
-                found = redis_store.lasting_locks(by.line, by.host.app.locks, among)
-            else:
-                found = by.line.ask_app("counts:locks")
+            found = by.agent.call(status.ReadLocks(among))
         return {key: owner for key, owner in found.items() if key.startswith(LOCK_KINDS)}
 
 
-def _first_with(seen: Sequence[_Seen], part: str) -> list[_Seen]:
-    stores: list[tuple[Store, _Seen]] = [(getattr(by.host.app, part), by) for by in reversed(seen) if by.host.app]
+def _first_with(seen: Sequence[_Seen], store_of: Callable[[App], Store]) -> list[_Seen]:
+    stores = [(store_of(by.host.app), by) for by in reversed(seen) if by.host.app]
     return list({store.id: by for store, by in stores if store.is_readable}.values())
 
 
@@ -173,16 +158,22 @@ def _sources(seen: Sequence[_Seen]) -> list[_Source]:
     # Jobs may also lie on a connection that nothing reads. Only these two drivers can be tried without side effects.
     for by in seen:
         for name, store in by.host.app.connections.items() if by.host.app else ():
-            if store.is_readable and (store.redis or store.driver == "database"):
+            if store.is_readable and store.driver in ("redis", "database"):
                 sources.setdefault(store.id, _Source(by, name, store, in_use=False))
     return list(sources.values())
 
 
-def _queue(source: _Source, row: Message, now: float) -> Queue:
-    parts = [part for part in ("running", "queued") if row.get(part) is not None]
-    jobs = {part: [payloads.parse(payload) for payload in row[part]] for part in parts}
-    if "head" in row:
-        stamp = next(filter(None, (payloads.parse(payload).ready_at for payload in row["head"])), None)
-        row = {**row, "oldest_wait": round(max(0, now - stamp), 1) if stamp else None if row["waiting"] else 0}
-    connection = source.known.get(row["name"], source.connection)
-    return build(Queue, row, host=source.by.host.name, store=source.store.id, connection=connection, **jobs)
+def _queue(source: _Source, reading: status.QueueReading) -> Queue:
+    counts, waiting = reading.counts, list(map(payloads.parse, reading.waiting))
+    if reading.read_at:
+        stamp = next(filter(None, (job.ready_at for job in waiting)), None)
+        wait = round(max(0, reading.read_at - stamp), 1) if stamp else None if counts.waiting else 0
+        counts = replace(counts, oldest_wait=wait)
+    return Queue(
+        source.by.host.name,
+        source.store.id,
+        source.known.get(counts.name, source.connection),
+        running=None if reading.running is None else list(map(payloads.parse, reading.running)),
+        queued=[*waiting, *map(payloads.parse, reading.delayed)],
+        **vars(counts),
+    )

@@ -7,28 +7,14 @@ from dataclasses import dataclass
 
 from deployer.config.queues import Pool, Units
 from deployer.protocol.failure import Failure
-from deployer.protocol.queues import Message, journal_command
+from deployer.protocol.queues.logs import journal_command
+from deployer.protocol.queues.units import File, Plan, UnitFacts
 
 _STOP_MARGIN = 30
 _RETRY_MARGIN = 5
 # --memory is checked between jobs, so one job must have room to pass it.
 _MEMORY_HEADROOM = 4
 _LIMIT_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class File:
-    kind: str
-    path: str
-    content: str
-
-
-@dataclass(frozen=True)
-class Plan:
-    manager: str
-    mark: str  # The line by which a later run knows these files for its own.
-    names: list[str]  # As the manager calls the processes.
-    files: list[File]
 
 
 @dataclass(frozen=True)
@@ -41,18 +27,18 @@ class _Program:
     memory: int | None = None
 
 
-def plan(settings: Units, mode: str, facts: Message) -> Plan:
-    if facts["user"] == "root":
+def plan(settings: Units, mode: str, facts: UnitFacts) -> Plan:
+    if facts.user == "root":
         raise Failure("Workers must not run as root, which owns the site.", "Set `units.user` in deploy.toml.")
-    for path in (facts["root"], facts["php"]):
+    for path in (facts.root, facts.php):
         if not re.fullmatch(r"/[\w./+@-]+", path):
             raise Failure(f"`invoke units` needs a full path with no spaces or quotes, not {path}.")
-    site = settings.name or re.sub(r"[^A-Za-z0-9]+", "-", facts["root"].rpartition("/")[2]).strip("-") or "laravel"
+    site = settings.name or re.sub(r"[^A-Za-z0-9]+", "-", facts.root.rpartition("/")[2]).strip("-") or "laravel"
     manager, programs = _manager(settings, facts), _programs(settings, mode, site, facts)
-    mark = f"# Written by `invoke units` for {facts['root']} (version 1). It replaces any edit."
+    mark = f"# Written by `invoke units` for {facts.root} (version 1). It replaces any edit."
     if manager == "supervisor":
         names = [f"{one.name}:{one.name}_{number:02}" for one in programs for number in range(one.processes)]
-        texts = {facts["supervisor_pattern"].replace("*", site): "\n".join(_program(one, facts) for one in programs)}
+        texts = {facts.supervisor_pattern.replace("*", site): "\n".join(_program(one, facts) for one in programs)}
     else:
         names = [f"{one.name}@{number + 1}.service" for one in programs for number in range(one.processes)]
         texts = {f"/etc/systemd/system/{one.name}@.service": _unit(one, facts) for one in programs}
@@ -61,32 +47,32 @@ def plan(settings: Units, mode: str, facts: Message) -> Plan:
     return Plan(manager, mark, names, [*files, File("sudoers", f"/etc/sudoers.d/{site}-workers", f"{mark}\n{rules}")])
 
 
-def _manager(settings: Units, facts: Message) -> str:
-    usual = "supervisor" if facts["supervisor_runs"] or not facts["has_systemd"] else "systemd"
-    manager: str = next(iter(facts["in_use"]), usual) if settings.manager == "auto" else settings.manager
-    if not facts["supervisor_pattern" if manager == "supervisor" else "has_systemd"]:
+def _manager(settings: Units, facts: UnitFacts) -> str:
+    usual = "supervisor" if facts.supervisor_runs or not facts.has_systemd else "systemd"
+    manager: str = next(iter(facts.in_use), usual) if settings.manager == "auto" else settings.manager
+    if not (facts.supervisor_pattern if manager == "supervisor" else facts.has_systemd):
         raise Failure(f"This host has no {manager} to add to.", "Install it, or set `units.manager` in deploy.toml.")
     return manager
 
 
-def _programs(settings: Units, mode: str, site: str, facts: Message) -> list[_Program]:
-    has_horizon = facts["horizon_timeout"] is not None
+def _programs(settings: Units, mode: str, site: str, facts: UnitFacts) -> list[_Program]:
+    has_horizon = facts.horizon_timeout is not None
     if mode == "horizon" and not has_horizon:
         raise Failure('`workers.mode` is "horizon", but the live release has no config/horizon.php.')
     pools = [_pool(pool, site, facts) for pool in settings.pools]
     if mode == "horizon" or (mode != "queue" and has_horizon and not pools):
-        return [_Program(f"{site}-horizon", "horizon", 1, facts["horizon_timeout"] or 3600), *pools]
+        return [_Program(f"{site}-horizon", "horizon", 1, facts.horizon_timeout or 3600), *pools]
     return pools or [_pool(Pool(), site, facts)]
 
 
-def _pool(pool: Pool, site: str, facts: Message) -> _Program:
-    name = pool.connection or facts["default"]
-    connection = facts["connections"].get(name)
-    if not connection or connection["driver"] in ("sync", "null"):
-        has = f"has the driver {connection['driver']}" if connection else "is not in config/queue.php"
+def _pool(pool: Pool, site: str, facts: UnitFacts) -> _Program:
+    name = pool.connection or facts.default
+    connection = facts.connections.get(name)
+    if not connection or connection.driver in ("sync", "null"):
+        has = f"has the driver {connection.driver}" if connection else "is not in config/queue.php"
         fix = "Set QUEUE_CONNECTION in .env and deploy, or give the pool a `connection`."
         raise Failure(f"The pool {pool.name} cannot work: the queue connection {name} {has}.", fix)
-    retry_after = connection["retry_after"] or math.inf
+    retry_after = connection.retry_after or math.inf
     timeout = pool.timeout or int(max(1, min(60, retry_after - _RETRY_MARGIN)))
     if timeout >= retry_after:
         message = f"The pool {pool.name} has a timeout of {timeout} s, but {name} has a retry_after of {retry_after:g}."
@@ -99,12 +85,12 @@ def _pool(pool: Pool, site: str, facts: Message) -> _Program:
     return _Program(f"{site}-{pool.name}", arguments, pool.processes, timeout, pool.sleep, pool.memory)
 
 
-def _program(program: _Program, facts: Message) -> str:
+def _program(program: _Program, facts: UnitFacts) -> str:
     return f"""\
 [program:{program.name}]
-command={facts["php"]} {facts["root"]}/current/artisan {program.arguments}
-directory={facts["root"]}/current
-user={facts["user"]}
+command={facts.php} {facts.root}/current/artisan {program.arguments}
+directory={facts.root}/current
+user={facts.user}
 process_name=%(program_name)s_%(process_num)02d
 numprocs={program.processes}
 autorestart=true
@@ -112,11 +98,11 @@ startretries=10
 stopwaitsecs={program.timeout + _STOP_MARGIN:.0f}
 killasgroup=true
 redirect_stderr=true
-stdout_logfile={facts["supervisor_logs"]}/%(program_name)s_%(process_num)02d.log
+stdout_logfile={facts.supervisor_logs}/%(program_name)s_%(process_num)02d.log
 """
 
 
-def _unit(program: _Program, facts: Message) -> str:
+def _unit(program: _Program, facts: UnitFacts) -> str:
     # A proven deploy takes over 2 s, and in maintenance mode a worker may leave after each sleep. A crash is quicker.
     burst = math.ceil(_LIMIT_SECONDS / min(program.sleep, 2)) + 1
     memory = f"MemoryMax={program.memory * _MEMORY_HEADROOM}M\n" if program.memory else ""
@@ -128,9 +114,9 @@ StartLimitIntervalSec={_LIMIT_SECONDS}
 StartLimitBurst={burst}
 
 [Service]
-User={facts["user"]}
-WorkingDirectory={facts["root"]}/current
-ExecStart={facts["php"]} {facts["root"]}/current/artisan {program.arguments}
+User={facts.user}
+WorkingDirectory={facts.root}/current
+ExecStart={facts.php} {facts.root}/current/artisan {program.arguments}
 Restart=always
 RestartSec=0.1
 TimeoutStopSec={program.timeout + _STOP_MARGIN:.0f}
@@ -140,12 +126,12 @@ WantedBy=multi-user.target
 """
 
 
-def _sudoers(manager: str, names: Sequence[str], facts: Message) -> Iterator[str]:
+def _sudoers(manager: str, names: Sequence[str], facts: UnitFacts) -> Iterator[str]:
     """As root, whole commands with no wildcard. NOEXEC keeps journalctl from starting a pager, and so a shell."""
 
     def line(user: str, commands: Sequence[Sequence[str]], tag: str = "") -> str:
-        spelled = [" ".join([facts["programs"][program], *words]).replace(":", "\\:") for program, *words in commands]
-        return f"{facts['account']} ALL=({user}) NOPASSWD:{tag} " + ", \\\n    ".join(spelled)
+        spelled = [" ".join([facts.programs[program], *words]).replace(":", "\\:") for program, *words in commands]
+        return f"{facts.account} ALL=({user}) NOPASSWD:{tag} " + ", \\\n    ".join(spelled)
 
     if manager == "supervisor":
         yield line("root", [("supervisorctl", "status"), *(("supervisorctl", "start", name) for name in names)])
@@ -154,5 +140,5 @@ def _sudoers(manager: str, names: Sequence[str], facts: Message) -> Iterator[str
         tails = [("journalctl", "-q", "-o", "cat", "-n", "15", "-u", name) for name in names]
         reads = [journal_command(name, follow) for name in names for follow in (False, True)]
         yield line("root", [*tails, *reads], "NOEXEC:")
-    if facts["user"] != facts["account"]:
-        yield line(facts["user"], [("readlink", "/proc/*"), ("kill",)])
+    if facts.user != facts.account:
+        yield line(facts.user, [("readlink", "/proc/*"), ("kill",)])

@@ -2,50 +2,56 @@
 
 from dataclasses import asdict, dataclass, field, replace
 
+from deployer.client.hosts import Host, HostFailure, Hosts, side_by_side
 from deployer.client.queues import unit_files
-from deployer.client.queues.line import HostFailure, Line, open_lines, side_by_side
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.failure import Failure
-from deployer.protocol.queues import Message
+from deployer.protocol.queues.units import CheckUnits, InstallUnits, Plan, ReadUnitFacts
 
 
 @dataclass(frozen=True)
 class HostUnits:
     host: str
-    plan: unit_files.Plan
+    plan: Plan
     others: list[str]  # Files of other origin that also run this site's workers.
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
 
-    def as_dict(self) -> Message:
-        fields = asdict(self)
-        planned = fields.pop("plan")
-        return {**fields, **{name: planned[name] for name in ("manager", "names", "files")}}
+    def as_dict(self) -> dict[str, object]:
+        own = {name: value for name, value in vars(self).items() if name != "plan"}
+        return {
+            **own,
+            "manager": self.plan.manager,
+            "names": self.plan.names,
+            "files": list(map(asdict, self.plan.files)),
+        }
 
 
 def prepare(project: Project, progress: Progress, install: bool) -> list[HostUnits]:
     config = project.config
-    hosts = [host for host in config.hosts if "worker" in host.roles]
-    if not hosts:
+    workers = [host for host in config.hosts if "worker" in host.roles]
+    if not workers:
         raise Failure("No host has the role `worker`.", "Give one that role in deploy.toml.")
 
-    def plan(line: Line) -> HostUnits:
-        facts = line.answer()
+    def plan(host: Host) -> HostUnits:
+        facts = asked[host.name].result()
         try:
             planned = unit_files.plan(config.units, config.workers.mode, facts)
         except Failure as failure:
-            raise HostFailure(line.host, failure.message, failure.fix, failure.detail) from None
+            raise HostFailure(host.name, failure.as_problem()) from None
         if install:
-            line.call("units:check", files=list(map(asdict, planned.files)), mark=planned.mark)
+            host.call(CheckUnits(planned))
         ours = [file.path for file in planned.files]
-        return HostUnits(line.host, planned, [path for path in facts["slot_files"] if path not in ours])
+        return HostUnits(host.name, planned, [path for path in facts.slot_files if path not in ours])
 
-    def apply(line: Line) -> HostUnits:
-        found = plans[lines.index(line)]
-        done = line.call("units:install", **asdict(found.plan))
-        return replace(found, others=[path for path in found.others if path not in done["removed"]], **done)
+    def apply(host: Host) -> HostUnits:
+        found = plans[hosts.each.index(host)]
+        done = host.call(InstallUnits(found.plan))
+        others = [path for path in found.others if path not in done.removed]
+        return replace(found, others=others, changed=done.changed, removed=done.removed)
 
-    with open_lines(project.with_hosts(hosts), progress, "units:facts") as lines:
-        plans = side_by_side(plan, lines)
-        return side_by_side(apply, lines) if install else plans
+    with Hosts(project.with_hosts(workers), progress) as hosts:
+        asked = hosts.start(ReadUnitFacts())
+        plans = side_by_side(plan, hosts.each)
+        return side_by_side(apply, hosts.each) if install else plans

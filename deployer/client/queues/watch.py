@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
+from deployer.client import hosts
 from deployer.client.queues import growth, words
 from deployer.client.queues.findings import Finding, ranked
-from deployer.client.queues.growth import Life
-from deployer.client.queues.line import Line, open_lines
-from deployer.client.queues.record import Record
+from deployer.client.queues.growth import WorkerLife
+from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.rules import workers
 from deployer.client.queues.survey import Survey
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.queues import Message
+from deployer.protocol.queues.snapshot import Host
+from deployer.protocol.queues.watch import Activity, ReadActivity
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class WatchReport:
     def exit_code(self) -> int:
         return int(any(finding.severity != "info" for finding in self.findings))
 
-    def as_dict(self) -> Message:
+    def as_dict(self) -> dict[str, object]:
         return asdict(self)
 
 
-def report_of(record: Record) -> WatchReport:
+def report_of(record: WatchHistory) -> WatchReport:
     running = (
         {(host.name, worker.pid) for host in record.last.hosts for worker in host.workers} if record.last else set()
     )
@@ -58,7 +59,7 @@ def report_of(record: Record) -> WatchReport:
             life.pool,
             life.pid,
             (life.host, life.pid) in running,
-            life.ticks[-1].memory,
+            life.samples[-1].memory,
             grown.grown,
             grown.verdict,
         )
@@ -86,7 +87,7 @@ def report_of(record: Record) -> WatchReport:
     )
 
 
-def _rates(record: Record) -> Iterator[Finding]:
+def _rates(record: WatchHistory) -> Iterator[Finding]:
     lasted, allowed = words.span(record.seconds), record.settings.max_failures_per_minute
     if record.failures.total() > allowed * max(1, record.seconds / 60):
         message = f"{words.jobs(record.failures.total())} failed in {lasted}, and {allowed:g} a minute are allowed."
@@ -99,7 +100,7 @@ def _rates(record: Record) -> Iterator[Finding]:
             yield Finding("restart-rate", "warning", host, message, "See why with `invoke doctor` and `invoke logs`.")
 
 
-def _leak(host: str, growing: list[tuple[Life, growth.Growth]], names: list[str], slower: object) -> Finding:
+def _leak(host: str, growing: list[tuple[WorkerLife, growth.Growth]], names: list[str], slower: object) -> Finding:
     pools = words.some(f"{life.pool} by {words.size(grown.grown)}" for life, grown in growing)
     cause = f"It grows with {' or '.join(names)}." if names else "No job could be seen to go with it."
     effect = "Jobs slow as the worker ages." if slower else "Jobs were not seen to slow as the worker ages."
@@ -116,23 +117,28 @@ def _slowing(host: str, slower: dict[str, tuple[float, float]], leaks: bool) -> 
 
 
 def watch(
-    project: Project, progress: Progress, duration: float | None, interval: float, on_look: Callable[[Record], None]
-) -> Record:
+    project: Project,
+    progress: Progress,
+    duration: float | None,
+    interval: float,
+    on_look: Callable[[WatchHistory], None],
+) -> WatchHistory:
     """Until `duration` has passed, or Ctrl-C."""
-    record, looks = Record(project.config.doctor), dict[str, Message]()
+    record, looks = WatchHistory(project.config.doctor), dict[str, Activity]()
 
-    def look(line: Line) -> Message:
-        looks[line.host] = line.call("sampler:look") if record.last else line.answer()
-        return looks[line.host]
+    def look(agent: hosts.Host) -> Host:
+        looks[agent.name] = calls[agent.name].result()
+        return looks[agent.name].host
 
-    with suppress(KeyboardInterrupt), open_lines(project, progress, "sampler:look") as lines:
-        survey, began = Survey(project, lines, deep=False), 0.0
+    with suppress(KeyboardInterrupt), hosts.Hosts(project, progress) as agents:
+        survey, began = Survey(project, agents.each, deep=False), 0.0
         while True:
+            calls = agents.start(ReadActivity())
             snapshot = survey.read(look)
             began = began or time.monotonic()
             record.add(time.monotonic() - began, snapshot, looks)
             on_look(record)
-            if record.seconds >= (duration or float("inf")) or all(line.has_ended for line in lines):
+            if record.seconds >= (duration or float("inf")) or all(agent.ending for agent in agents.each):
                 break
             time.sleep(min(interval, (duration or float("inf")) - record.seconds))
     return record

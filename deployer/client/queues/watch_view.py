@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding
-from deployer.client.queues.growth import Life
-from deployer.client.queues.record import Record
+from deployer.client.queues.growth import WorkerLife
+from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.show import show_findings
 from deployer.client.queues.watch import WatchReport, report_of
 from deployer.output.terminal import Terminal, inert
@@ -32,12 +32,12 @@ def sparkline(values: Sequence[float | None], floor: float = 0, least_range: flo
     return "".join(" " if peak is None else _BARS[round((peak - floor) / scale * (len(_BARS) - 1))] for peak in peaks)
 
 
-def _memory(life: Life) -> list[str]:
-    sizes = [tick.memory for tick in life.ticks]
+def _memory(life: WorkerLife) -> list[str]:
+    sizes = [sample.memory for sample in life.samples]
     return [sparkline(sizes, min(sizes), 4 << 20), words.size(sizes[-1]), words.size(max(sizes))]
 
 
-def rows(record: Record, report: WatchReport) -> list[list[str]]:
+def rows(record: WatchHistory, report: WatchReport) -> list[list[str]]:
     table = []
     for name, points in record.series.items():
         spell: Callable[[float], str] = words.span if name.endswith("wait") else "{:,.0f}".format
@@ -51,14 +51,14 @@ def rows(record: Record, report: WatchReport) -> list[list[str]]:
     return table
 
 
-def show_report(terminal: Terminal, record: Record, report: WatchReport) -> None:
+def show_report(terminal: Terminal, record: WatchHistory, report: WatchReport) -> None:
     terminal.table(_HEADINGS, rows(record, report))
     terminal.line(f"In {words.span(report.seconds)}, failed jobs: {report.failures}. Restarts: {report.restarts}.")
     show_findings(terminal, report.findings)
 
 
 @contextmanager
-def following(terminal: Terminal) -> Iterator[Callable[[Record], None]]:
+def following(terminal: Terminal) -> Iterator[Callable[[WatchHistory], None]]:
     """What to call after each look. Piped, it prints a line now and then."""
     if terminal.is_live:
         from rich.live import Live
@@ -69,7 +69,7 @@ def following(terminal: Terminal) -> Iterator[Callable[[Record], None]]:
         return
     said = [-_LINE_SECONDS]
 
-    def say(record: Record) -> None:
+    def say(record: WatchHistory) -> None:
         if record.last and record.seconds - said[0] >= _LINE_SECONDS:
             said[0] = int(record.seconds)
             queues = record.last.queues
@@ -85,13 +85,13 @@ class _Judged:
 
     _last: WatchReport | None = None
 
-    def report(self, record: Record) -> WatchReport:
+    def report(self, record: WatchHistory) -> WatchReport:
         if not self._last or record.seconds < 60 or record.seconds - self._last.seconds >= _JUDGE_SECONDS:
             self._last = report_of(record)
         return self._last
 
 
-def _screen(record: Record, report: WatchReport) -> "Group":
+def _screen(record: WatchHistory, report: WatchReport) -> "Group":
     from rich.console import Group
     from rich.table import Table
     from rich.text import Text

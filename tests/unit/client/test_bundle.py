@@ -8,6 +8,7 @@ import pytest
 from deployer.client import bundle
 from deployer.protocol.env import ReadEnv
 from deployer.protocol.plan import DescribeServer
+from deployer.protocol.queues.status import ReadHost
 from deployer.protocol.releasing import Deploy, Options
 
 
@@ -15,7 +16,7 @@ def files_of(request):
     return json.loads(zlib.decompress(bundle.payload(request)).decode().rpartition("\nstart(")[2][:-1])
 
 
-@pytest.mark.parametrize("first", [Deploy(Options()), ReadEnv(), DescribeServer()])
+@pytest.mark.parametrize("first", [Deploy(Options()), ReadEnv(), DescribeServer(), ReadHost(deep=False)])
 def test_the_payload_holds_all_that_its_modules_import(tmp_path, first):
     files = files_of(first)
     for name, text in files.items():
@@ -27,4 +28,4 @@ def test_the_payload_holds_all_that_its_modules_import(tmp_path, first):
 
 
 def test_a_deploy_carries_nothing_that_only_other_tasks_need():
-    assert not [name for name in files_of(Deploy(Options())) if "agent/queues/" in name or "env_swap" in name]
+    assert not [name for name in files_of(Deploy(Options())) if "/queues/" in name or "env_swap" in name]

@@ -84,7 +84,7 @@ def test_following_a_log_shows_no_piece_of_a_secret_in_a_line_longer_than_a_read
     log, logs = tmp_path / "laravel.log", Logs(None)
     logs._patterns = [str(log)]
     log.write_text("x" * ((4 << 20) - 4) + f"{SECRET} the end\n")
-    lines = [entry["text"] for _ in range(3) for entry in logs.more()]
+    lines = [entry.text for _ in range(3) for entry in logs.more()]
     assert lines[-1].endswith("the end") and not shows_a_piece(lines[-1])
 
 

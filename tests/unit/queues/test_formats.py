@@ -9,11 +9,13 @@ import pytest
 from pydantic import ValidationError
 
 from deployer.client.queues import payloads, unit_files, watch_view
-from deployer.client.queues.record import Record
-from deployer.client.queues.snapshot import Host, Job, Queue, Snapshot
+from deployer.client.queues.record import WatchHistory
 from deployer.config.queues import Doctor, Units
 from deployer.output.terminal import Terminal
 from deployer.protocol.failure import Failure
+from deployer.protocol.queues.snapshot import Host, Job, Queue, Snapshot, Store
+from deployer.protocol.queues.units import UnitFacts
+from deployer.protocol.queues.watch import Activity
 
 FACTS = {
     "root": "/var/www/example.com",
@@ -22,12 +24,13 @@ FACTS = {
     "php": "/usr/bin/php8.4",
     "programs": {name: f"/usr/bin/{name}" for name in ("supervisorctl", "systemctl", "journalctl", "kill", "readlink")},
     "in_use": [],
+    "slot_files": [],
     "has_systemd": True,
     "supervisor_runs": False,
     "supervisor_pattern": "/etc/supervisord.d/*.ini",
     "supervisor_logs": "/var/log/supervisor",
     "default": "redis",
-    "connections": {"redis": {"driver": "redis", "retry_after": 40.0}, "sync": {"driver": "sync", "retry_after": None}},
+    "connections": {"redis": Store("redis", retry_after=40.0), "sync": Store("sync")},
     "horizon_timeout": None,
 }
 
@@ -45,7 +48,7 @@ def test_any_job_name_and_data_leave_the_payload_fields_intact():
 
 
 def plan(facts=(), mode="auto", **settings):
-    return unit_files.plan(Units.model_validate(settings), mode, FACTS | dict(facts))
+    return unit_files.plan(Units.model_validate(settings), mode, UnitFacts(**FACTS | dict(facts)))
 
 
 def test_limits_are_in_order():
@@ -78,7 +81,7 @@ def test_no_command_for_root_has_a_wildcard(manager):
         ({"pools": [{"connection": "rdis"}]}, "is not in config/queue.php"),
         ({"facts": {"user": "root"}}, "must not run as root"),
         ({"facts": {"root": "/var/www/my site"}}, "no spaces"),
-        ({"facts": {"supervisor_pattern": None}, "manager": "supervisor"}, "has no supervisor"),
+        ({"facts": {"supervisor_pattern": ""}, "manager": "supervisor"}, "has no supervisor"),
         ({"mode": "horizon"}, "no config/horizon.php"),
     ],
 )
@@ -105,10 +108,10 @@ def test_the_live_view_keeps_text_as_text(monkeypatch):
             return True
 
     monkeypatch.setenv("TERM", "xterm")
-    screen, record = Screen(), Record(Doctor())
+    screen, record = Screen(), WatchHistory(Doctor())
     queue = Queue("web1", "store", "redis", "[red]\x1b]0;x\x07", waiting=5000)
     with watch_view.following(Terminal(screen)) as on_look:
-        record.add(1, Snapshot([Host("web1", False)], [queue]), {"web1": {"ticks": [], "exits": {}}})
+        record.add(1, Snapshot([Host("web1", False)], [queue]), {"web1": Activity(Host("web1"), [], [])})
         on_look(record)
     assert all(part in screen.getvalue() for part in ("redis:[red]", "5,000", "█", "backlog"))
     assert "\x1b]" not in screen.getvalue()

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from deployer.client.queues.growth import Life, Tick, culprits, growth_of, slowing
+from deployer.client.queues.growth import MemorySample, WorkerLife, culprits, growth_of, slowing
 
 MB = 1 << 20
 
@@ -12,7 +12,7 @@ MB = 1 << 20
 def simulate(seed, workers, leak=300_000, cache=40 * MB, slows=0.0, idle_after=None):
     """Leaky keeps some at each run, Caching fills once, and Spiky gives back what it takes."""
     chance = random.Random(seed)
-    lives = [Life("web1", "pool", pid) for pid in range(workers)]
+    lives = [WorkerLife("web1", "pool", pid) for pid in range(workers)]
     states = [{"kept": 40 * MB, "cached": 0, "job": None, "until": 0} for _ in lives]
     for step in range(1500):
         for pid, state in enumerate(states):
@@ -28,7 +28,7 @@ def simulate(seed, workers, leak=300_000, cache=40 * MB, slows=0.0, idle_after=N
             state["memory"] = state["kept"] + state["cached"] + 60 * MB * (name == "Spiky" and step > state["acts"])
         held = dict(state["job"] for state in states if state["job"])
         for life, state in zip(lives, states, strict=True):
-            life.ticks.append(Tick(step / 100, state["memory"], held))
+            life.samples.append(MemorySample(step / 100, state["memory"], held))
     return lives
 
 
@@ -50,13 +50,13 @@ def test_a_leak_that_pauses_with_its_queue_is_still_one():
 def test_peaks_alone_are_steady_and_a_glance_gives_no_verdict():
     (life,) = simulate(1, 1, leak=0, cache=0)
     assert growth_of(life).verdict == "steady"
-    del life.ticks[30:]
+    del life.samples[30:]
     assert growth_of(life).verdict == "too little seen"
 
 
 def test_jobs_that_always_run_together_are_both_named():
-    ticks = [Tick(step, step * MB, {f"a{step}": "A", f"b{step}": "B"}) for step in range(50)]
-    assert sorted(blamed([Life("web1", "pool", 1, ticks)])) == ["A", "B"]
+    samples = [MemorySample(step, step * MB, {f"a{step}": "A", f"b{step}": "B"}) for step in range(50)]
+    assert sorted(blamed([WorkerLife("web1", "pool", 1, samples)])) == ["A", "B"]
 
 
 def test_slowing():

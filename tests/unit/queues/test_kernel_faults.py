@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
-from deployer.client.queues.memory import MemoryKills, Place
 from deployer.client.queues.rules import diagnose
 from deployer.client.queues.rules.memory import WINDOW, Kill, kills_in, oom_kill
-from deployer.client.queues.snapshot import Evidence, Host, Snapshot
 from deployer.config.queues import Doctor
+from deployer.protocol.queues.snapshot import Evidence, Host, MemoryKills, SlotKills, Snapshot
 from tests.kernel.recordings import EXPECTED, SNAPSHOTS, check
 from tests.server.queue_tools import by_id
 
@@ -48,8 +47,8 @@ def logged(place, *kills, total=None, since=0):
     return MemoryKills(total or len(kills), 1000, log, [place])
 
 
-UNIT = Place("w.service", unit="w.service")
-PROGRAM = Place("w:w_00", unit="supervisor.service", killed=[7], others_killed=[8])
+UNIT = SlotKills("w.service", unit="w.service")
+PROGRAM = SlotKills("w:w_00", unit="supervisor.service", killed=[7], others_killed=[8])
 UNDER_SUPERVISOR = "/system.slice/supervisor.service"
 
 

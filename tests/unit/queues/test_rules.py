@@ -10,9 +10,21 @@ import pytest
 
 from deployer.client.queues.overview import status_of
 from deployer.client.queues.rules import diagnose
-from deployer.client.queues.snapshot import App, Evidence, Host, Job, Lock, Queue, Slot, Snapshot, Store, Worker
 from deployer.config.queues import Doctor, FindingId
 from deployer.protocol.failure import Problem
+from deployer.protocol.queues.snapshot import (
+    App,
+    Evidence,
+    Host,
+    Job,
+    LastOutput,
+    Lock,
+    Queue,
+    Slot,
+    Snapshot,
+    Store,
+    Worker,
+)
 
 ROOT = Path(__file__).parents[3]
 REDIS = Store("redis", "shared", retry_after=90)
@@ -50,6 +62,7 @@ CASES = [
     (site(queue={"waiting": 1001}), ["warning backlog"]),
     (site(queue={"waiting": 1, "oldest_wait": 301}), ["warning backlog"]),
     (site(queue={"paused": True}), ["warning queue-paused"]),
+    (site(app={"down_error": "refused"}), ["error store-unreadable"]),
     (site(app={"horizon_error": "refused"}), ["error store-unreadable"]),
     (site(queue={"overdue": 1, "overdue_for": 5}), []),
     (site(queue={"overdue": 1, "overdue_for": 61}), ["error overdue-jobs"]),
@@ -107,7 +120,7 @@ def test_clock_drift_in_a_written_snapshot(clock, expected):
     ],
 )
 def test_a_current_job_is_named_only_when_it_is_known(outputs, running, expected):
-    workers = [replace(WORKER, last_output=output and {"text": output}) for output in outputs]
+    workers = [replace(WORKER, last_output=output and LastOutput(output)) for output in outputs]
     snapshot = Snapshot([Host("web1", app=APP, workers=workers)], [replace(QUEUE, running=list(map(Job, running)))])
     assert [(worker.busy, worker.job) for worker in status_of(snapshot).hosts[0].workers] == expected
 
@@ -123,7 +136,7 @@ def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
 
 
 def test_a_worker_is_not_called_idle_while_a_reserved_job_is_unread():
-    outputs = [{"text": "2027 A ... RUNNING"}, {"text": "2027 A ... DONE"}, None]
+    outputs = [LastOutput("2027 A ... RUNNING"), LastOutput("2027 A ... DONE"), None]
     workers = [replace(WORKER, last_output=output) for output in outputs]
     snapshot = Snapshot([Host("web1", app=APP, workers=workers)], [replace(QUEUE, reserved=2, running=[Job("A")])])
     assert [worker.busy for worker in status_of(snapshot).hosts[0].workers] == [True, False, None]

@@ -4,10 +4,6 @@
 
 $rows = 5000;
 
-$excerpt = fn ($table, string $column, int $length) => $table->getConnection()->raw(
-    ($table->getConnection()->getDriverName() === 'sqlsrv' ? 'substring' : 'substr')."($column, 1, $length) as $column"
-);
-
 /** The first rows of a queue that holds $total, in the order of their ids. */
 $first = function (string $connection, string $name, int $total, int $limit, string $order) {
     $jobs = fn () => DeployerStores::jobs($connection);
@@ -24,15 +20,11 @@ $first = function (string $connection, string $name, int $total, int $limit, str
     return count($found) === $limit ? $found : $jobs()->where('queue', $name)->orderByRaw("id + 0 $order")->limit($limit)->get($columns);
 };
 
-$ofTable = function (string $connection, array $known, int $sample) use ($rows, $excerpt, $first): array {
+$ofTable = function (string $connection, array $known, int $sample) use ($rows, $first): array {
     $jobs = fn () => DeployerStores::jobs($connection);
-    $names = [];
-    for ($name = $jobs()->min('queue'); $name !== null && count($names) < 1000; $name = $jobs()->where('queue', '>', $name)->min('queue')) {
-        $names[] = $name;
-    }
     $expiry = config("queue.connections.$connection.retry_after", 60);
 
-    return array_map(function ($name) use ($connection, $jobs, $rows, $sample, $expiry, $excerpt, $first) {
+    return array_map(function ($name) use ($connection, $jobs, $rows, $sample, $expiry, $first) {
         $now = time();
         $total = $jobs()->where('queue', $name)->count();
         $isDelayed = fn ($row) => $row->reserved_at === null && $row->available_at > $now;
@@ -50,9 +42,9 @@ $ofTable = function (string $connection, array $known, int $sample) use ($rows, 
         // Workers take the first job that is due. If none here is, they may hold any of the rest.
         $seesReserved = ! $rest || count($due);
         $payloads = fn ($some, $limit) => count($some) ? $jobs()->whereIntegerInRaw('id', $some->take($limit)->pluck('id')->all())
-            ->get([$excerpt($jobs(), 'payload', 800)])->pluck('payload') : [];
+            ->selectRaw(DeployerStores::excerpt($jobs(), 'payload', 800))->get()->pluck('payload') : [];
 
-        return [
+        $counts = [
             'name' => $name,
             'waiting' => count($due) + $rest - $restDelayed,
             'delayed' => count($delayed) + $restDelayed,
@@ -62,38 +54,32 @@ $ofTable = function (string $connection, array $known, int $sample) use ($rows, 
             'expired_for' => count($reserved) ? max(0, $now - $expiry - $reserved->min('reserved_at')) : 0,
             'oldest_wait' => count($due) ? $now - $due->min('available_at') : ($rest > $restDelayed ? null : 0),
             'exact' => ! $rest,
-            'running' => $seesReserved ? $payloads($reserved, 1000) : null,
-            'queued' => [...$payloads($due, $sample), ...$payloads($delayed, $sample)],
         ];
-    }, array_values(array_unique([...$known, ...$names])));
+
+        return [
+            'counts' => $counts,
+            'running' => $seesReserved ? $payloads($reserved, 1000) : null,
+            'waiting' => $payloads($due, $sample),
+            'delayed' => $payloads($delayed, $sample),
+        ];
+    }, array_values(array_unique([...$known, ...DeployerQueues::names($connection)])));
 };
 
 $ofDriver = fn ($queue, array $known) => array_map(function ($name) use ($queue) {
     $splits = method_exists($queue, 'pendingSize');
     $oldest = $splits ? $queue->creationTimeOfOldestPendingJob($name) : null;
 
-    return [
+    return ['counts' => [
         'name' => $name,
         'waiting' => $waiting = (int) ($splits ? $queue->pendingSize($name) : $queue->size($name)),
         'delayed' => $splits ? (int) $queue->delayedSize($name) : null,
         'reserved' => $splits ? (int) $queue->reservedSize($name) : null,
         'oldest_wait' => $oldest ? time() - $oldest : ($waiting ? null : 0),
-    ];
+    ]];
 }, $known);
 
 return [
     'queues' => fn ($app, $given) => config("queue.connections.{$given['connection']}.driver") === 'database'
-        ? DeployerStores::byIndex(DeployerStores::jobs($given['connection']), fn () => $ofTable($given['connection'], $given['known'], $given['sample']))
-        : $ofDriver($app['queue']->connection($given['connection']), $given['known']),
-
-    'paused' => fn ($app, $given) => array_map(fn ($queue) => (bool) $app['queue']->isPaused(...$queue), $given['queues']),
-
-    // The database gives a day to a lock that asked for no expiry. Returns the owners of long ones, by key.
-    'locks' => function ($app) {
-        $prefix = $app['cache']->getStore()->getPrefix();
-        $locks = DeployerStores::locks()->where('key', 'like', '%laravel%')->where('expiration', '>', time() + 3600)->limit(1000)->get()
-            ->filter(fn ($lock) => str_starts_with($lock->key, $prefix));
-
-        return (object) $locks->mapWithKeys(fn ($lock) => [substr($lock->key, strlen($prefix)) => $lock->owner])->all();
-    },
+        ? DeployerStores::byIndex(DeployerStores::jobs($given['connection']), fn () => $ofTable($given['connection'], $given['names'], $given['sample']))
+        : $ofDriver($app['queue']->connection($given['connection']), $given['names']),
 ];

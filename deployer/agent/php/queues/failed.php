@@ -12,7 +12,6 @@ $key = $driver === 'database-uuids' ? 'uuid' : 'id';
 $table = fn () => DeployerStores::failedJobs();
 
 $brief = function ($job) use ($key): array {
-    preg_match('/"displayName":("(?:[^"\\\\]|\\\\.)*")/', $job->payload, $name);
     preg_match('/"timeout":(\d+)/', $job->timeout ?? $job->payload, $timeout);
     $line = explode("\n", $job->exception)[0];
     // PHP prints a chain of exceptions from the cause onward, each followed by " in file:line". For the mark, see cuts.py.
@@ -22,7 +21,7 @@ $brief = function ($job) use ($key): array {
         'id' => (string) ($job->$key ?? $job->id),
         'connection' => $job->connection,
         'queue' => $job->queue,
-        'job' => json_decode($name[1] ?? '') ?? 'an unnamed job',
+        'job' => DeployerQueues::jobName($job->payload),
         'exception' => $exception,
         'timeout' => $timeout ? (int) $timeout[1] : null,
         'age' => max(0, time() - (is_numeric($job->failed_at) ? $job->failed_at : Carbon::parse($job->failed_at)->getTimestamp())),
@@ -39,7 +38,6 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
         return;
     }
     $database = $table()->getConnection()->getDriverName();
-    $cut = $database === 'sqlsrv' ? 'substring' : 'substr';
     // Redis shuffles the fields of a job that it has released, so they may be anywhere.
     $field = fn ($name, $length) => sprintf([
         'pgsql' => 'substr(payload::text, strpos(payload::text, %s), %d)',
@@ -48,7 +46,7 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
     $before = null;
     do {
         $jobs = DeployerStores::byIndex($table(), fn ($all) => $all->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
-            ->selectRaw("{$field('displayName', 800)} as payload, {$field('timeout', 30)} as timeout, $cut(exception, 1, 2000) as exception")
+            ->selectRaw("{$field('displayName', 800)} as payload, {$field('timeout', 30)} as timeout, ".DeployerStores::excerpt($all, 'exception', 2000))
             ->when($queue !== null, fn ($query) => $query->where('queue', $queue))
             ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get());
         foreach ($jobs as $job) {
@@ -58,12 +56,12 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
     } while (count($jobs) === $page);
 };
 
-$matching = function ($app, array $given) use ($each): Generator {
-    $class = ltrim($given['job'] ?? '', '\\');
-    foreach ($each($app, 1000, $given['queue'] ?? null) as $job) {
-        if (in_array($given['queue'] ?? null, [null, $job['queue']], true)
+$matching = function ($app, array $filter) use ($each): Generator {
+    $class = ltrim($filter['job'] ?? '', '\\');
+    foreach ($each($app, 1000, $filter['queue']) as $job) {
+        if (in_array($filter['queue'], [null, $job['queue']], true)
             && ($class === '' || $job['job'] === $class || str_ends_with($job['job'], "\\$class"))
-            && stripos($job['exception'], $given['error'] ?? '') !== false) {
+            && stripos($job['exception'], $filter['error'] ?? '') !== false) {
             yield $job;
         }
     }
@@ -114,7 +112,7 @@ $unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon, 
         $horizon->error = $error->getMessage();
     }
 };
-$changed = fn ($result) => ['result' => $result, 'horizon' => $horizon];
+$changed = fn (string $what, $result) => [$what => $result, 'horizon_error' => $horizon->error];
 
 return [
     // The total is exact. The split by queue is that of the newest 2,000.
@@ -131,14 +129,14 @@ return [
         return [
             'total' => $table() && count($newest) === 2000 ? DeployerStores::byIndex($table(), fn ($all) => $all->count()) : count($newest),
             'newest' => $newest->groupBy(fn ($job) => "$job->connection\0$job->queue")
-                ->map(fn ($jobs) => [$jobs[0]->connection, $jobs[0]->queue, count($jobs)])->values(),
+                ->map(fn ($jobs) => ['connection' => $jobs[0]->connection, 'queue' => $jobs[0]->queue, 'count' => count($jobs)])->values(),
             'recent' => $recent,
         ];
     },
 
     'list' => function ($app, $given) use ($matching) {
         $jobs = [];
-        foreach ($matching($app, $given) as $job) {
+        foreach ($matching($app, $given['filter']) as $job) {
             if (array_push($jobs, $job) >= $given['limit']) {
                 break;
             }
@@ -150,7 +148,7 @@ return [
     // By job and class of exception, each with its newest member.
     'groups' => function ($app, $given) use ($matching) {
         $groups = [];
-        foreach ($matching($app, $given) as $job) {
+        foreach ($matching($app, $given['filter']) as $job) {
             $group = $job['job']."\0".explode(':', $job['exception'])[0];
             $groups[$group] ??= $job + ['count' => 0];
             $groups[$group]['count']++;
@@ -161,7 +159,7 @@ return [
 
     'ids' => function ($app, $given) use ($matching) {
         $ids = [];
-        foreach ($matching($app, $given) as $job) {
+        foreach ($matching($app, $given['filter']) as $job) {
             $ids[] = $job['id'];
         }
 
@@ -186,7 +184,7 @@ return [
     },
 
     // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
-    'retry' => fn ($app, $given) => $changed(array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
+    'retry' => fn ($app, $given) => $changed('jobs', array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
         try {
             if (! $find($app, $id)) {
                 return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
@@ -203,7 +201,7 @@ return [
         }
     }, $given['ids'])),
 
-    'forget' => fn ($app, $given) => $changed(array_map(function ($id) use ($app, $unlist) {
+    'forget' => fn ($app, $given) => $changed('jobs', array_map(function ($id) use ($app, $unlist) {
         $unlist($app, [$id]);
 
         return ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'];
@@ -215,12 +213,12 @@ return [
         $failer = $app['queue.failer'];
         $unlist($app, $hasHorizon ? $rowsOlderThan($given['hours'])->pluck('uuid')->all() : []);
         if ($given['hours'] === null) {
-            return $changed(tap($olderThan($app, null), fn () => $failer->flush()));
+            return $changed('deleted', tap($olderThan($app, null), fn () => $failer->flush()));
         }
         if (! $failer instanceof PrunableFailedJobProvider) {
             throw new DeployerFailure("The failed-job driver $driver cannot prune.", 'Use `invoke forget` or `invoke flush-failed`.');
         }
 
-        return $changed($failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600))));
+        return $changed('deleted', $failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600))));
     },
 ];

@@ -4,58 +4,44 @@
 
 use Illuminate\Cache\DatabaseStore;
 use Illuminate\Cache\RedisStore;
-use Illuminate\Support\ConfigurationUrlParser;
-use Illuminate\Support\Str;
+use Illuminate\Queue\Worker;
 
-/** Null for what only the app's own client can reach: a cluster, or Sentinel. */
-$settings = function (string $name): ?array {
-    $config = config("database.redis.$name") ? (new ConfigurationUrlParser)->parseConfiguration(config("database.redis.$name")) : [];
-    if (! is_string($config['host'] ?? $config['path'] ?? null) || isset($config['options']['replication']) || isset($config['sentinel_service'])) {
-        return null;
-    }
-    $prefix = $config['prefix'] ?? $config['options']['prefix'] ?? config('database.redis.options.prefix');
-    $config = array_merge($config, config('database.redis.options', []), $config['options'] ?? []);
-    preg_match('~^(?:(\w+)://)?(.*)$~', $config['host'] ?? '', $address);
-    $scheme = $address[1] ?: (in_array($config['driver'] ?? '', ['tcp', 'tls']) ? $config['driver'] : $config['scheme'] ?? 'tcp');
-    $context = $config['context'] ?? [];
-    $password = $config['password'] ?? null;
-    $credentials = is_array($password) ? $password : ($password ? [$config['username'] ?? '', $password] : []);
-
-    return [
-        'name' => $name,
-        'socket' => $scheme === 'unix' ? $config['path'] ?? $address[2] : (str_starts_with($address[2], '/') ? $address[2] : null),
-        'host' => trim($address[2], '[]'),
-        'port' => (int) ($config['port'] ?? 6379),
-        'tls' => in_array($scheme, ['tls', 'ssl', 'rediss']) ? (object) ($context['stream'] ?? $context['ssl'] ?? $config['ssl'] ?? $context) : null,
-        'credentials' => array_values(array_filter(array_map('strval', $credentials), 'strlen')),
-        'database' => (int) ($config['database'] ?? 0),
-        'prefix' => (string) $prefix,
-    ];
-};
-
-/** The agent connects by the `settings`. Without any, the server that holds one fixed key stands for the store. */
-$redis = function ($app, ?string $name) use ($settings): array {
-    $name = $name ?: 'default';
-    if ($found = $settings($name)) {
-        return ['id' => '', 'settings' => $found];
-    }
+/** phpredis would wait a minute for a server that is silent, and a stock config names one that may never have been set up. */
+$connect = function ($app, string $name) {
+    $usual = ini_set('default_socket_timeout', '3');
     try {
-        [$key, $info] = $app['redis']->connection($name)->eval("return {KEYS[1], tostring(redis.pcall('info', 'server'))}", 1, '-') ?: [null, null];
-        if ($key === null) {
-            throw new RuntimeException("Redis refused a command: {$app['redis']->connection($name)->client()->getLastError()}");
-        }
-    } catch (Throwable $error) {
-        return ['id' => '', 'error' => $error->getMessage()];
+        $redis = $app['redis']->connection($name);
+    } finally {
+        ini_set('default_socket_timeout', $usual);
     }
-    $config = config("database.redis.$name") ?? config("database.redis.clusters.$name");
-    $server = preg_match('/run_id:(\w+)/', $info, $run) ? $run[1] : md5(json_encode($config));
-    $database = $config['database'] ?? $config['options']['parameters']['database'] ?? config('database.redis.options.parameters.database', 0);
-    $prefix = substr($key, 0, -1);
+    if ($redis->client() instanceof Redis) {
+        $redis->client()->setOption(Redis::OPT_READ_TIMEOUT, 15);
+    }
 
-    return ['id' => "redis:$server/$database/$prefix", 'redis' => $name, 'through_app' => true, 'prefix' => $prefix];
+    return $redis;
 };
 
-$table = function ($app, ?string $connection, string $table): array {
+/** The server that holds one fixed key stands for the store. */
+$redis = function ($app, ?string $name, string $host) use ($connect): array {
+    $name = $name ?: 'default';
+    try {
+        $config = DeployerRedis::config($name);
+        $server = $config['host'] ?? $config['path'] ?? '';
+        $address = $server === '' || $server[0] === '/' ? $server : "$server:".($config['port'] ?? 6379);
+        [$key, $info] = DeployerRedis::run($connect($app, $name), "return {KEYS[1], tostring(redis.pcall('info', 'server'))}", ['-']);
+    } catch (Throwable $error) {
+        $app['redis']->purge($name); // So that `watch` connects anew.
+
+        return ['id' => '', 'error' => (empty($address) ? '' : "Redis at $address: ").rtrim($error->getMessage(), '.').'.'];
+    }
+    $isLocal = preg_match('~^(\w+://)?(/|(127\.0\.0\.1|localhost|\[?::1]?)$)~', $server);
+    $server = preg_match('/run_id:(\w+)/', $info, $run) ? $run[1] : ($isLocal ? $host : '').'/'.($address ?: md5(json_encode($config)));
+    $database = $config['database'] ?? $config['options']['parameters']['database'] ?? config('database.redis.options.parameters.database', 0);
+
+    return ['id' => "redis:$server/$database/".substr($key, 0, -1)];
+};
+
+$table = function ($app, string $host, ?string $connection, string $table): array {
     try {
         $db = $app['db']->connection($connection);
         if ($db->getDriverName() === 'pgsql') {
@@ -69,7 +55,7 @@ $table = function ($app, ?string $connection, string $table): array {
             return ['id' => "database:$found->db/".($found->oid ?? $table), 'table' => $table, 'missing' => ! $found->oid];
         }
         $server = in_array($db->getDriverName(), ['mysql', 'mariadb']) ? "select concat(@@hostname, ':', @@port) as id" : null;
-        $where = $server ? $db->selectOne($server, [], false)->id : ($db->getConfig('host') ?: '@host');
+        $where = $server ? $db->selectOne($server, [], false)->id : ($db->getConfig('host') ?: $host);
 
         return [
             'id' => "database:$where/{$db->getDatabaseName()}/{$db->getTablePrefix()}$table",
@@ -81,12 +67,12 @@ $table = function ($app, ?string $connection, string $table): array {
     }
 };
 
-$connection = function ($app, array $config) use ($redis, $table): array {
+$connection = function ($app, array $config, string $host) use ($redis, $table): array {
     $driver = $config['driver'] ?? 'null';
     if ($driver === 'redis') {
-        $store = $redis($app, $config['connection'] ?? null);
+        $store = $redis($app, $config['connection'] ?? null, $host);
     } elseif ($driver === 'database') {
-        $store = $table($app, $config['connection'] ?? null, $config['table']);
+        $store = $table($app, $host, $config['connection'] ?? null, $config['table']);
     } else {
         $store = ['id' => "$driver:".md5(json_encode(array_diff_key($config, array_flip(['queue', 'retry_after', 'key', 'secret']))))];
     }
@@ -94,27 +80,27 @@ $connection = function ($app, array $config) use ($redis, $table): array {
     return $store + [
         'driver' => $driver,
         'queue' => (string) ($config['queue'] ?? 'default'),
-        'retry_after' => $config['retry_after'] ?? (in_array($driver, ['redis', 'database']) ? 60 : null),
+        'retry_after' => (float) ($config['retry_after'] ?? (in_array($driver, ['redis', 'database']) ? 60 : 0)) ?: null,
     ];
 };
 
-$failed = function ($app) use ($table): array {
+$failed = function ($app, string $host) use ($table): array {
     $driver = config('queue.failed.driver', 'database') ?? 'null';
     if ($place = DeployerStores::failedJobsPlace()) {
-        return ['driver' => 'database'] + $table($app, ...$place);
+        return ['driver' => 'database'] + $table($app, $host, ...$place);
     }
 
-    return ['driver' => $driver, 'id' => $driver === 'file' ? 'file:@host' : $driver];
+    return ['driver' => $driver, 'id' => $driver === 'file' ? "file:$host" : $driver];
 };
 
-$locks = function ($app) use ($redis, $table): array {
-    $config = config('cache.stores.'.config('cache.default'));
+$locks = function ($app, string $host) use ($redis, $table): array {
+    $config = DeployerStores::cacheConfig();
     $store = in_array($config['driver'] ?? '', ['redis', 'database']) ? $app['cache']->getStore() : null;
     if ($store instanceof RedisStore) {
-        return ['driver' => 'redis', 'key_prefix' => $store->getPrefix()] + $redis($app, DeployerStores::locksPlace()[0]);
+        return ['driver' => 'redis'] + $redis($app, DeployerStores::locksPlace()[0], $host);
     }
     if ($store instanceof DatabaseStore) {
-        return ['driver' => 'database'] + $table($app, ...DeployerStores::locksPlace());
+        return ['driver' => 'database'] + $table($app, $host, ...DeployerStores::locksPlace());
     }
 
     return ['driver' => $config['driver'] ?? 'null', 'id' => ''];
@@ -134,25 +120,33 @@ $logs = function (?string $name) use (&$logs): array {
     }
 };
 
+$maintenance = function ($app): array {
+    try {
+        return ['down' => $app->isDownForMaintenance()];
+    } catch (Throwable $error) {
+        return ['down_error' => $error->getMessage()];
+    }
+};
+
 return [
-    'describe' => fn ($app) => [
-        'connections' => (object) array_map(fn ($config) => $connection($app, $config), config('queue.connections', [])),
-        'failed' => $failed($app),
-        'locks' => $locks($app),
+    'describe' => fn ($app, $given) => [
+        'connections' => (object) array_map(fn ($config) => $connection($app, $config, $given['host']), config('queue.connections', [])),
+        'failed' => $failed($app, $given['host']),
+        'locks' => $locks($app, $given['host']),
         'environment' => $app->environment(),
-        'down' => rescue(fn () => $app->isDownForMaintenance(), false, false),
-        'can_pause' => method_exists($app['queue'], 'isPaused'),
-        'cache_path' => config('cache.stores.'.config('cache.default').'.path'),
+        'can_pause' => DeployerQueues::hasPauses(),
+        'cache_path' => DeployerStores::cacheConfig()['path'] ?? null,
         'config_cache' => $app->configurationIsCached() ? $app->getCachedConfigPath() : null,
         'logs' => $logs(config('logging.default')),
-    ],
+    ] + $maintenance($app),
 
-    'failed' => $failed,
+    'failed' => fn ($app, $given) => $failed($app, $given['host']),
+
+    'may_pause' => fn () => DeployerQueues::hasPauses() && (Worker::$pausable ?? true),
 
     // The longest that a job may run under Horizon, or null for an app without it.
     'horizon_timeout' => function () {
-        $plans = collect(config('horizon.environments', []))->filter(fn ($plan, $name) => Str::is($name, config('horizon.env') ?? config('app.env')));
-        $supervisors = array_replace_recursive(config('horizon.defaults', []), $plans->first() ?? []);
+        $supervisors = DeployerQueues::horizonSupervisors((string) (config('horizon.env') ?? config('app.env'))) ?? config('horizon.defaults', []);
 
         return config('horizon') ? max([0, ...array_values(array_map(fn ($options) => $options['timeout'] ?? 60, $supervisors))]) : null;
     },

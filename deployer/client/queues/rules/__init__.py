@@ -2,8 +2,8 @@
 
 from deployer.client.queues.findings import Diagnosis, ranked
 from deployer.client.queues.rules import app, jobs, limits, memory, workers
-from deployer.client.queues.snapshot import Snapshot
 from deployer.config.queues import Doctor
+from deployer.protocol.queues.snapshot import Snapshot
 
 _OF_HOST = (
     workers.absent,

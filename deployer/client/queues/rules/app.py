@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding
-from deployer.client.queues.snapshot import Host, Snapshot
+from deployer.protocol.queues.snapshot import Host, Snapshot
 
 _MOST_DRIFT = 2
 
@@ -25,6 +25,9 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
         for what, store in stores.items():
             if store.error:
                 yield Finding("store-unreadable", "error", host.name, f"Could not read {what}: {store.error}", fix)
+        if host.app and host.app.down_error:
+            message = f"Could not read whether the site is in maintenance mode: {host.app.down_error}"
+            yield Finding("store-unreadable", "error", host.name, message, fix)
         if host.app and host.app.horizon_error:
             yield Finding("store-unreadable", "error", host.name, host.app.horizon_error, fix)
     for name, message in snapshot.unread:
@@ -79,9 +82,9 @@ def halted(host: Host) -> Iterator[Finding]:
 
 
 def unwritable_storage(host: Host) -> Iterator[Finding]:
-    for path, account in host.evidence.unwritable:
-        fix = f"Run: sudo setfacl -m u:{account}:rwX {shlex.quote(path)}"
-        yield Finding("unwritable-storage", "error", host.name, f"{account} cannot write to {path}.", fix)
+    for found in host.evidence.unwritable:
+        fix = f"Run: sudo setfacl -m u:{found.account}:rwX {shlex.quote(found.path)}"
+        yield Finding("unwritable-storage", "error", host.name, f"{found.account} cannot write to {found.path}.", fix)
 
 
 def missing_table(host: Host) -> Iterator[Finding]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding, Severity
-from deployer.client.queues.snapshot import FailedJob, Failures, Queue, Snapshot
 from deployer.config.queues import Doctor
+from deployer.protocol.queues.snapshot import FailedJob, Failures, Queue, Snapshot
 
 _MOST_GROUPS, _MOST_LOCKS = 10, 20
 _TOO_MANY = (

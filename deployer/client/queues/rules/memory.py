@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding, Severity
-from deployer.client.queues.memory import MemoryKills, Place
-from deployer.client.queues.snapshot import Host
+from deployer.protocol.queues.snapshot import Host, MemoryKills, SlotKills
 
 WINDOW = 86400
 _STAMP = re.compile(r"\[ *([\d.]+)\]")
@@ -73,7 +72,7 @@ def oom_kill(host: Host) -> Iterator[Finding]:
         yield finding("info", message, "If the host is short of memory, workers may be next. See: sudo dmesg -T")
 
 
-def _place_of(kill: Kill, places: Sequence[Place]) -> Place | None:
+def _place_of(kill: Kill, places: Sequence[SlotKills]) -> SlotKills | None:
     """Supervisor's unit also holds other programs. It logs the end of its own children, but not of Horizon's."""
     inside = [place for place in places if not kill.cgroup or not place.unit or place.unit in kill.cgroup.split("/")]
     by_pid = (place for place in inside if kill.pid in place.killed)
@@ -91,7 +90,7 @@ def _count(traces: MemoryKills) -> int:
     return traces.total or max((place.slice_count for place in traces.places), default=0)
 
 
-def _describe(kill: Kill, place: Place | None = None) -> str:
+def _describe(kill: Kill, place: SlotKills | None = None) -> str:
     owner = place.slot if place and kill.pid in place.killed else kill.cgroup.rpartition("/")[2]
     return f"{kill.name} (pid {kill.pid}{owner and f' of {owner}'}) {words.span(kill.age)} ago"
 
@@ -100,13 +99,13 @@ def _cause(kill: Kill) -> str:
     return "at its memory limit" if kill.at_limit else "when the host ran out"
 
 
-def _fix_of_size(kill: Kill, place: Place) -> str:
+def _fix_of_size(kill: Kill, place: SlotKills) -> str:
     if kill.at_limit:
         return f"Raise MemoryMax for {place.unit}, or lower --memory in {place.file}."
     return f"Run fewer workers, or lower --memory, in {place.file}."
 
 
-def _fix_of_policy(place: Place) -> str:
+def _fix_of_policy(place: SlotKills) -> str:
     if not (place.is_shared and place.policy == "stop"):
         return ""
     return (

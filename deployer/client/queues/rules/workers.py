@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding, Severity
-from deployer.client.queues.snapshot import Host, Slot
+from deployer.protocol.queues.snapshot import Host, Slot
 
 LEAST_RESTARTS = 5
 _TIMES_EXPLAINED = 3
@@ -39,8 +39,8 @@ def unwell(host: Host) -> Iterator[Finding]:
 def refused(host: Host) -> Iterator[Finding]:
     """What `deploy` checks before it starts. A start limit passes with time."""
     for found in host.evidence.refusals:
-        severity: Severity = "warning" if found["id"] == "start-limit" else "error"
-        yield Finding(found["id"], severity, host.name, found["message"], found["fix"])
+        severity: Severity = "warning" if found.id == "start-limit" else "error"
+        yield Finding(found.id, severity, host.name, found.message, found.fix)
 
 
 def habits(host: Host) -> Iterator[Finding]:

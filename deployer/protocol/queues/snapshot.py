@@ -1,13 +1,16 @@
 """All that was seen of a site's queues at one moment, as plain values. Sizes are in bytes, times in seconds."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from __future__ import annotations
 
-from deployer.client.queues.memory import MemoryKills, Place
-from deployer.protocol.failure import Problem
+from dataclasses import dataclass, field
+from typing import Iterator, Sequence
 
-T = TypeVar("T")
+from ..failure import Problem
+
+
+@dataclass(frozen=True)
+class LastOutput:
+    text: str
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Worker:
     memory_limit: int = 128 << 20
     recycles: bool = False
     transient: bool = False
-    last_output: dict[str, str] | None = None  # From a log that it alone writes.
+    last_output: LastOutput | None = None  # From a log that it alone writes.
     fix: str = ""
     log: str = ""
     supervisor: str | None = None  # Horizon's.
@@ -47,7 +50,7 @@ class Slot:
     stop_timeout: float | None = None
     memory_max: int | None = None
     respawn_delay: float = 0
-    start_limit: tuple[int, float] | None = None
+    start_limit: Sequence[float] | None = None  # So many starts in so many seconds.
     max_time: float = 0
     leaves_at_will: bool = False  # A clean exit at any moment is explained, as by --max-jobs.
     exits: list[str] = field(default_factory=list)  # How its processes ended in the last `window`.
@@ -68,12 +71,8 @@ class Store:
     error: str = ""
     table: str = ""
     missing: bool = False
-    redis: str = ""  # The app's name for the Redis connection.
-    prefix: str = ""
-    key_prefix: str = ""
     queue: str = "default"
     retry_after: float | None = None
-    through_app: bool = False  # The relay cannot reach this Redis: it is a cluster, or behind Sentinel.
 
     @property
     def is_readable(self) -> bool:
@@ -89,6 +88,7 @@ class App:
     environment: str = "production"
     pcntl: bool = True
     down: bool = False
+    down_error: str = ""  # Why it is not known whether the site is down.
     can_pause: bool = False
     horizon_paused: bool = False
     horizon_error: str = ""  # Why it is not known whether Horizon is paused.
@@ -99,8 +99,51 @@ class App:
 
 
 @dataclass(frozen=True)
+class SlotKills:
+    """A slot, and the systemd unit that it runs in: its own, or Supervisor's."""
+
+    slot: str
+    file: str = ""
+    unit: str = ""
+    result: str = ""
+    policy: str = ""
+    restarts: int = 0
+    own_count: int = 0  # Kills in the unit since its start, or in all of its template's since the boot.
+    slice_count: int = 0
+    killed: list[int] = field(default_factory=list)  # Its processes that ended by SIGKILL, from whomever.
+    others_killed: list[int] = field(default_factory=list)  # Those of its manager's other slots.
+
+    @property
+    def is_shared(self) -> bool:
+        return self.unit != self.slot
+
+
+@dataclass(frozen=True)
+class MemoryKills:
+    total: int = 0  # Since the boot.
+    uptime: float = 0
+    log: list[str] = field(default_factory=list)  # Empty where the kernel's log is closed to us.
+    places: list[SlotKills] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a deploy would not start."""
+
+    id: str
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Unwritable:
+    path: str
+    account: str
+
+
+@dataclass(frozen=True)
 class Evidence:
-    refusals: list[dict[str, str]] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     switch_ages: list[float] = field(default_factory=list)
     ram: int | None = None
@@ -108,7 +151,7 @@ class Evidence:
     env_age: float | None = None
     config_age: float | None = None
     root_schedulers: list[str] = field(default_factory=list)
-    unwritable: list[tuple[str, str]] = field(default_factory=list)
+    unwritable: list[Unwritable] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -152,12 +195,9 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Queue:
+class QueueCounts:
     """A count is None where the driver does not give it."""
 
-    host: str  # The one that read it.
-    store: str
-    connection: str
     name: str
     waiting: int = 0
     delayed: int | None = None
@@ -166,12 +206,23 @@ class Queue:
     reserved: int | None = None
     expired: int = 0
     expired_for: float = 0
-    oldest_wait: float | None = None
+    oldest_wait: int | float | None = None
     exact: bool = True
+    alias: str | None = None  # `{mail}` for `mail`, or the reverse, where Laravel adds a cluster's hash tag itself.
+
+
+@dataclass(frozen=True)
+class QueueOrigin:
+    host: str  # The one that read it.
+    store: str
+    connection: str
+
+
+@dataclass(frozen=True)
+class Queue(QueueCounts, QueueOrigin):
     paused: bool = False
     running: list[Job] | None = None
     queued: list[Job] = field(default_factory=list)  # The first few that wait or are delayed.
-    alias: str | None = None  # `{mail}` for `mail`, or the reverse, where Laravel adds a cluster's hash tag itself.
 
     @property
     def names(self) -> set[str]:
@@ -196,8 +247,15 @@ class FailedJob:
     queue: str
     job: str
     exception: str
-    age: float
-    timeout: float | None = None
+    timeout: int | None
+    age: int
+
+
+@dataclass(frozen=True)
+class FailedCount:
+    connection: str
+    queue: str
+    count: int
 
 
 @dataclass(frozen=True)
@@ -205,7 +263,7 @@ class Failures:
     host: str
     store: str
     total: int
-    newest: list[tuple[str, str, int]] = field(default_factory=list)  # Connection, queue and count.
+    newest: list[FailedCount] = field(default_factory=list)
     recent: list[FailedJob] = field(default_factory=list)
 
 
@@ -234,35 +292,3 @@ class Snapshot:
 
     def queues_of(self, host: Host, worker: Worker) -> list[Queue]:
         return [queue for queue in self.queues if queue.is_read_by(worker, host.store_of(worker))]
-
-
-def build(kind: type[T], given: Mapping[str, Any], **more: Any) -> T:
-    """From the agent's answer, which may hold more than the client keeps."""
-    names = {known.name for known in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in {**given, **more}.items() if name in names})
-
-
-def store_from(host: str, given: Mapping[str, Any]) -> Store:
-    """The app writes @host in the id of a store that lies on its own disk."""
-    return build(
-        Store, given, id=given["id"].replace("@host", host), retry_after=float(given.get("retry_after") or 0) or None
-    )
-
-
-def host_from(name: str, needs_workers: bool, given: Mapping[str, Any]) -> Host:
-    app, evidence = given["app"], given.get("evidence", {})
-    if app:
-        connections = {connection: store_from(name, store) for connection, store in app["connections"].items()}
-        others = {part: store_from(name, app[part]) for part in ("failed", "locks")}
-        app = build(App, app, connections=connections, **others)
-    slots, memory = [build(Slot, slot) for slot in evidence.get("slots", [])], evidence.get("memory", {})
-    kills = build(MemoryKills, memory, places=[Place(**place) for place in memory.get("places", [])])
-    return Host(
-        name,
-        needs_workers,
-        given["release"],
-        app=app,
-        app_problem=Problem(**given["app_problem"]) if "app_problem" in given else None,
-        workers=[build(Worker, worker) for worker in given["workers"]],
-        evidence=build(Evidence, evidence, slots=slots, memory=kills),
-    )

@@ -6,16 +6,18 @@ import glob
 import os
 import pwd
 import shutil
-from typing import Sequence
 
-from ...protocol import programs
-from ...protocol.cuts import read_text
-from ...protocol.failure import Failure
-from ...protocol.queues import Message
-from .. import commands
-from ..context import Context
-from ..processes import privileges, supervisor
-from ..site import accounts
+from ....protocol import programs
+from ....protocol.cuts import read_text
+from ....protocol.failure import Failure
+from ....protocol.queues.snapshot import Store
+from ....protocol.queues.units import CheckUnits, Installed, InstallUnits, ReadUnitFacts, UnitFacts
+from ... import commands
+from ...context import Context
+from ...php.queues import stores
+from ...processes import privileges, supervisor
+from ...site import accounts
+from . import answers_redacted
 
 _SUPERVISOR_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
 _UNITS = "/etc/systemd/system"
@@ -24,7 +26,8 @@ _PROGRAMS = ("supervisorctl", "systemctl", "journalctl", "kill", "readlink")
 _APPLY_SECONDS = 3600
 
 
-def facts(context: Context) -> Message:
+@answers_redacted(ReadUnitFacts)
+def facts(context: Context, _: ReadUnitFacts) -> UnitFacts:
     app, observation = context.app(context.live()), context.census.look()
     owner_uid = os.stat(context.site.root).st_uid
     owner, me = (privileges.user_name(uid) for uid in (owner_uid, os.geteuid()))
@@ -40,25 +43,25 @@ def facts(context: Context) -> Message:
     included = [
         os.path.join(os.path.dirname(main), one) for one in sections.get("include", {}).get("files", "").split()
     ]
-    return {
-        "root": context.site.root,
-        "user": user,
-        "account": owner if me == "root" else me,
+    return UnitFacts(
+        root=context.site.root,
+        user=user,
+        account=owner if me == "root" else me,
         # `php` is a link that an upgrade moves to another version.
-        "php": _versioned(shutil.which(context.php) or context.php),
-        "programs": {name: shutil.which(name) or f"/usr/bin/{name}" for name in _PROGRAMS},
-        "in_use": sorted({slot.manager.name.lower() for slot in observation.slots}),
-        "slot_files": sorted({slot.config_file for slot in observation.slots if slot.wanted}),
-        "has_systemd": os.path.isdir("/run/systemd/system"),
-        "supervisor_runs": any(map(supervisor.is_supervisord, observation.table.values())),
-        "supervisor_pattern": next(
-            (pattern for pattern in included if os.path.basename(pattern).count("*") == 1), None
-        ),
-        "supervisor_logs": os.path.dirname(sections.get("supervisord", {}).get("logfile", "/var/log/supervisor/")),
-        "default": app.facts.queue,
-        "connections": app.facts.queues,
-        "horizon_timeout": app.ask("queues/php/stores:horizon_timeout"),
-    }
+        php=_versioned(shutil.which(context.php) or context.php),
+        programs={name: shutil.which(name) or f"/usr/bin/{name}" for name in _PROGRAMS},
+        in_use=sorted({slot.manager.name.lower() for slot in observation.slots}),
+        slot_files=sorted({slot.config_file for slot in observation.slots if slot.wanted}),
+        has_systemd=os.path.isdir("/run/systemd/system"),
+        supervisor_runs=any(map(supervisor.is_supervisord, observation.table.values())),
+        supervisor_pattern=next((pattern for pattern in included if os.path.basename(pattern).count("*") == 1), ""),
+        supervisor_logs=os.path.dirname(sections.get("supervisord", {}).get("logfile", "/var/log/supervisor/")),
+        default=app.facts.queue,
+        connections={
+            name: Store(one.driver or "null", retry_after=one.retry_after) for name, one in app.facts.queues.items()
+        },
+        horizon_timeout=stores.horizon_timeout(app),
+    )
 
 
 def _versioned(php: str) -> str:
@@ -75,25 +78,28 @@ def _read_as_root(path: str) -> str:
     return _as_root("sh", "-c", 'test ! -e "$1" || cat -- "$1"', "sh", path)
 
 
-def check(context: Context, files: Sequence[Message], mark: str) -> None:
+@answers_redacted(CheckUnits)
+def check(_: Context, request: CheckUnits) -> None:
     """Refuse before any host is changed."""
     if os.geteuid() and not commands.run(["sudo", "-n", "sh", "-c", ":"]).ok:
         fix = "Use a stage whose hosts log in as root, or copy the files that `invoke units` prints."
         raise Failure("--install needs root, or sudo without a password.", fix)
-    for file in files:
-        before = _read_as_root(file["path"])
-        if before and mark not in before.splitlines():
+    for file in request.plan.files:
+        before = _read_as_root(file.path)
+        if before and request.plan.mark not in before.splitlines():
             fix = "Move it away, or set another `units.name` in deploy.toml."
-            raise Failure(f"{file['path']} exists, and `invoke units` did not write it for this site.", fix)
-        if file["kind"] == "sudoers":
-            _as_root("visudo", "-cf", "-", stdin=file["content"])
+            raise Failure(f"{file.path} exists, and `invoke units` did not write it for this site.", fix)
+        if file.kind == "sudoers":
+            _as_root("visudo", "-cf", "-", stdin=file.content)
 
 
-def install(context: Context, files: Sequence[Message], mark: str, manager: str, names: Sequence[str]) -> Message:
+@answers_redacted(InstallUnits)
+def install(context: Context, request: InstallUnits) -> Installed:
     """Write the files, remove those that an earlier run wrote and this one does not, and apply them."""
-    pattern = facts(context)["supervisor_pattern"]
+    files, manager, names = request.plan.files, request.plan.manager, request.plan.names
+    pattern = facts(context, ReadUnitFacts()).supervisor_pattern
     places = [*glob.glob(f"{_UNITS}/*.service"), *(glob.glob(pattern) if pattern else [])]
-    earlier = [path for path in places if mark in read_text(path).splitlines()]
+    earlier = [path for path in places if request.plan.mark in read_text(path).splitlines()]
     programs = {
         section[8:] for path in earlier for section in supervisor.read_config(path)[0] if section[:8] == "program:"
     }
@@ -101,14 +107,12 @@ def install(context: Context, files: Sequence[Message], mark: str, manager: str,
     retired = [unit for unit in enabled if unit not in names]
     if retired:
         _as_root("systemctl", "disable", "--now", *retired, timeout=_APPLY_SECONDS)
-    changed = [file["path"] for file in files if _read_as_root(file["path"]) != file["content"]]
-    for file in (file for file in files if file["path"] in changed):
+    changed = [file.path for file in files if _read_as_root(file.path) != file.content]
+    for file in (file for file in files if file.path in changed):
         # Neither sudo nor a manager reads a name that ends so.
         script = 'cat >"$1.next~" && chmod "$2" "$1.next~" && mv "$1.next~" "$1"'
-        _as_root(
-            "sh", "-c", script, "sh", file["path"], "440" if file["kind"] == "sudoers" else "644", stdin=file["content"]
-        )
-    removed = [path for path in earlier if all(path != file["path"] for file in files)]
+        _as_root("sh", "-c", script, "sh", file.path, "440" if file.kind == "sudoers" else "644", stdin=file.content)
+    removed = [path for path in earlier if all(path != file.path for file in files)]
     if removed:
         _as_root("rm", "--", *removed)
     if manager == "supervisor":
@@ -125,7 +129,7 @@ def install(context: Context, files: Sequence[Message], mark: str, manager: str,
         if outdated:
             _as_root("systemctl", "try-restart", *outdated, timeout=_APPLY_SECONDS)
         _as_root("systemctl", "enable", "--now", *names)
-    return {"changed": changed, "removed": removed}
+    return Installed(changed, removed)
 
 
 def _start_supervisor() -> None:

@@ -1,0 +1,1 @@
+"""What only the queue tasks ask of the app."""

@@ -1,0 +1,40 @@
+"""What `watch` asks of a host at each look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..calls import Request
+from .snapshot import Host
+
+
+@dataclass
+class WorkerSample:
+    pid: int
+    memory: int
+    jobs: dict[str, str]  # The names of those reserved on its queues, by id.
+
+
+@dataclass
+class Sample:
+    at: float
+    workers: list[WorkerSample]
+
+
+@dataclass
+class Exit:
+    pid: int
+    pool: str
+    code: int
+
+
+@dataclass
+class Activity:
+    host: Host
+    samples: list[Sample]  # Since the last look.
+    exits: list[Exit]  # All that the managers know of.
+
+
+@dataclass
+class ReadActivity(Request[Activity]):
+    pass
