@@ -59,7 +59,11 @@ return [
     // For each queue that has jobs: how many, and the ids of some. With `all`, also the queues that were not named.
     'waiting' => function ($app, $given) use ($held) {
         $queue = $app['queue']->connection($given['connection']);
-        $others = $given['all'] ? DeployerQueues::names($given['connection']) : [];
+        try {
+            $others = $given['all'] ? DeployerQueues::names($given['connection']) : [];
+        } catch (Throwable $unlisted) { // The named queues may still show that jobs would be lost.
+            $others = [];
+        }
         $waiting = [];
         foreach (array_unique([...$given['queues'], ...$others]) as $name) {
             [$count, $payloads] = $held($queue, $given['connection'], $name);
@@ -68,7 +72,7 @@ return [
             }
         }
 
-        return (object) $waiting;
+        return $waiting || ! isset($unlisted) ? (object) $waiting : throw $unlisted;
     },
 
     // Null without a valid key. `config` names the cached config of a release that cannot be asked itself.

@@ -1,5 +1,6 @@
 """Faults that containers cannot have: snapshots recorded by tests/kernel on a real kernel, then written edge cases."""
 
+import json
 import random
 from dataclasses import replace
 
@@ -9,13 +10,18 @@ from pydantic import TypeAdapter
 from deployer.client.queues.rules import diagnose
 from deployer.client.queues.rules.memory import WINDOW, Kill, kills_in, oom_kill
 from deployer.config.queues import Doctor
-from deployer.protocol.queues.snapshot import Evidence, Host, MemoryKills, SlotKills, Snapshot
+from deployer.protocol.queues.snapshot import Evidence, FailedCount, Host, MemoryKills, SlotKills, Snapshot
 from tests.kernel.recordings import EXPECTED, SNAPSHOTS, check
 from tests.server.queue_tools import by_id
 
 
 def recorded(name):
-    return TypeAdapter(Snapshot).validate_json((SNAPSHOTS / f"{name}.json").read_bytes())
+    """Early recordings have a failed count as a list, and leave out a failed job's timeout where it has none."""
+    snapshot = json.loads((SNAPSHOTS / f"{name}.json").read_bytes())
+    for failures in snapshot.get("failures", []):
+        failures["newest"] = [FailedCount(*one) if isinstance(one, list) else one for one in failures.get("newest", [])]
+        failures["recent"] = [{"timeout": None, **job} for job in failures.get("recent", [])]
+    return TypeAdapter(Snapshot).validate_python(snapshot)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
