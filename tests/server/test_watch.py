@@ -13,11 +13,17 @@ def site(project, go_live):
     return go_live()
 
 
+def samples_taken(site):
+    """The sampler sends ZRANGE alone. A look at an empty queue sends two for each ZCOUNT."""
+    calls = dict(re.findall(r"cmdstat_(\w+):calls=(\d+)", redis(site, "info commandstats")))
+    return int(calls.get("zrange", 0)) - 2 * int(calls.get("zcount", 0))
+
+
 def watch_through(site, project, code, done):
     """Watch from before the jobs are sent until they are done, and end it as a user does."""
     running = project.start("watch", "--json")
     running.wait_for("watching")
-    wait_until(lambda: redis(site, "client list").count("cmd=zrange") >= 1, what="the sampler")
+    wait_until(lambda: samples_taken(site) >= 5, what="the sampler")
     php(site, code)
     wait_until(done, 180)
     # The third look from now is asked for only after a whole one has been recorded.
