@@ -56,6 +56,7 @@ def run(
         if time.monotonic() > deadline or should_abandon():
             with suppress(OSError):
                 os.killpg(child.pid, signal.SIGKILL)
+            reader.join(1)  # Until all have died, they keep the release that they ran in from being removed.
             return stopped(output.text(), timeout)
 
 
