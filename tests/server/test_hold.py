@@ -142,3 +142,31 @@ def test_without_a_cached_config_the_plan_and_the_report_say_that_nothing_is_hel
     for task in "plan", "deploy":
         assert "equests cannot be held, because the config is not cached" in project.run(task).expect(0).stdout
     assert "modern" in live.get("/notes").text
+
+
+def test_a_request_that_outlasts_the_wait_keeps_its_column_or_is_named(project, go_live):
+    wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
+    project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
+    project.commit()
+    live = go_live()
+    hook = {"before": "switch", "run": f"until [ -e {HELD} ]; do sleep 0.05; done"}
+    project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 1, "grace": 0}, "hooks": [hook]})
+
+    def deploy_beside_a_slow_request():
+        live.run(f"rm -f {HELD} {GO}")
+        with ThreadPoolExecutor() as pool:
+            client = project.start("deploy")
+            wait_until(lambda: live.exists(f"{CURRENT}/bootstrap/cache/gate.json"))
+            slow = pool.submit(live.get, "/slow")
+            result = client.wait()
+            let_go(live)
+            return " ".join(result.expect(0).stdout.split()), slow.result()
+
+    faults.drop_column(project)
+    said, slow = deploy_beside_a_slow_request()
+    assert (slow.status, Database(live, "sqlite").has_column("legacy")) == (200, True)
+    assert "stay pending" in said and "A request to release" in said
+
+    faults.rename_column(project, "body", "text")
+    said, _ = deploy_beside_a_slow_request()
+    assert "was still running when the migration began" in said

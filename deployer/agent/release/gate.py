@@ -92,7 +92,15 @@ def _is_locked(directory: str) -> bool:
     return False
 
 
-def classes_of(release: str) -> set[str]:
+def adds_classes(live: str, new: str, files: Iterable[str]) -> bool:
+    """`files` are the new release's own. A vendor/ that was built elsewhere may have no class map of them."""
+    named_as_classes = (path for path in files if re.search(r"/[A-Z]\w*\.php$", path))
+    return bool(_classes_of(new) - _classes_of(live)) or not all(
+        os.path.exists(f"{live}/{path}") for path in named_as_classes
+    )
+
+
+def _classes_of(release: str) -> set[str]:
     return set(re.findall(r"(?m)^ +'(.+?)' =>", read_text(f"{release}/vendor/composer/autoload_classmap.php", 1 << 26)))
 
 

@@ -44,9 +44,10 @@ def keep_jobs_for(run: Run, release: str) -> None:
         old.order(next=run.site.release(release))
         run.gates.old, run.gates.opened_at = old, time.time()
         if not run.is_going_back and run.config.workers.mode != "none" and _ungated(run, run.observations[-1]):
-            is_needed = gate.classes_of(run.site.release(release)) - gate.classes_of(run.site.release(live))
-            if is_needed:
+            if gate.adds_classes(run.site.release(live), run.site.release(release), run.trees.source(release)):
                 _give_gate(run, run.context.census.look())
+                if not old.is_installed:
+                    raise Failure("its cached config cannot be rewritten and stay readable for its accounts.")
 
 
 def _ungated(run: Run, observation: Observation) -> list[Worker]:
@@ -61,6 +62,8 @@ def _give_gate(run: Run, observation: Observation) -> list[Worker]:
     old = run.gates.old
     if old and not old.is_installed:
         old.install(accounts.of_site(run.context, observation))
+    if not (run.is_lowered or (old and old.is_installed)):
+        return []  # They would come back as they are.
     # While it runs, so does the scheduler that started it.
     scheduled = [each for each in observation.workers if each.started_by == SCHEDULER and each.kind is kinds.QUEUE]
     workers = [*_ungated(run, observation), *scheduled]
@@ -121,7 +124,7 @@ def _sees_requests(run: Run) -> bool:
     return bool(old and old.is_installed and not old.installed_at and not run.is_octane)
 
 
-def await_old_requests(run: Run, deadline: float) -> None:
+def old_requests_end(run: Run, deadline: float) -> bool:
     """After the switch. For those that the gate cannot show, `migrate.grace` stands in."""
     old, is_seen = run.gates.old, _sees_requests(run)
     unseen_until = (run.gates.opened_at if is_seen else run.switched_at) + run.config.migrate.grace
@@ -132,8 +135,9 @@ def await_old_requests(run: Run, deadline: float) -> None:
         last_busy = time.time() if old and old.has_requests() else last_busy
         return time.time() > max(unseen_until, last_busy + _QUIET_SECONDS)
 
-    if run.previous and "web" in run.context.host.roles:
-        _until(run, are_done, deadline)
+    if not run.previous or "web" not in run.context.host.roles:
+        return True
+    return _until(run, are_done, deadline) or not (old and old.has_requests())
 
 
 def _until(run: Run, is_done: Callable[[], bool], deadline: float) -> bool:
@@ -145,6 +149,11 @@ def _until(run: Run, is_done: Callable[[], bool], deadline: float) -> bool:
     return True
 
 
+def runs_migrations(run: Run) -> bool:
+    """One host migrates a shared database, and each its own SQLite file."""
+    return run.fleet.me == run.peers[0] or migrate.is_sqlite(run)
+
+
 def switch(run: Run) -> None:
     """With traffic held, if a migration breaks both releases."""
     migrations, release = migrate.at(run, HELD), run.record.id
@@ -154,8 +163,7 @@ def switch(run: Run) -> None:
         # A hook may take minutes, and nobody should wait for it.
         run.journal("hold")
         stack.enter_context(run.hooks_around("migrate", "switch"))
-        is_mine = migrations and (run.fleet.me == run.peers[0] or migrate.is_sqlite(run))
-        batch = migrate.prepare(run, migrations) if is_mine else None
+        batch = migrate.prepare(run, migrations) if migrations and runs_migrations(run) else None
         if batch:
             stack.enter_context(closing(batch.runner))
         _get_ready(run, batch)
@@ -170,7 +178,11 @@ def switch(run: Run) -> None:
                 lambda: not following.is_alive() or bool(new and new.has_requests() and time.time() > has_waited),
                 deadline,
             )
-            await_old_requests(run, (run.switched_at + deadline) / 2)
+            if not old_requests_end(run, (run.switched_at + deadline) / 2):
+                run.context.note(
+                    f"A request to release {run.previous} was still running when the migration began, and may have "
+                    "failed. Raise `migrate.hold` to wait longer."
+                )
             run.meet("drained")
             migrate.migrate(run, HELD, batch)
         following.join()
@@ -198,13 +210,25 @@ def _get_ready(run: Run, batch: Batch | None) -> None:
         run.meet("paused")
         if batch:
             batch.require_free_tables()
-        step.summary = (
-            "no job or scheduled task is running"
-            if run.gates.old
-            else "the live release has no cached config, so its work goes on"
-        )
+        why_not = _why_work_goes_on(run)
+        if why_not:
+            run.context.note(f"Jobs cannot be paused, because {why_not}. Some may fail. --maintenance pauses them.")
+        step.summary = "jobs and scheduled tasks go on" if why_not else "no job or scheduled task is running"
     run.journal("switch")
     go_live.commit(run)
+
+
+def _why_work_goes_on(run: Run) -> str:
+    if run.is_lowered or not run.previous:
+        return ""
+    if not run.gates.old:
+        return "the live release has no cached config"
+    if not run.gates.old.is_installed:
+        return "we cannot rewrite the live release's cached config and keep it readable for its accounts"
+    is_left_running = run.config.workers.mode == "none" and _ungated(run, run.context.census.look())
+    return 'their workers began before this release could pause them, and `workers.mode` is "none"' * bool(
+        is_left_running
+    )
 
 
 @contextmanager

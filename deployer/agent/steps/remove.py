@@ -32,7 +32,7 @@ def what_only_removes(run: Run) -> None:
     )
     with ExitStack() as stack:
         batch = None
-        if migrations and not excuse and (run.fleet.me == run.peers[0] or migrate.is_sqlite(run)):
+        if migrations and not excuse and hold.runs_migrations(run):
             batch = migrate.prepare(run, migrations)
             stack.enter_context(closing(batch.runner))
             try:
@@ -55,7 +55,8 @@ def _excuse(run: Run) -> str:
         return "The release is not proven."
     if run.context.is_partial:
         return "The hosts that --only left out may still need what they remove."
-    hold.await_old_requests(run, time.time() + run.config.migrate.hold)
+    if not hold.old_requests_end(run, time.time() + max(run.config.migrate.hold, run.config.migrate.grace)):
+        return f"A request to release {run.previous} is still running."
     if not hold.old_work_ends(run, hold.pause_seconds(run)):
         return f"A job or a scheduled task of release {run.previous} is still running."
     return ""
