@@ -3,16 +3,54 @@
 from __future__ import annotations
 
 import gc
+import hashlib
+import marshal
+import os
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 READY = b"\0artisan-deployer agent\0"
+_CACHE = "~/.cache/artisan-deployer/agent"
+_ROOM_TO_SPARE = 1 << 27
+
+
+class Compiler:
+    """Keeps what it has compiled, since that is half of the agent's start. Only the source that was sent ever runs."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory: int | None = None
+        with suppress(OSError):
+            os.makedirs(directory, 0o700, exist_ok=True)
+            opened = os.open(directory, os.O_RDONLY)
+            found, disk = os.fstat(opened), os.fstatvfs(opened)
+            if found.st_uid == os.geteuid() and not found.st_mode & 0o077:
+                self._directory, self._has_room = opened, disk.f_bavail * disk.f_frsize > _ROOM_TO_SPARE
+
+    def compile(self, source: str, path: str) -> CodeType:
+        def sealed(code: bytes) -> bytes:
+            return hashlib.sha256(f"{sys.version}{source}".encode() + code).digest() + code
+
+        name = path.replace("/", ".") + "c"
+        with suppress(OSError), open(name, "rb", opener=self._open) as file:
+            kept = file.read()
+            if kept == sealed(kept[32:]):
+                return marshal.loads(kept[32:])  # type: ignore[no-any-return]
+        code = compile(source, path, "exec", dont_inherit=True)
+        with suppress(OSError), open(name, "wb", opener=self._open) as copy:
+            copy.write(sealed(marshal.dumps(code)))
+        return code
+
+    def _open(self, name: str, flags: int) -> int:
+        if self._directory is None or (flags & os.O_CREAT and not self._has_room):
+            raise PermissionError
+        return os.open(name, flags, 0o600, dir_fd=self._directory)
 
 
 class MemoryImporter:
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = {"deployer/__init__.py": "", **files}
+    def __init__(self, files: dict[str, str], compiler: Compiler) -> None:
+        self._files, self._compiler = {"deployer/__init__.py": "", **files}, compiler
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         stem = name.replace(".", "/")
@@ -28,7 +66,7 @@ class MemoryImporter:
 
     def exec_module(self, module: ModuleType) -> None:
         path = module.__file__ or ""
-        exec(compile(self._files[path], path, "exec", dont_inherit=True), vars(module))
+        exec(self._compiler.compile(self._files[path], path), vars(module))
 
     def get_data(self, path: str) -> bytes:
         return self._files[path].encode()
@@ -36,7 +74,7 @@ class MemoryImporter:
 
 def start(files: dict[str, str]) -> None:
     gc.set_threshold(100_000)  # Imports and lists of files make many objects and little garbage.
-    sys.meta_path.insert(0, MemoryImporter(files))
+    sys.meta_path.insert(0, MemoryImporter(files, Compiler(os.path.expanduser(_CACHE))))
     # Whatever the account's shell printed comes before this.
     sys.stdout.buffer.write(READY)
     sys.stdout.buffer.flush()

@@ -7,19 +7,17 @@ from contextlib import suppress
 
 from deployer.client import bundle
 from deployer.client.loader import READY
+from deployer.client.logins import Login, log_in
 from deployer.config.load import Project
 from deployer.protocol import wire
 from deployer.protocol.calls import Hello
 from deployer.protocol.cuts import tail
 from deployer.protocol.failure import Failure
 from deployer.protocol.link import Link
-from deployer.transport.connect import open_stream
 from deployer.transport.stream import Stream
 
 _MOST_NOISE = 1 << 20
 _OLD_PYTHON, _NOT_FOUND = 38, 127
-# The real command holds the agent's size. It follows on stdin, so that the login need not wait for the agent.
-_AWAIT_COMMAND = """exec sh -c 'echo; read -r line; eval "$line"'"""
 
 
 class Session:
@@ -45,13 +43,7 @@ class Session:
     def _start(self, hello: Hello, agent: Future[bytes]) -> None:
         settings = self._project.config.ssh
         try:
-            self._stream = open_stream(
-                self.host,
-                _AWAIT_COMMAND,
-                config=self._project.ssh_config,
-                timeout=settings.timeout,
-                choice=settings.transport,
-            )
+            self._stream = log_in(Login.of(self._project, self.host))
             self._closing.add_done_callback(lambda _: self._stream.close())  # At once, if we were closed meanwhile.
             payload = agent.result()
             command = f"{bundle.command(settings.python, len(payload))}\n".encode()

@@ -15,10 +15,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from deployer.config import limits
+from deployer.config.locate import locate
 from deployer.config.models import Config, Host
 from deployer.protocol.failure import Failure
 
-FILE_NAME = "deploy.toml"
 _LARGEST_SEARCHED, _MOST_LINES_SEARCHED = 1 << 14, 500
 _MOST_EXPLAINED = 20
 _LONGEST_QUOTE = 100
@@ -43,7 +43,7 @@ class Project:
 
 def load(file: str | Path | None = None, stage: str | None = None, only: Sequence[str] = ()) -> Project:
     """Read `file`, or the nearest deploy.toml. `only` narrows the hosts, by name or by role."""
-    path = Path(file).absolute() if file else _nearest()
+    path = locate(file)
     settings = _parse(path)
     stages = settings.pop("stages", {})
     if not isinstance(stages, dict) or not all(isinstance(table, dict) for table in stages.values()):
@@ -57,13 +57,6 @@ def load(file: str | Path | None = None, stage: str | None = None, only: Sequenc
     config = validate(path.name, settings) if stage is None else configs[stage]
     narrowed = _narrow(config, only)
     return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts))
-
-
-def _nearest() -> Path:
-    for directory in (Path.cwd(), *Path.cwd().parents):
-        if (directory / FILE_NAME).is_file():
-            return directory / FILE_NAME
-    raise Failure(f"There is no {FILE_NAME} in {Path.cwd()} or above it.", "Create one with `deployer init`.")
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -34,6 +34,7 @@ _SHARED_FLAGS: dict[str, tuple[object, str]] = {
 }
 # Imports and lists of files make many objects and little garbage, so frequent collections only cost time.
 _OBJECTS_PER_COLLECTION = 100_000
+_ALWAYS_LOG_IN = ("deploy", "rollback", "rehearse", "plan", "verify", "status", "doctor", "releases")
 _CONFIRM_FLAG = {"confirm": (None, "The stage's name, in place of the question that `confirm = true` asks.")}
 
 
@@ -50,10 +51,15 @@ class Call:
 
     @cached_property
     def project(self) -> "Project":
+        only = self.flags["only"]
+        flags = self.flags["config"], self.flags["stage"], [only] if only else []
+        if self.name in _ALWAYS_LOG_IN and not self.dry:
+            from deployer.client.logins import load_with_head_start
+
+            return load_with_head_start(*flags)
         from deployer.config.load import load
 
-        only = self.flags["only"]
-        return load(self.flags["config"], self.flags["stage"], [only] if only else [])
+        return load(*flags)
 
     @cached_property
     def log(self) -> "LogFile":

@@ -43,11 +43,12 @@ def keep_jobs_for(run: Run, release: str) -> None:
         old = Gate(run.site.release(live))
         old.order(next=run.site.release(release))
         run.gates.old, run.gates.opened_at = old, time.time()
-        if not run.is_going_back and run.config.workers.mode != "none" and _ungated(run, run.observations[-1]):
-            if gate.adds_classes(run.site.release(live), run.site.release(release), run.trees.source(release)):
-                _give_gate(run, run.context.census.look())
-                if not old.is_installed:
-                    raise Failure("its cached config cannot be rewritten and stay readable for its accounts.")
+        if run.is_going_back or run.config.workers.mode == "none" or not _ungated(run, run.observations[-1]):
+            return
+        if gate.adds_classes(run.site.release(live), run.site.release(release), run.trees.source(release)):
+            _give_gate(run, run.context.census.look())
+            if not old.is_installed:
+                raise Failure("the live release's cached config cannot be rewritten and stay readable.")
 
 
 def _ungated(run: Run, observation: Observation) -> list[Worker]:

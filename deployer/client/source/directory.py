@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
+from deployer.client.cache import cache_file
 from deployer.client.source.files import unreadable
 from deployer.protocol.files import manifest
 from deployer.protocol.files.entries import Entries, describe, walk
@@ -19,7 +18,7 @@ _SETTLED_NS = 2_100_000_000
 
 def read(root: str, allow: Callable[[str, bool], bool], purpose: str = "") -> Entries:
     """Describe what `allow` accepts, hashing only the files that changed since the last look for this purpose."""
-    cache = _cache_file(f"{root}\0{purpose}")
+    cache = str(cache_file("hashes", f"{root}\0{purpose}"))
     known = (manifest.load(cache) or manifest.Manifest()).files
     settled = time.time_ns() - _SETTLED_NS
     found: Entries = {}
@@ -45,8 +44,3 @@ def read(root: str, allow: Callable[[str, bool], bool], purpose: str = "") -> En
         with suppress(OSError):  # A read-only home costs only time.
             record.save(cache)
     return found
-
-
-def _cache_file(key: str) -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return str(Path(home, "artisan-deployer", "hashes", hashlib.sha256(os.fsencode(key)).hexdigest()[:32]))

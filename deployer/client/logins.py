@@ -1,0 +1,85 @@
+"""Logins that begin before deploy.toml is read again, which takes as long as two round trips."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from deployer.client.cache import cache_file
+from deployer.config.locate import locate
+from deployer.transport.connect import Choice, open_stream
+from deployer.transport.stream import Stream
+
+if TYPE_CHECKING:
+    from deployer.config.load import Project
+
+# The real command holds the agent's size. It follows on stdin, so that the login need not wait for the agent.
+_AWAIT_COMMAND = """exec sh -c 'echo; read -r line; eval "$line"'"""
+_LARGEST_SETTINGS = 1 << 20
+
+
+class Login(NamedTuple):
+    host: str
+    ssh_config: str | None
+    timeout: float
+    transport: Choice
+
+    @classmethod
+    def of(cls, project: "Project", host: str) -> "Login":
+        ssh, config = project.config.ssh, project.ssh_config
+        return cls(host, str(config) if config else None, ssh.timeout, ssh.transport)
+
+
+_begun: dict[Login, Future[Stream]] = {}
+
+
+def log_in(login: Login) -> Stream:
+    """A shell on the host that waits for one line to run."""
+    begun = _begun.pop(login, None)
+    return begun.result() if begun else _open(login)
+
+
+def _open(login: Login) -> Stream:
+    config = Path(login.ssh_config) if login.ssh_config else None
+    return open_stream(login.host, _AWAIT_COMMAND, config=config, timeout=login.timeout, choice=login.transport)
+
+
+def _open_into(future: Future[Stream], login: Login) -> None:
+    try:
+        future.set_result(_open(login))
+    except Exception as error:
+        future.set_exception(error)
+
+
+def load_with_head_start(file: str | None, stage: str | None, only: Sequence[str]) -> "Project":
+    """The very same file and flags led to these hosts last time, so a mistake in them still connects to nothing."""
+    path = locate(file)
+    memo, seal = cache_file("logins", repr((str(path), stage, only))), _seal(path)
+    known: list[Login] = []
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        known = [Login(*each) for each in json.loads(memo.read_bytes())[seal]]
+    for login in set(known).difference(_begun):
+        threading.Thread(target=_open_into, args=(_begun.setdefault(login, Future()), login), daemon=True).start()
+
+    from deployer.config.load import load
+
+    project = load(path, stage, only)
+    # A stage that asks for confirmation is not touched before it has it.
+    logins = [] if project.config.confirm else [Login.of(project, host.ssh) for host in project.config.hosts]
+    if seal and logins != known and seal == _seal(path):
+        with suppress(OSError):
+            memo.parent.mkdir(0o700, parents=True, exist_ok=True)
+            memo.write_text(json.dumps({seal: logins}))
+    return project
+
+
+def _seal(path: Path) -> str:
+    """Empty for a pipe, which can be read only once."""
+    if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_SETTINGS:
+        return ""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
