@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import re
 import time
-from typing import NamedTuple, Sequence
+from fnmatch import fnmatchcase
+from typing import Container, NamedTuple, Sequence
 
 from ..site.paths import Site
-from . import kinds, privileges, procfs, supervisor, systemd
+from . import kinds, privileges, procfs, supervisor, systemd, upkeep
 from .kinds import Invocation, Kind
 from .procfs import Process, Table
-from .slots import RUNNING, UNSEEN, Launch, Manager, Slot, wrapper_lines
+from .slots import RUNNING, UNSEEN, Launch, Manager, Slot
 
 # How a worker's release is known.
 SCRIPT, CWD, INFERRED, UNKNOWN = "open script", "cwd", "inferred", "unknown"
 SCHEDULER = "the scheduler"
-_RESPAWNERS = re.compile(r"runsv$|s6-supervise|supervise$|PM2|monit$|circusd")
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-_LOOP = re.compile(r"\b(while|until|for)\b")
+_SYSTEMD_FORK = re.compile(r"\(|/sbin/init|.*/systemd(-executor)?$")
 _QUIET_REFRESH_SECONDS = 2
+# By then a process has opened its script, and its manager has named it to us.
+_SETTLED_SECONDS = 3
 
 
 class Worker(NamedTuple):
@@ -62,6 +63,14 @@ class Observation(NamedTuple):
     workers: list[Worker]
     slots: list[Slot]
     table: Table
+    one_offs: Sequence[Worker] = ()
+
+    def under(self, mode: str) -> Observation:
+        """What a deploy moves with that `workers.mode`."""
+        if mode != "none":
+            return self
+        slots = [slot for slot in self.slots if not (slot.kind and slot.kind.is_for_queues)]
+        return self._replace(workers=[worker for worker in self.workers if not worker.kind.is_for_queues], slots=slots)
 
     def hidden(self) -> list[Slot]:
         """Slots whose process we may not even see, because /proc is mounted with hidepid."""
@@ -74,12 +83,16 @@ class Observation(NamedTuple):
         """The PHP binary that the workers run, or are set to run."""
         running = [worker.process.argv[0] for worker in self.workers]
         configured = [slot.launch.command.split()[0] for slot in self.slots if not slot.launch.is_wrapped]
-        return next((php for php in running + configured if os.access(php, os.X_OK) or "/" not in php), None)
+        found = filter(kinds.is_php, running + configured)
+        return next((php for php in found if os.access(php, os.X_OK) or re.fullmatch(r"[\w.-]+", php)), None)
 
 
 class Census:
-    def __init__(self, site: Site, ignored_users: Sequence[str]) -> None:
-        self._site, self._ignored = site, ignored_users
+    def __init__(self, site: Site, ignored_users: Sequence[str], ignored_commands: Sequence[str] = ()) -> None:
+        self._site, self._ignored, self._ignored_commands = site, ignored_users, ignored_commands
+        self._invocations: dict[tuple[int, int], tuple[tuple[str, ...], Invocation | None]] = {}
+        self._used_slots: set[str] = set()
+        self._last_workers: set[tuple[int, int]] = set()
         self._running: set[tuple[int, int]] = set()
         self._eager_until = 0.0
         self._earlier_switches: list[tuple[float, str]] = []
@@ -103,10 +116,14 @@ class Census:
         return [each.silence for each in self._managers if isinstance(each, systemd.Systemd) and each.silence]
 
     def look(self) -> Observation:
+        if not self._refreshed:  # The managers name the processes whose titles say nothing.
+            self._refresh_managers(self._running, time.time())
         now, table = time.time(), procfs.scan()
-        found = [(process, kinds.parse_process(process.argv)) for process in table.values()]
-        candidates = {process.pid: (process, invocation) for process, invocation in found if invocation}
-        self._refresh_managers({process.key for process, _ in candidates.values()}, now)
+        found = [(process, self._invocation_of(process, table)) for process in table.values()]
+        candidates = {process.pid: (process, each) for process, each in found if each and each.kind.is_known}
+        others = [(process, each) for process, each in found if each and not each.kind.is_known]
+        others = [pair for pair in others if not _descends_from({os.getpid(), *candidates}, pair[0], table)]
+        self._refresh_managers({process.key for process, _ in [*candidates.values(), *others]}, now)
         live = self._site.switched_at(), self._site.current() or ""
         if live not in self._earlier_switches:
             self._earlier_switches.append(live)
@@ -124,20 +141,66 @@ class Census:
                 # One that ends under our eyes seems to have no manager, and we would wait for a pool that never was.
                 if worker and not (worker.slot or invocation.kind.is_child) and procfs.has_ended(process):
                     continue
-            if worker:
+            if worker and not self._is_exempt(invocation, worker.slot):
                 workers[process.pid] = worker._replace(process=process)
+        unknown = [worker for pair in others if (worker := self._identify_unknown(*pair, table))]
+        workers.update((worker.process.pid, worker) for worker in unknown if worker.slot)
+        one_offs = [worker for worker in unknown if not (worker.slot or _descends_from(workers, worker.process, table))]
+        self._used_slots.update(worker.slot.name for worker in unknown if worker.slot)
+        self._last_workers = {worker.process.key for worker in workers.values()}
         in_use = [worker.slot for worker in workers.values()]
         slots = [
             slot
             for manager in self._managers
             for slot in manager.slots
-            if any(slot is used for used in in_use) or self._is_ours(slot)
+            if any(slot is used for used in in_use) or self._is_ours(slot) or slot.name in self._used_slots
         ]
-        return Observation(now, list(workers.values()), slots, table)
+        return Observation(now, list(workers.values()), slots, table, one_offs)
+
+    def _invocation_of(self, process: Process, table: Table) -> Invocation | None:
+        """What it runs, unless that is plainly no part of the site. One that takes a new title stays what it was."""
+        argv, invocation = self._invocations.get(process.key, ((), None))
+        if argv != process.argv:
+            parsed = kinds.parse_process(process.argv)
+            is_retitled = not parsed and process.argv[0] and process.key in self._last_workers
+            if parsed and not parsed.kind.is_known and not self._may_be_in_site(process, parsed.script):
+                parsed = None
+            if not is_retitled:
+                invocation = parsed
+                self._settled.pop(process.key, None)
+            self._invocations[process.key] = process.argv, invocation
+        return invocation or self._launched_as(process, table)
+
+    def _launched_as(self, process: Process, table: Table) -> Invocation | None:
+        """For one that had its new title before we first looked."""
+        for slot in (slot for manager in self._managers for slot in manager.slots if slot.pid == process.pid):
+            is_still_the_manager = supervisor.is_supervisord(process) or _SYSTEMD_FORK.match(process.argv[0])
+            if process.argv[0] and not (is_still_the_manager or slot.launch.is_wrapped) and self._is_ours(slot):
+                # Supervisor's log may name a pid from before the last boot.
+                found = slot.manager.slot_of([process, *procfs.ancestors(process, table)])
+                return slot.launch.invocation if found and found[0] is slot else None
+        return None
+
+    def _may_be_in_site(self, process: Process, script: str) -> bool:
+        if os.path.isabs(script):
+            return not _is_elsewhere(self._site, script, None)
+        targets = procfs.links(process.pid)
+        if targets is None:
+            return True
+        paths = [*targets, *(os.path.join(cwd, script) for cwd in targets[:1])]
+        return any(self._site.release_of(path) or self._site.route(path) for path in paths)
+
+    def _is_exempt(self, invocation: Invocation, slot: Slot | None) -> bool:
+        names = [invocation.kind.command, str(invocation), " ".join([invocation.kind.command, *invocation.arguments])]
+        names += [slot.name, re.split(r"[:@]|\.service$", slot.name)[0]] if slot else []
+        return any(fnmatchcase(name, pattern.strip()) for pattern in self._ignored_commands for name in names)
 
     def _is_ours(self, slot: Slot) -> bool:
         is_theirs = slot.user in self._ignored or slot.name in self._foreign
-        return bool(slot.launch.is_ours and slot.launch.invocation) and not is_theirs
+        invocation = slot.launch.invocation
+        if is_theirs or not (slot.launch.is_ours and invocation) or self._is_exempt(invocation, slot):
+            return False
+        return invocation.kind.is_known or upkeep.keeps_alive(slot, invocation.kind.command)
 
     def _refresh_managers(self, running: set[tuple[int, int]], now: float) -> None:
         # A manager knows an exit code only until it starts the replacement.
@@ -180,6 +243,42 @@ class Census:
             return worker._replace(release=release, basis=CWD, cwd=cwd)
         return self._infer(worker._replace(cwd=cwd), launch, parent) if process.in_loop and not is_elsewhere else None
 
+    def _identify_unknown(self, process: Process, invocation: Invocation, table: Table) -> Worker | None:
+        """With a slot if it is kept alive, and without one if it is a one-off."""
+        if process.key in self._settled:
+            settled = self._settled[process.key]
+            return settled and settled._replace(process=process)
+        worker = Worker(process, invocation, None, UNKNOWN, root_pid=process.pid)
+        lineage = [process, *procfs.ancestors(process, table)]
+        found = None
+        if worker.user not in self._ignored and not procfs.in_container(process.pid):
+            managed = self._with_manager(worker, lineage)
+            slot = managed.slot
+            is_kept = (
+                slot and upkeep.keeps_alive(slot, invocation.kind.command) and upkeep.ends_with_it(lineage, slot.pid)
+            )
+            found = None if self._is_exempt(invocation, slot) else self._place(managed if is_kept else worker)
+        if time.time() - process.started > _SETTLED_SECONDS or (found and found.slot and found.basis == SCRIPT):
+            self._settled[process.key] = found
+        return found
+
+    def _place(self, worker: Worker) -> Worker | None:
+        """Give a process of an unknown kind its release. None if nothing puts its code in one."""
+        script, launch = worker.invocation.script, worker.slot.launch if worker.slot else None
+        is_ours = os.path.isabs(script) or bool(launch and launch.is_ours)
+        targets = privileges.links(worker.process) if launch and is_ours else procfs.links(worker.process.pid)
+        if targets is None:
+            return self._infer(worker, launch, None) if is_ours else None
+        if not targets:  # It has just ended.
+            return None
+        worker, name = worker._replace(cwd=targets[0]), os.path.basename(script)
+        opened = [path for path in targets[1:] if os.path.basename(path) in (name, f"{name} (deleted)")]
+        path = os.path.normpath(os.path.join(targets[0], script))
+        if not opened and self._site.route(path) == "current":  # Only PHP keeps its script open.
+            return self._infer(worker._replace(invocation=worker.invocation._replace(script=path)), launch, None)
+        release = self._site.release_of(opened[0] if opened else path)
+        return worker._replace(release=release, basis=SCRIPT if opened else CWD) if release else None
+
     def _claim_slot(self, worker: Worker) -> Slot | None:
         """For a worker of ours that neither its environment nor the log would place: a vacant slot like it."""
         for slot in (slot for manager in self._managers for slot in manager.slots if self._is_ours(slot)):
@@ -190,16 +289,18 @@ class Census:
         return None
 
     def _with_manager(self, worker: Worker, lineage: Sequence[Process]) -> Worker:
-        scheduler = next((index for index, process in enumerate(lineage) if index and _is_scheduler(process)), None)
+        scheduler = next(
+            (index for index, process in enumerate(lineage) if index and upkeep.is_scheduler(process)), None
+        )
         if scheduler:
-            return worker._replace(started_by=_respawner(lineage[1:scheduler]) or SCHEDULER)
+            return worker._replace(started_by=upkeep.respawner(lineage[1:scheduler]) or SCHEDULER)
         for manager in self._managers:
             found = manager.slot_of(lineage)
             if found:
                 slot, root = found
-                looping = _respawner(lineage[1 : lineage.index(root) + 1])
+                looping = upkeep.respawner(lineage[1 : lineage.index(root) + 1])
                 return worker._replace(slot=slot, root_pid=root.pid, started_by=looping or manager.name)
-        return worker._replace(started_by=_respawner(lineage[1:]))
+        return worker._replace(started_by=upkeep.respawner(lineage[1:]))
 
     def _infer(self, worker: Worker, launch: Launch | None, parent: Worker | None) -> Worker:
         """A process that entered by `current` has the release that was live when it started."""
@@ -216,26 +317,12 @@ class Census:
         return worker._replace(release=os.path.basename(route), basis=INFERRED) if route else worker
 
 
+def _descends_from(pids: Container[int], process: Process, table: Table) -> bool:
+    return any(ancestor.pid in pids for ancestor in procfs.ancestors(process, table))
+
+
 def _is_elsewhere(site: Site, script: str, launch: Launch | None) -> bool:
     """Whether what anyone can read already puts a process in another site."""
     if os.path.isabs(script):
         return not site.route(script) and not site.release_of(os.path.realpath(script))
     return bool(launch and launch.is_elsewhere)
-
-
-def _is_scheduler(process: Process) -> bool:
-    return os.path.basename(process.argv[0]).lower() in ("cron", "crond") or any(
-        word.startswith("schedule:") for word in process.argv[:4]
-    )
-
-
-def _respawner(ancestors: Sequence[Process]) -> str:
-    for process in ancestors:
-        program = os.path.basename(process.argv[0])
-        if _RESPAWNERS.match(program):
-            return program.split()[0]
-        if program in _SHELLS:
-            script = wrapper_lines(process.argv[1:], f"/proc/{process.pid}/cwd")
-            if _LOOP.search(" ".join([*process.argv[1:], *script])):
-                return "a shell loop"
-    return ""

@@ -8,6 +8,9 @@ from typing import Sequence
 from . import kinds
 from .census import SCHEDULER, Observation
 from .judge import FAIL, WAIT, Row
+from .slots import GAVE_UP, RESPAWNING
+
+_LONGEST_DELAY = 10
 
 
 def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str, int]:
@@ -25,7 +28,11 @@ def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str,
     spare = len(idle) if total is None else total - running
     for slot in idle:
         invocation = slot.launch.invocation
-        if invocation and (slot.respawns or not invocation.is_brief):
+        if invocation and not invocation.kind.is_known:
+            # One that somebody stopped stays so, and one that is run now and then is not waited for.
+            is_due = slot.state == GAVE_UP or (slot.state == RESPAWNING and slot.respawn_delay <= _LONGEST_DELAY)
+            expected[slot.name] = int(is_due or slot in observations[-1].hidden())
+        elif invocation and (slot.respawns or not invocation.is_brief):
             spare -= invocation.kind.takes_jobs
             expected[slot.name] = int(spare >= 0 or not invocation.kind.takes_jobs)
     return dict(expected)
@@ -33,7 +40,9 @@ def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str,
 
 def shortfall(rows: Sequence[Row], mode: str, total: int | None, is_late: bool) -> list[Row]:
     """Rows for what the settings ask of a worker host, and it lacks."""
-    present = [row.worker.kind if row.worker else _kind_of(row) for row in rows]
+    if mode == "none":
+        return []
+    present = [row.worker.kind if row.worker else row.slot and row.slot.kind for row in rows]
     count = sum(bool(kind and kind.takes_jobs) for kind in present)
     verdict = FAIL if is_late else WAIT
     missing = [Row("missing", verdict, f"workers.expect is {total}", "workers")] * ((total or 0) - count)
@@ -41,7 +50,3 @@ def shortfall(rows: Sequence[Row], mode: str, total: int | None, is_late: bool) 
     if required and required not in present:
         missing.append(Row("missing", verdict, f'workers.mode is "{mode}"', required.command))
     return missing
-
-
-def _kind_of(row: Row) -> kinds.Kind | None:
-    return row.slot.launch.invocation.kind if row.slot and row.slot.launch.invocation else None

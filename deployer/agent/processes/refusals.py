@@ -37,7 +37,9 @@ def _of_slot(
 ) -> Iterator[Refusal]:
     members = [worker for worker in observation.workers if worker.slot is slot and not worker.is_transient]
     manager, name = slot.manager, f"{slot.manager.name}'s {slot.name.partition(':')[0]}"
-    if any(slot is hidden for hidden in observation.hidden()):
+    # What we cannot do for a command that we do not know stops no deploy: it ends as unproven.
+    is_known = any(kind and kind.is_known for kind in [slot.kind, *(worker.kind for worker in members)])
+    if is_known and any(slot is hidden for hidden in observation.hidden()):
         yield Refusal(
             "unreadable-worker",
             f"{name} runs as {slot.user}, and /proc hides that account's processes from {powers.account}.",
@@ -50,7 +52,7 @@ def _of_slot(
             f"In {slot.config_file} (or its wrapper script), use {root}/current instead, and reload {manager.name}.",
         )
     is_managed = any(worker.started_by == manager.name for worker in members)
-    if is_managed and not slot.respawns and not powers.can_start(slot):
+    if is_known and is_managed and not slot.respawns and not powers.can_start(slot):
         yield Refusal(
             "no-respawn",
             f"{name} would not be started again after a restart, which is a clean exit.",
@@ -70,6 +72,8 @@ def _of_slot(
 
 
 def _of_worker(worker: Worker, root: str, powers: Powers, stamp_works: bool) -> Iterator[Refusal]:
+    if not worker.kind.is_known:
+        return
     name = f"`{worker.invocation}`, run by {worker.user},"
     sudoers = f"Allow it in sudoers: {powers.account} ALL=({worker.user}) NOPASSWD: /usr/bin/readlink, /usr/bin/kill"
     if worker.basis == UNKNOWN:

@@ -49,9 +49,10 @@ def propose_stamp(apps: Sequence[App]) -> int:
     return max([int(time.time()), *(stamp + 1 for stamp in map(read_stamp, apps) if stamp is not None)])
 
 
-def send(worker: Worker, number: signal.Signals = signal.SIGTERM) -> bool:
-    """Directly, or else through its manager."""
+def send(worker: Worker, number: signal.Signals | None = None) -> bool:
+    """Directly, or else through its manager. By default, the signal that asks it to stop."""
     slot = worker.slot
+    number = number or signal.Signals[f"SIG{slot.stop_signal if slot and not worker.kind.is_known else 'TERM'}"]
     return privileges.send(worker.process, number) or bool(
         slot and worker.root_pid == worker.process.pid and slot.manager.signal(slot, number.name[3:])
     )
@@ -74,7 +75,7 @@ class Restart:
         stamped = {app for app in apps if self._write_stamp(app, second)}
         for worker in old:
             app = jobs.app_of(self._context, worker)
-            saw_it = app in stamped and (worker.process.in_loop or not app.facts.pcntl)
+            saw_it = app in stamped and (worker.process.in_loop or (worker.kind.takes_jobs and not app.facts.pcntl))
             self._record(worker, self._progress_of(worker)._replace(saw_restart_stamp=saw_it))
 
     def press(self, old: Sequence[Worker], observation: Observation) -> dict[int, str]:

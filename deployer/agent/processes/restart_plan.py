@@ -91,7 +91,8 @@ def why_it_may_stay(observed: Observed) -> str:
     """Once the plan has been carried out. Empty when nothing excuses the process."""
     way, reserved, progress = observed.invocation.kind.restart, observed.reserved, observed.progress
     if way == kinds.SIGNAL:
-        return "was told to stop" if progress.was_terminated else ""
+        reads_stamp = progress.saw_restart_stamp and not observed.invocation.kind.is_known
+        return "was told to stop" if progress.was_terminated or reads_stamp else ""
     if way == kinds.BETWEEN_CHILDREN and not progress.was_terminated and _has_working_child(observed):
         return jobs.describe(reserved) if reserved else "waiting for its child to finish"
     if way != kinds.STAMP:
@@ -150,7 +151,9 @@ def _plan_service(observed: Observed) -> list[Action]:
     progress = observed.progress
     if observed.invocation.kind.restart_command and not progress.was_asked:
         return [Action.RUN_RESTART_COMMAND, Action.LOOK_AGAIN]
-    is_on_its_way = progress.saw_restart_stamp and observed.now - progress.noticed_at <= _COMMAND_SECONDS
+    # An unknown command that has a worker's signal handlers is built on Laravel's worker, as rabbitmq:consume is.
+    patience = _COMMAND_SECONDS if observed.invocation.kind.is_known else observed.invocation.timeout or 60
+    is_on_its_way = progress.saw_restart_stamp and observed.now - progress.noticed_at <= patience
     return [] if is_on_its_way else [Action.TERMINATE]
 
 

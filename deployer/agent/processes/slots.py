@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from signal import Signals
 from typing import Protocol, Sequence
 
 from ...protocol.cuts import read_text
 from ..site.paths import Site
 from . import kinds
-from .kinds import Invocation
+from .kinds import Invocation, Kind
 from .procfs import Process
 
 RUNNING, RESPAWNING, STOPPED, GAVE_UP = "running", "respawning", "stopped", "gave up"
@@ -24,8 +25,10 @@ class Launch:
     def __init__(self, site: Site, command: str, directory: str) -> None:
         self.command, self.directory = command, directory
         lines = [command, *wrapper_lines(_words(command), directory)]
-        self.invocation: Invocation | None = next(filter(None, (kinds.parse(_words(line)) for line in lines)), None)
-        self.is_wrapped = not kinds.parse_process(_words(command) or [""])
+        known = (found for found in (kinds.parse(_words(line)) for line in lines) if found and found.kind.is_known)
+        self.invocation: Invocation | None = next(known, None) or _run_by(site, last_command(lines))
+        itself = kinds.parse_process(_words(command) or [""])
+        self.is_wrapped = not itself or itself != self.invocation
         words = [word for line in lines for word in _words(line)]
         bases = [directory or "/", *(word for word in words if word.startswith("/") and os.path.isdir(word))]
         paths = [os.path.join(base, word) for base in bases for word in ("", *words)]
@@ -40,6 +43,22 @@ class Launch:
 
 def _words(line: str) -> list[str]:
     return re.findall(r"[^\s;&|()<>]+", re.sub("[\"']", "", line))
+
+
+def last_command(lines: Sequence[str]) -> list[str]:
+    """The words of the command with which a script ends."""
+    commands = (_words(command) for line in lines for command in re.split(r";|&&|\|\||\n", line))
+    return [[], *(words for words in commands if words and words[0] not in ("exit", "fi"))][-1]
+
+
+def _run_by(site: Site, words: Sequence[str]) -> Invocation | None:
+    """What a command runs that may be in the site. Past its first word, a path alone may be any argument."""
+    found = [kinds.parse(words), *(kinds.parse_process(words[index:]) for index in range(len(words)))]
+    for index, invocation in enumerate(found):
+        is_run = invocation and (index <= 1 or invocation.script != words[index - 1])
+        if invocation and is_run and (not os.path.isabs(invocation.script) or site.route(invocation.script)):
+            return invocation
+    return None
 
 
 def wrapper_lines(words: Sequence[str], directory: str) -> list[str]:
@@ -62,6 +81,8 @@ class Slot:
     user: str
     wanted: bool  # The manager is set to run it.
     respawns: bool  # Also after a clean exit.
+    is_service: bool = False  # It is started at boot, and again after a failure.
+    stop_signal: str = "TERM"
     state: str = UNSEEN
     pid: int = 0
     stop_timeout: float = 0
@@ -71,9 +92,20 @@ class Slot:
     exits: dict[int, int] = field(default_factory=dict)  # Exit codes by pid, negative for a signal.
 
     @property
+    def kind(self) -> Kind | None:
+        return self.launch.invocation.kind if self.launch.invocation else None
+
+    @property
     def kills_leftovers(self) -> bool:
         """Whether its children are killed once its main process has ended."""
         return self.settings.get("KillMode") in ("control-group", "mixed")
+
+
+def signal_name(setting: str) -> str:
+    """A manager's stop signal, by name or number. Never KILL, which lets nothing finish."""
+    wanted = setting.strip().upper()
+    named = (each.name[3:] for each in Signals if wanted in (each.name, each.name[3:], str(each.value)))
+    return next((name for name in named if name != "KILL"), "TERM")
 
 
 def abandonment(slot: Slot) -> str:
@@ -104,6 +136,8 @@ class Manager(Protocol):
         """For a slot that is STOPPED or GAVE_UP."""
 
     def start_command(self, slots: Sequence[Slot]) -> str: ...
+
+    def restart_command(self, slot: Slot) -> str: ...
 
     def signal(self, slot: Slot, name: str) -> bool:
         """Send a signal, such as TERM, to its main process alone, with no SIGKILL to follow."""

@@ -20,7 +20,7 @@ from .. import commands
 from ..site.paths import Site
 from . import procfs, systemd
 from .procfs import Process, Table
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, signal_name
 
 _USUAL_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
 _TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
@@ -138,6 +138,8 @@ class Supervisor:
                 user=settings.get("user", sections.get("supervisord", {}).get("user", "root")),
                 wanted=_is_true(settings.get("autostart", "true")),
                 respawns=_respawns(settings),
+                is_service=_is_true(settings.get("autostart", "true")) and _respawns(settings, -1),
+                stop_signal=signal_name(settings.get("stopsignal", "TERM")),
                 stop_timeout=float(settings.get("stopwaitsecs", 10)),
                 settings=settings,
             )
@@ -248,6 +250,9 @@ class Supervisor:
         if self._is_off:
             return shlex.join(["sudo", "systemctl", "start", self.service["Id"]])
         return shlex.join(["sudo", "supervisorctl", *self._option, "start", *(slot.name for slot in slots)])
+
+    def restart_command(self, slot: Slot) -> str:
+        return shlex.join(["sudo", "supervisorctl", *self._option, "restart", slot.name])
 
     def signal(self, slot: Slot, name: str) -> bool:
         return bool(self._control and commands.run([*self._control, "signal", name, slot.name]).ok)

@@ -15,12 +15,12 @@ from ..site.paths import Site
 from ..site.presence import is_gone
 from . import privileges, procfs
 from .procfs import Process
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, wrapper_lines
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, signal_name, wrapper_lines
 
 _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
     "Restart,RestartUSec,NRestarts,StartLimitBurst,StartLimitIntervalUSec,TimeoutStopUSec,KillMode,MemoryMax,"
-    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy"
+    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy,KillSignal"
 )
 # A process that is started by one of these is in its cgroup, but is not its worker.
 _LAUNCHERS = re.compile(
@@ -133,6 +133,8 @@ class Systemd:
             user=unit.get("User") or privileges.user_name(os.geteuid() if self._is_user else 0),
             wanted=is_on and unit["Type"] != "oneshot",
             respawns=unit["Restart"] in ("always", "on-success"),
+            is_service=unit["UnitFileState"] == "enabled" and unit["Type"] != "oneshot" and unit["Restart"] != "no",
+            stop_signal=signal_name(unit.get("KillSignal", "")),
             stop_timeout=seconds(unit["TimeoutStopUSec"]),
             respawn_delay=seconds(unit["RestartUSec"]),
             start_limit=(burst, interval) if burst and interval else None,
@@ -171,6 +173,9 @@ class Systemd:
     def start_command(self, slots: Sequence[Slot]) -> str:
         prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
         return " && ".join(shlex.join([*prefix, verb, *names]) for verb in ("reset-failed", "start"))
+
+    def restart_command(self, slot: Slot) -> str:
+        return shlex.join([*(self._systemctl if self._is_user else ["sudo", "systemctl"]), "restart", slot.name])
 
     def signal(self, slot: Slot, name: str) -> bool:
         return self._control("kill", "--kill-who=main", f"--signal={name}", slot.name).ok

@@ -20,8 +20,11 @@ _POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/op
 
 
 def of_site(context: Context, observation: Observation) -> set[int]:
-    uids: set[int | None] = {worker.process.uid for worker in observation.workers if worker.basis != UNKNOWN}
-    uids.update(_uid(slot.user) for slot in observation.slots)
+    # A daemon in another language does not boot the app, and has no need of its secrets.
+    booting = [worker for worker in observation.workers if worker.basis != UNKNOWN and worker.invocation.is_php]
+    uids: set[int | None] = {worker.process.uid for worker in booting}
+    slots = [slot for slot in observation.slots if slot.launch.invocation and slot.launch.invocation.is_php]
+    uids.update(_uid(slot.user) for slot in slots)
     named = context.config.web_user
     if named and "web" in context.host.roles and _uid(named) is None:
         raise Failure(f"There is no account named {named} on this server.", "Check `web_user` in deploy.toml.")

@@ -181,8 +181,9 @@ def _rebuild(run: Run, release: str, source: str, is_for_good: bool) -> None:
         return
     if uses_fpm and not context.serves_web:
         context.note(f"With the health check off, OPcache {stale}. Reload PHP-FPM if it does not validate timestamps.")
-    lingering = [str(worker.process.pid) for worker in context.census.look().workers if worker.release == release]
-    if lingering and run.config.workers.mode != "none":
+    workers = context.census.look().under(run.config.workers.mode).workers
+    lingering = [str(worker.process.pid) for worker in workers if worker.release == release]
+    if lingering:
         run.doubts.append(Failure(f"Pid {', '.join(lingering)} never left {release}, and {stale}.", "Restart it."))
     with run.tolerating("label the rebuilt cache"):
         recache.settle(directory, settings)

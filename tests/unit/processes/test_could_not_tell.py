@@ -39,7 +39,7 @@ def context_of(app, *workers):
         app=lambda _: app,
         site=SimpleNamespace(current=lambda: "new", switched_at=lambda: 200),
         census=SimpleNamespace(look=lambda: Observation(300, list(workers), [], {})),
-        config=SimpleNamespace(workers=SimpleNamespace(expect=None)),
+        config=SimpleNamespace(workers=SimpleNamespace(expect=None, mode="auto")),
         note=notes.append,
         notes=notes,
     )
