@@ -47,7 +47,7 @@ class Context:
 
     @cached_property
     def census(self) -> Census:
-        return Census(self.site, self.config.workers.ignore_users)
+        return Census(self.site, self.config.workers.ignore_users, self.config.workers.ignore)
 
     @cached_property
     def php(self) -> str:
@@ -60,7 +60,7 @@ class Context:
 
     @property
     def needs_workers(self) -> bool:
-        return "worker" in self.host.roles and self.config.workers.expect != 0
+        return "worker" in self.host.roles and self.config.workers.expect != 0 and self.config.workers.mode != "none"
 
     def live(self) -> str:
         current = self.site.current()

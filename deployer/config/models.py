@@ -121,7 +121,8 @@ class Migrate(Section):
 
 class Workers(Section):
     mode: Literal["auto", "queue", "horizon", "none"] = Field(
-        default="auto", description="`queue` and `horizon` require that kind on each worker host; `none` skips workers."
+        default="auto",
+        description="`queue` and `horizon` require that kind on each worker host; `none` skips both.",
     )
     expect: int | None = Field(
         default=None,
@@ -136,6 +137,9 @@ class Workers(Section):
         default=None, ge=0, description="Roll back when more jobs than this fail meanwhile."
     )
     ping: bool = Field(default=False, description="Also send a job, and see the new release run it.")
+    ignore: list[str] = Field(
+        default=[], description="Commands, Supervisor programs or systemd units to leave running. `*` matches any text."
+    )
     ignore_users: list[str] = Field(default=[], description="Accounts whose workers belong to other sites.")
 
 

@@ -37,8 +37,8 @@ def verify(context: Context, request: Verify) -> RunResult:
     problems: list[Failure] = []
     doubts: list[Failure] = []
     context.app(live)
-    watch = Watch(context, live, wait=request.wait) if context.config.workers.mode != "none" else None
-    if watch:
+    watch = Watch(context, live, wait=request.wait)
+    if watch.has_work:
         with context.step("verify") as step:
             outcome = watch.until_settled()
             if outcome in (FAIL, DOUBT):
@@ -61,7 +61,7 @@ def verify(context: Context, request: Verify) -> RunResult:
     if context.site.current() != live:
         problems.append(Failure(f"`current` moved to {context.site.current()} during the check.", "Verify again."))
     ending: Outcome = "aborted" if problems else "unproven" if doubts else "deployed"
-    workers = [report.as_worker(row) for row in (watch.rows if watch else [])]
+    workers = [report.as_worker(row) for row in watch.rows]
     found = [context.describe(problem) for problem in problems + doubts]
     return RunResult(
         live, HostReport(context.fleet.me, ending, context.site.current(), health, workers, problems=found)

@@ -44,7 +44,7 @@ class Word(NamedTuple):
     expected: Mapping[str, int] = {}  # Workers, by pool.
     polls: Mapping[int, float] = {}  # Seconds for one full poll, by pid.
     busy: Mapping[int, str] = {}  # Why an old process may stay, by pid.
-    unready: Mapping[int, tuple[str, str]] = {}  # A verdict and its reason against a new process, by pid.
+    unready: Mapping[int, tuple[str, str]] = {}  # A verdict and its reason against a process, by pid.
     unstartable: Mapping[str, tuple[str, str]] = {}  # A verdict and its reason for a slot that stays down.
 
 
@@ -223,6 +223,8 @@ class Judge:
         worker, waited = life.worker, self._now - self._began
         if worker.basis == UNKNOWN:
             state, outcome, why = "unknown", DOUBT, f"runs as {worker.user}, and its release cannot be read or inferred"
+        elif worker.process.pid in word.unready:
+            state, (outcome, why) = "stale", word.unready[worker.process.pid]
         elif pool.comebacks >= 2:
             state, outcome, why = "stale", FAIL, f"{worker.started_by or 'its parent'} keeps starting it on old code"
         elif worker.process.pid in word.busy:

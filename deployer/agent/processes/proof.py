@@ -13,6 +13,7 @@ from .horizon import Horizon
 from .judge import DOUBT, FAIL, WAIT, Judge, Limits, Row, Word, verdict
 from .revive import Revival
 from .slots import GAVE_UP, STOPPED
+from .ways import Ways
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -26,13 +27,24 @@ _DRAIN_MARGIN = 10
 class Watch:
     """The read-only proof. `wait` lets someone else's restart finish."""
 
-    def __init__(self, context: Context, target: str, earlier: Sequence[Observation] = (), wait: float = 0) -> None:
+    def __init__(
+        self, context: Context, target: str, earlier: Sequence[Observation] = (), wait: float = 0, mode: str = ""
+    ) -> None:
         self.context, self.target, self._wait = context, target, wait
         self.rows: list[Row] = []
-        self.first = context.census.look()
-        self.expected = expect.by_pool([*earlier, self.first], context.config.workers.expect)
+        self.ways, self._mode = Ways(context, target), mode or context.config.workers.mode
+        self.first = self.look()
+        seen = [each.under(self._mode) for each in [*earlier, self.first]]
+        self.expected = expect.by_pool(seen, context.config.workers.expect)
         self.horizon = Horizon(context)
         self._reservations = jobs.Reservations()
+
+    def look(self) -> Observation:
+        return self.ways.look().under(self._mode)
+
+    @property
+    def has_work(self) -> bool:
+        return self._mode != "none" or bool(self.first.workers) or any(self.expected.values())
 
     def old(self, observation: Observation) -> list[Worker]:
         return [worker for worker in observation.workers if worker.release != self.target and worker.basis != UNKNOWN]
@@ -52,9 +64,9 @@ class Watch:
             new = [worker for worker in observation.workers if worker.release == self.target]
             of_horizon, unready = self.horizon.watch(new, app)
             polls = {worker.process.pid: _poll(app, worker) for worker in new}
-            word = Word(
-                {**self.expected, **of_horizon}, polls, self.busy(observation), unready, self.unstartable(observation)
-            )
+            busy = self.busy(observation)
+            unready.update(self.ways.verdicts(observation))
+            word = Word({**self.expected, **of_horizon}, polls, busy, unready, self.unstartable(observation))
             self.rows = judge.see(observation, word)
             if any(row.verdict == WAIT for row in self.rows):
                 waiting_since = observation.at
@@ -71,7 +83,7 @@ class Watch:
                 said = draining.evidence
                 self.context.status(f"{draining.pool} is on old code, {said}")
             time.sleep(_CALM_SECONDS if self.is_calm(observation) else _EAGER_SECONDS)
-            observation = self.context.census.look()
+            observation = self.look()
 
     def _has_max_time(self) -> bool:
         launched = [slot.launch.invocation for slot in self.first.slots]
@@ -133,7 +145,7 @@ class Proof(Watch):
 
     def restart(self, second: int | None) -> None:
         """Without a stamp, each process is signalled instead."""
-        self.first = self.context.census.look()
+        self.first = self.look()
         self.horizon.hold(self.old(self.first))
         if second is not None:
             self._restart.stamp(self.apps(), self.old(self.first), second)
@@ -145,7 +157,7 @@ class Proof(Watch):
         return ", ".join(sorted(ways - {""}))
 
     def has_old(self) -> bool:
-        return bool(self.old(self.context.census.look()))
+        return bool(self.old(self.look()))
 
     def can_signal_all(self) -> bool:
         return all(privileges.kill_prefix(worker.process) is not None for worker in self.old(self.first))
@@ -163,7 +175,7 @@ class Proof(Watch):
 
     def busy(self, observation: Observation) -> dict[int, str]:
         old = self.old(observation)
-        excuses = self._restart.press(old, observation)
+        excuses = self.ways.press(old, observation, self._restart)
         return {**excuses, **self.horizon.press(old, excuses, observation.at - self.first.at > self.limits().drain)}
 
     def unstartable(self, observation: Observation) -> dict[str, tuple[str, str]]:

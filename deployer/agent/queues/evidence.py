@@ -51,8 +51,7 @@ def gather(context: Context, observation: Observation, app: Description | None) 
 
 def _refusals(context: Context, observation: Observation, history: History) -> list[refusals.Refusal]:
     """A deploy forgives a slot that it can start itself. Between deploys nobody does, so that is no excuse here."""
-    if context.config.workers.mode == "none":
-        return []
+    observation = observation.under(context.config.workers.mode)
     unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: False, lambda _: True)
     of_slots = refusals.find(
         observation, context.site.root, unattended, True, [moment for moment, _ in history.switches]

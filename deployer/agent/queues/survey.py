@@ -52,7 +52,7 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
 
 def _rows(context: Context, live: str, patience: float) -> list[Row]:
     """The proof's first verdicts, without its wait for stability."""
-    watch, deadline = Watch(context, live), time.monotonic() + patience
+    watch, deadline = Watch(context, live, mode="auto"), time.monotonic() + patience
 
     def stop() -> None:
         has_workers = any(row.worker and row.worker.kind.takes_jobs for row in watch.rows)

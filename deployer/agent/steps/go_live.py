@@ -107,7 +107,7 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
         return
     with run.step("health") as step:
         # Until we restart it, Octane runs the old release, which may be the very thing that is being rolled back.
-        is_too_early = run.is_octane and run.config.workers.mode != "none" and not is_restarted
+        is_too_early = run.is_octane and not is_restarted
         try:
             run.health = None if is_too_early else run.web.check(run.is_octane)
         except Failure as failure:

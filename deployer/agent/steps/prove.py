@@ -10,7 +10,7 @@ from ...protocol import cuts
 from ...protocol.failure import Failure
 from ..context import Context
 from ..php import workers as php
-from ..processes import privileges, refusals, report, restart
+from ..processes import one_offs, privileges, refusals, report, restart
 from ..processes.census import Observation
 from ..processes.judge import DOUBT, FAIL
 from ..processes.proof import Proof, has_queue_workers
@@ -24,7 +24,8 @@ def worker_refusals(
     context: Context, observation: Observation, releases: Sequence[str], known: History, act: bool = False
 ) -> list[Refusal]:
     """With `act`, a start limit that is in the way is reset, where we may."""
-    if context.config.workers.mode == "none":
+    observation = observation.under(context.config.workers.mode)
+    if not (observation.workers or observation.slots):
         return []
     app = next((app for app in map(context.app, releases) if app.boots), None)
     powers = Powers(
@@ -48,11 +49,13 @@ def require_restartable_workers(run: Run) -> None:
 
 
 def restart_and_prove(run: Run, release: str) -> None:
-    proof = Proof(run.context, release, run.observations) if run.config.workers.mode != "none" else None
+    proof = Proof(run.context, release, run.observations)
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
-    proposed = restart.propose_stamp(proof.apps()) if proof else 0
+    proposed = restart.propose_stamp(proof.apps()) if run.config.workers.mode != "none" else 0
     second = max(run.meet("healthy", proposed).values())
-    if not proof:
+    for note in one_offs.notes(proof.first, release):
+        run.context.note(note)
+    if not proof.has_work:
         maintenance.end(run)
         return
     try:
@@ -61,7 +64,7 @@ def restart_and_prove(run: Run, release: str) -> None:
         _prove(run, proof)
     finally:
         proof.horizon.release()
-    if run.config.workers.ping and not run.is_going_back:
+    if run.config.workers.ping and run.config.workers.mode != "none" and not run.is_going_back:
         from .ping import ping
 
         ping(run)
@@ -72,6 +75,7 @@ def _restart(run: Run, proof: Proof, second: int) -> None:
         # In a rolling deploy, a stamp in a shared cache would restart every host's workers in every wave.
         by_signals = len(run.wave) < len(run.fleet.hosts) and proof.can_signal_all()
         needs_stamp = not by_signals and (proof.has_old() if run.is_going_back else True)
+        needs_stamp &= run.config.workers.mode != "none"
         proof.restart(second if needs_stamp else None)
         step.summary = proof.describe_restart(needs_stamp)
 
