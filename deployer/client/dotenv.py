@@ -37,7 +37,7 @@ def read(path: Path) -> str:
     for entry in envfile.entries(text):
         # Laravel would misread these without a word.
         where, written = f"{path.name}, line {entry.line}", lines[entry.line - 1].partition("=")[2]
-        if written.strip().startswith(_CURLY_QUOTES) and entry.value.endswith((*_CURLY_QUOTES, "\u00bb")):
+        if written.strip().startswith(_CURLY_QUOTES) and is_in_curly_quotes(entry.value):
             raise Failure(f"{where}: the value of {entry.name} is in curly quotes.", 'Use straight ones: ".')
         if not entry.mistake and _CUT_SHORT.match(written):
             raise Failure(
@@ -46,9 +46,11 @@ def read(path: Path) -> str:
             )
     if not envfile.parse(text, path.name):
         raise Failure(f"{path} has no settings.", "Check that it is the right file.")
-    for number in envfile.open_comments(text):
-        lines[number - 1] += ' "'
-    return "\n".join(lines)
+    return envfile.close_comments(text)
+
+
+def is_in_curly_quotes(value: str) -> bool:
+    return value.startswith(_CURLY_QUOTES) and value.endswith((*_CURLY_QUOTES, "\u00bb"))
 
 
 def settings(text: str) -> dict[str, str]:

@@ -1,15 +1,17 @@
-"""An env-push, as the client runs it."""
+"""A change of the servers' `.env`, as the client runs it."""
 
 import hashlib
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from deployer.client import dotenv, env_seen, runs
+from deployer.client import dotenv, env_seen, env_typed, runs
 from deployer.client.hosts import HostFailure, Hosts, first_failure
 from deployer.config.load import Project
 from deployer.output.progress import Progress
+from deployer.protocol import env_edits
 from deployer.protocol.env import EnvWritten, PushEnv, ReadEnv
+from deployer.protocol.events import Note
 from deployer.protocol.releasing import Options, RunResult
 from deployer.protocol.reports import Report
 
@@ -22,38 +24,41 @@ class Written(NamedTuple):
 
 
 class Push:
-    """It begins by reading each host's file. No `text` restores the one before it."""
+    """It begins by reading each host's file. `text` is as in PushEnv, and `path` is the local file."""
 
-    def __init__(self, project: Project, progress: Progress, hosts: Hosts, path: Path, text: str | None) -> None:
+    def __init__(
+        self, project: Project, progress: Progress, hosts: Hosts, path: Path, text: str | dict[str, str | None] | None
+    ) -> None:
         self._project, self._progress, self._hosts, self._path, self._text = project, progress, hosts, path, text
         self._started = time.time()
         self._files = hosts.call(ReadEnv(with_previous=text is None))
         self._old = {host: _decoded(files.content) for host, files in self._files.items()}
-        self._new = {host: text or _decoded(files.previous) for host, files in self._files.items()}
+        self._new = {
+            host: env_edits.apply(self._old[host], text) if isinstance(text, dict) else text or _decoded(files.previous)
+            for host, files in self._files.items()
+        }
 
     def differences(self) -> dict[str, dotenv.Difference]:
         return {host: dotenv.compare(self._new[host], old) for host, old in self._old.items()}
 
     def run(self, remove: set[str], force: bool, file_only: bool, lock_wait: float) -> Report | Written:
         project, is_undo = self._project, self._text is None
-        pushes = [
-            env_seen.Push(
-                host,
-                dotenv.settings(old),
-                dotenv.settings(self._new[host]),
-                env_seen.Seen(host, project.config.path, self._path),
-            )
-            for host, old in self._old.items()
-        ]
-        edited = [host for host, files in self._files.items() if files.is_edited] if is_undo else None
-        env_seen.require_nothing_lost(pushes, edited, remove, force)
+        pushes: list[env_seen.Push] = []
+        if isinstance(self._text, dict):  # It is not remembered: the local file lacks it, and must not undo it.
+            env_typed.require_removable(self._text, [dotenv.settings(old) for old in self._old.values()], force)
+        else:
+            pushes = [self._compared(host) for host in self._files]
+            edited = [host for host, files in self._files.items() if files.is_edited] if is_undo else None
+            env_seen.require_nothing_lost(pushes, edited, remove, force)
+        self._note_vite()
 
         checked = {
             host: hashlib.sha256(bytes.fromhex(files.content or "")).hexdigest() for host, files in self._files.items()
         }
         options = runs.with_composer_auth(project, Options(now=time.time(), lock_wait=lock_wait))
+        blind = [push.host for push in pushes if push.seen.values is None]
         results = runs.see_through(
-            project, self._progress, self._hosts, PushEnv(self._text, checked, force, file_only, options)
+            project, self._progress, self._hosts, PushEnv(self._text, checked, force, file_only, options, blind)
         )
         for push in pushes:
             if _is_replaced(results[push.host]):
@@ -63,6 +68,17 @@ class Push:
         if written or not any(isinstance(result, RunResult) or result.may_have_switched for result in others.values()):
             return Written(written, first_failure(others))
         return runs.conclude(project, self._progress, runs.report("env-push", others, self._progress, self._started))
+
+    def _compared(self, host: str) -> env_seen.Push:
+        seen = env_seen.Seen(host, self._project.config.path, self._path)
+        old, new = dotenv.settings(self._old[host]), dotenv.settings(self._new[host])
+        return env_seen.Push(host, old, new, seen, self._files[host].unpushed)
+
+    def _note_vite(self) -> None:
+        differing = [difference for host, difference in self.differences().items() if self._old[host]]
+        names = sorted({name for each in differing for names in each for name in names if name.startswith("VITE_")})
+        if names:
+            self._progress.event("", Note(f"The assets get {', '.join(names)} only when the next deploy builds them."))
 
 
 def _decoded(content: str | None) -> str:

@@ -38,10 +38,12 @@ class Seen:
             if fits(stored, _SHAPE):
                 self.values, self.shown = stored.get("values"), set(stored["shown"])
 
-    def changed_since(self, server: Mapping[str, str]) -> set[str]:
-        """The names that were added, changed or removed on the server."""
-        if self.values is None or not server:  # A new server has nothing to lose.
+    def changed_since(self, server: Mapping[str, str], unpushed: Collection[str]) -> set[str]:
+        """The names that were added, changed or removed on the server. With no memory, we go by the server's."""
+        if not server:  # A new server has nothing to lose.
             return set()
+        if self.values is None:
+            return set(unpushed)
         now = {name: _hash(name, value) for name, value in server.items()}
         return {name for name in {*now, *self.values} if now.get(name) != self.values.get(name)}
 
@@ -71,6 +73,7 @@ class Push(NamedTuple):
     old: dict[str, str]
     new: dict[str, str]
     seen: Seen
+    unpushed: Collection[str]
 
     @property
     def differing(self) -> set[str]:
@@ -99,12 +102,14 @@ def require_nothing_lost(pushes: Sequence[Push], edited: Sequence[str] | None, r
             push.seen.show(unnamed)
             message = f"{push.host} has {', '.join(unnamed)}, which this would remove."
             problems.append((message, f"Copy what should stay into your file, or add --remove {','.join(unnamed)}."))
-        theirs = push.differing if edited else push.differing & push.seen.changed_since(push.old)
+        theirs = push.differing if edited else push.differing & push.seen.changed_since(push.old, push.unpushed)
         overwritten = ", ".join(sorted(theirs - gone))
         if overwritten and not force:
             message = (
                 f"The .env of {push.host} was edited after the last push, and --undo would change {overwritten}."
                 if edited
+                else f"This would replace {overwritten} on {push.host}, whose .env this machine has never pulled."
+                if push.seen.values is None
                 else f"{overwritten} changed on {push.host} since you last pulled or pushed, and this would undo that."
             )
             fix = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from deployer.client import deploy
+from deployer.client import deploy, stages
 from deployer.client.hosts import HostFailure, Hosts
 from deployer.client.source import pipeline, supply
 from deployer.config.load import Project
@@ -23,8 +23,16 @@ _MOST_COMMITS = 200
 _MIGRATIONS_SENT_UNASKED = 5  # The pending ones are mostly among them, which spares a round trip.
 
 
-def make(project: Project, progress: Progress, ref: str | None, directory: str | None, options: Options) -> Plan:
+def make(
+    project: Project,
+    progress: Progress,
+    ref: str | None,
+    directory: str | None,
+    options: Options,
+    from_stage: str | None = None,
+) -> Plan:
     options = replace(deploy.completed(project, ref, directory, options), composer_auth="", secrets=[])
+    ref = stages.ref_to_deploy(project, progress, ref, directory, from_stage)
     with (
         Hosts(project, progress) as hosts,
         pipeline.prepare(project, progress, ref, directory, dry_run=True) as prepared,
@@ -46,6 +54,7 @@ def make(project: Project, progress: Progress, ref: str | None, directory: str |
         hosts.post(
             "source", Offer(supply.describe(source), texts, needs_composer, source.has(composer or "composer.phar"))
         )
+        supply.tell_ancestry(hosts, source, project.root)
         for host in hosts.each:
             threading.Thread(target=supply.serve, args=(source, host, lambda *_: None), daemon=True).start()
         results = hosts.wait(calls)

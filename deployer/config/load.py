@@ -5,9 +5,9 @@ import json
 import re
 import tomllib
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Project:
     config: Config
     stage: str | None = None
     is_partial: bool = False  # --only left out some of the stage's hosts.
+    stages: Mapping[str, Config] = field(default_factory=dict)  # Every stage of the file, this one too.
 
     @property
     def ssh_config(self) -> Path | None:
@@ -39,6 +40,15 @@ class Project:
 
     def with_hosts(self, hosts: Sequence[Host]) -> "Project":
         return replace(self, config=self.config.model_copy(update={"hosts": list(hosts)}))
+
+    def of_stage(self, stage: str) -> "Project":
+        if stage not in self.stages:
+            raise _no_such_stage(FILE_NAME, stage, self.stages)
+        return replace(self, config=self.stages[stage], stage=stage, is_partial=False)
+
+
+def _no_such_stage(file: str, stage: str, stages: Mapping[str, object]) -> Failure:
+    return Failure(f"{file} has no stage named {stage}.", f"Its stages: {', '.join(stages) or 'none'}.")
 
 
 def load(file: str | Path | None = None, stage: str | None = None, only: Sequence[str] = ()) -> Project:
@@ -49,14 +59,14 @@ def load(file: str | Path | None = None, stage: str | None = None, only: Sequenc
     if not isinstance(stages, dict) or not all(isinstance(table, dict) for table in stages.values()):
         raise Failure(f"{path.name}: `stages` must hold a table for each stage.", "Write [stages.staging].")
     if stage is not None and stage not in stages:
-        raise Failure(f"{path.name} has no stage named {stage}.", f"Its stages: {', '.join(stages) or 'none'}.")
+        raise _no_such_stage(path.name, stage, stages)
     if stage is None and stages and not {"hosts", "path"} <= settings.keys():
         raise Failure(f"{path.name} needs a stage.", f"Add --stage with one of: {', '.join(stages)}.")
     # A mistake in another stage shows now, not on the day that stage is deployed.
     configs = {name: validate(path.name, settings, table, f"stages.{name}.") for name, table in stages.items()}
     config = validate(path.name, settings) if stage is None else configs[stage]
     narrowed = _narrow(config, only)
-    return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts))
+    return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts), configs)
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -135,9 +145,9 @@ def _is_set(table: object, location: Sequence[int | str]) -> bool:
 
 
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
+    for name, described in model.model_fields.items():
         yield prefix + name
-        pending: list[object] = [field.annotation]
+        pending: list[object] = [described.annotation]
         for annotation in pending:
             pending += typing.get_args(annotation)
             if isinstance(annotation, type) and issubclass(annotation, BaseModel):

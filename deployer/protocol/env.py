@@ -14,6 +14,7 @@ class EnvFiles:
     content: str | None
     previous: str = ""  # The file that the last push replaced.
     is_edited: bool = False  # Since that push.
+    unpushed: list[str] = field(default_factory=list)  # The names that differ from the last blind push.
 
 
 @dataclass
@@ -43,9 +44,11 @@ class EnvWritten:
 
 @dataclass
 class PushEnv(Request[Union[RunResult, EnvWritten]]):
-    text: str | None = field(repr=False)  # None undoes the last push.
+    # A whole file, or edits of each host's own, in which None removes. Neither undoes the last push.
+    text: str | dict[str, str | None] | None = field(repr=False)
     checked: dict[str, str]  # The hash of each host's file, as the client compared it.
     force: bool
     file_only: bool
     options: Options
+    blind: list[str]  # The hosts whose file this machine has never pulled or pushed.
     is_joint = True

@@ -73,6 +73,13 @@ def open_comments(text: str) -> list[int]:
     ]
 
 
+def close_comments(text: str) -> str:
+    pieces = re.split(r"(\r\n?|\n)", text)
+    for number in open_comments(text):
+        pieces[2 * (number - 1)] += ' "'
+    return "".join(pieces)
+
+
 def _lines(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text.lstrip("\ufeff"))
 

@@ -16,6 +16,7 @@ from invoke.tasks import Task
 from deployer.client import blanks
 from deployer.protocol.failure import Failure
 from deployer.tasks.phrases import PhraseTask
+from deployer.tasks.words import Words, WordsTask
 
 if TYPE_CHECKING:
     from deployer.config.load import Project
@@ -153,13 +154,15 @@ def command(
     only_prints: bool = False,
     positional: Sequence[str] = (),
     phrases: Sequence[str] = (),
+    rest: str | None = None,
     **help: str,
 ) -> Callable[[Callable[..., int | None]], Task[Any]]:
     """Make a task of `body(call, flags...)`, which returns its exit code. `help` describes each flag.
 
     A task that `changes` the servers is subject to the stage's confirmation, and does not run under `--dry` unless it
     has a `dry_run` flag of its own. One that `only_prints` fails if its output is lost. No other task may follow a
-    positional argument on the command line, or one of the flags named in `phrases`.
+    positional argument on the command line, or one of the flags named in `phrases`. The argument that `rest` names
+    gets all the words that are none of the task's flags.
     """
 
     def decorate(body: Callable[..., int | None]) -> Task[Any]:
@@ -178,6 +181,7 @@ def command(
             context: Context = bound.arguments.pop("context")
             is_dry = context.config.run.dry or bound.arguments.get("dry_run", False)
             given = {f"--{flag.strip('_').replace('_', '-')}": value for flag, value in bound.arguments.items()}
+            given |= {flag: "".join(value.each[:1]) for flag, value in given.items() if isinstance(value, Words)}
             call = Call(task_name, is_dry, {flag: bound.arguments.pop(flag) for flag in flags})
             thresholds = gc.get_threshold()
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -207,8 +211,9 @@ def command(
         run.__name__, run.__doc__ = task_name, body.__doc__
         run.__signature__ = signature  # type: ignore[attr-defined]
         shared_help = {flag: text for flag, (_, text) in flags.items()}
-        task = PhraseTask(run, task_name, positional=list(positional), auto_shortflags=False, help=help | shared_help)
-        task.phrases, task.refuse = [*positional, *phrases], refuse
+        made, unnamed = (WordsTask, [rest]) if rest else (PhraseTask, list(positional))
+        task = made(run, task_name, positional=unnamed, auto_shortflags=False, help=help | shared_help)
+        task.phrases, task.refuse = [*unnamed, *phrases], refuse
         return task
 
     return decorate

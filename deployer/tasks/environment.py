@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, by_host, command, number
 from deployer.tasks.releasing import LOCK_WAIT
+from deployer.tasks.words import Words, words_of
 
 if TYPE_CHECKING:
     from deployer.client.dotenv import Difference
     from deployer.client.env_seen import Seen
 
 _FILE = "The local file. Default: .env.production, or .env.STAGE with --stage."
+_FILE_ONLY = "Only change the file. It takes effect with the next deploy."
+_DRY_RUN = "Only show what would change."
 
 
 def _local_file(call: Call, file: str | None) -> Path:
@@ -98,12 +101,12 @@ def _show_differences(call: Call, path: Path, action: str, hosts: "dict[str, Dif
 @command(
     changes=True,
     file=_FILE,
-    file_only="Only replace the file. It takes effect with the next deploy.",
+    file_only=_FILE_ONLY,
     remove="The settings that are meant to go from the server, separated by commas.",
     undo="Restore the file that the last push replaced.",
     force="Push even if it replaces APP_KEY, turns on APP_DEBUG, moves the queue, or overwrites a server's own values.",
     lock_wait=LOCK_WAIT,
-    dry_run="Only show what would change.",
+    dry_run=_DRY_RUN,
 )
 def env_push(
     call: Call,
@@ -117,22 +120,85 @@ def env_push(
 ) -> int:
     """Replace the server's .env, prove that the site and its workers run with it, and undo it if not."""
     from deployer.client import dotenv
+
+    if undo and file:
+        raise Failure("--undo and --file name two different files.", "Give one of them.")
+    path = _local_file(call, file)
+    action, text = ("--undo", None) if undo else (f"pushing {path.name}", dotenv.read(path))
+    return _push(call, action, path, text, force, file_only, lock_wait, remove or "")
+
+
+@command(
+    changes=True,
+    rest="settings",
+    settings="NAME=VALUE, or several. NAME alone asks for the value, or reads it from standard input.",
+    file_only=_FILE_ONLY,
+    force="Go on even if it replaces APP_KEY, turns on APP_DEBUG or moves the queue.",
+    lock_wait=LOCK_WAIT,
+    dry_run=_DRY_RUN,
+)
+def env_set(
+    call: Call,
+    settings: Words | str,
+    file_only: bool = False,
+    force: bool = False,
+    lock_wait: str = "0",
+    dry_run: bool = False,
+) -> int:
+    """Change a setting in the server's .env, prove the result, and undo it if that fails."""
+    from deployer.client import env_typed
+
+    path = _local_file(call, None)  # A slip in the stage's name shows before a secret is typed.
+    return _push(call, "env-set", path, env_typed.to_set(words_of(settings)), force, file_only, lock_wait)
+
+
+@command(
+    changes=True,
+    rest="names",
+    names="The settings to remove.",
+    file_only=_FILE_ONLY,
+    force="Go on even if it removes APP_KEY, moves the queue, or another setting uses it.",
+    lock_wait=LOCK_WAIT,
+    dry_run=_DRY_RUN,
+)
+def env_unset(
+    call: Call,
+    names: Words | str,
+    file_only: bool = False,
+    force: bool = False,
+    lock_wait: str = "0",
+    dry_run: bool = False,
+) -> int:
+    """Remove a setting from the server's .env, prove the result, and undo it if that fails."""
+    from deployer.client import env_typed
+
+    edits = env_typed.to_unset(words_of(names))
+    return _push(call, "env-unset", _local_file(call, None), edits, force, file_only, lock_wait)
+
+
+def _push(
+    call: Call,
+    action: str,
+    path: Path,
+    text: str | dict[str, str | None] | None,
+    force: bool,
+    file_only: bool,
+    lock_wait: str,
+    remove: str = "",
+) -> int:
     from deployer.client.env import Push
     from deployer.client.hosts import Hosts
     from deployer.output.reports import as_typed
     from deployer.protocol.reports import Report
 
-    if undo and file:
-        raise Failure("--undo and --file name two different files.", "Give one of them.")
-    path, waited = _local_file(call, file), number("lock-wait", lock_wait)
-    text = None if undo else dotenv.read(path)
+    waited = number("lock-wait", lock_wait)
     with Hosts(call.project, call.progress) as hosts:
         push = Push(call.project, call.progress, hosts, path, text)
         if call.dry:
             call.progress.close()
-            _show_differences(call, path, "--undo" if undo else f"pushing {path.name}", push.differences())
+            _show_differences(call, path, action, push.differences())
             return 0
-        done = push.run({name.strip() for name in (remove or "").split(",")}, force, file_only, waited)
+        done = push.run({name.strip() for name in remove.split(",")}, force, file_only, waited)
     if isinstance(done, Report):
         return call.show(done)
     call.progress.close()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command
+from deployer.tasks.words import Words, words_of
 
 if TYPE_CHECKING:
     from deployer.config.load import Project
@@ -14,16 +15,21 @@ if TYPE_CHECKING:
 _ALL = "On every host. Default: the first."
 
 
-@command(changes=True, positional=["line"], line='What follows `php artisan`, such as "migrate:status".', all=_ALL)
-def artisan(call: Call, line: str, all: bool = False) -> int:
+@command(changes=True, rest="line", line="What follows `php artisan`, such as: migrate --force", all=_ALL)
+def artisan(call: Call, line: Words | str, all: bool = False) -> int:
     """Run an artisan command in the live release."""
     from deployer.protocol.execute import RunArtisan
 
+    return _execute(call, all, RunArtisan(artisan_words(words_of(line))))
+
+
+def artisan_words(given: list[str]) -> list[str]:
+    """No command's name has a space, so a first word that has one is a command line in quotes."""
+    first = given[0]
     try:
-        words = shlex.split(line.replace("\\", "\\\\") if "'" not in line and '"' not in line else line)
+        return shlex.split(first if "'" in first or '"' in first else first.replace("\\", "\\\\")) + given[1:]
     except ValueError:
         raise Failure("The artisan command has a quote that is never closed.", "Close it.") from None
-    return _execute(call, all, RunArtisan(words))
 
 
 @command(changes=True, positional=["script"], script="Commands for `bash -euo pipefail`.", all=_ALL)

@@ -74,6 +74,7 @@ def test_a_push_that_fails_is_undone_on_either_side_of_the_switch(go_live, proje
     live.supervisor()
     live.wait_for_workers(2, old)
     live.allow_sudo("/usr/bin/supervisorctl")
+    project.run("env-pull").expect(0)
     failures = [
         ("APP_KEY=base64:b", "APP_KEY=base64:c", 1, "would replace APP_KEY"),
         ("APP_DEBUG=false", "APP_DEBUG=true", 1, "APP_DEBUG"),
@@ -94,6 +95,7 @@ def test_a_line_that_laravel_cannot_read_is_named_and_a_push_mends_it(live, proj
     stopped = project.run("deploy").expect(1)
     assert ".env, line 11: the value of MAIL_FROM_NAME has a space" in stopped.output
     project.configure({"workers": {"mode": "none"}})
+    project.run("env-pull").expect(0)
     project.write(".env.production", ENV + 'MAIL_FROM_NAME="My Shop"\n')
     project.run("env-push").expect(0)
     assert live.read(FILE).endswith('"My Shop"\n')
@@ -132,6 +134,7 @@ def test_a_push_refuses_only_the_migrations_that_its_own_database_lacks(live, pr
     project.run("deploy").expect(0)
     project.configure({"migrate": None})
     live.run(f"touch {SITE}/shared/empty.sqlite", user="deploy")
+    project.run("env-pull").expect(0)
     project.write(".env.production", ENV.replace("database.sqlite", "empty.sqlite"))
     assert "lacks 2 of the app's migrations" in project.run("env-push").expect(1).output
     project.write(".env.production", ENV + "ADDED=1\n")
@@ -149,6 +152,7 @@ def test_a_byte_order_mark_and_a_lone_quote_in_a_comment_stop_nothing(live, proj
         live.run(f"cat >{FILE}", stdin=ENV + '# as in NAME="\nMAIL_HOST=mail\n')
         assert "ignores MAIL_HOST" in project.run("deploy").expect(1).output
         live.run(f"cat >{FILE}", stdin=ENV)
+    project.run("env-pull").expect(0)
     project.write(".env.production", text + "DB_PASSWORD=abc#def\n")
     assert "line 12: the value of DB_PASSWORD" in project.run("env-push").expect(1).output
     project.write(".env.production", text)

@@ -42,6 +42,7 @@ def test_a_rollback_gives_the_previous_code_on_todays_settings(live, project):
     project.run("deploy").expect(0)
     moved = move_database(live, "moved.sqlite") + "REDIS_PASSWORD=a-new-password\n"
     live.run("redis-cli config set requirepass a-new-password")
+    project.run("env-pull").expect(0)
     for text in (moved + "ONE=1\n", moved + "ONE=2\n"):
         project.write(".env.production", text)
         project.run("env-push").expect(0)
@@ -124,6 +125,7 @@ def test_a_killed_push_is_healed_by_the_next_run(live, project):
     first = live.current()
     project.configure(NO_WORKERS)
     pushed = move_database(live, "moved.sqlite")
+    project.run("env-pull").expect(0)
     project.write(".env.production", pushed)
 
     def kill_a_push(step):
@@ -183,6 +185,7 @@ def test_a_deploy_refuses_to_strand_jobs_or_change_the_key_unless_that_was_accep
     live.run(f"cat >{FILE}", stdin=ENV.replace("REDIS_HOST=127.0.0.1", "REDIS_HOST=localhost"))
     project.run("deploy").expect(0)
 
+    project.run("env-pull").expect(0)
     project.write(".env.production", live.read(FILE).replace("APP_NAME=Lab", "APP_NAME=Other"))
     project.run("env-push", "--file-only").expect(0)
     project.run("plan").expect(1)

@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 
-from ...protocol import envfile
+from ...protocol import env_edits, envfile
 from ...protocol.calls import CLIENT, Post
 from ...protocol.cuts import read_text
 from ...protocol.env import EnvFiles, EnvWritten, PushEnv, ReadEnv, ReadViteVariables, ViteVariables
@@ -17,10 +17,11 @@ from .. import sequence
 from ..context import Context
 from ..php import settings as php
 from ..release import losses
-from ..run import Run
+from ..run import DEPLOYED, UNPROVEN, Run
 from ..site import env_file, other_tools
 from ..site.env_swap import Change, content, last_replaced, standing
 from ..site.lock import Lock
+from ..site.paths import Site
 from ..site.state import State
 from ..steps import build, check, go_live, migrate, prove, settings
 from . import answers
@@ -32,11 +33,18 @@ def read(context: Context, request: ReadEnv) -> EnvFiles:
     if env_file.is_unproven(site):
         context.note(f"{env_file.UNPROVEN} That is the one used here.")
     files = EnvFiles(None if present is None else present.hex())
+    now, pushed = _hashes((present or b"").decode(errors="replace")), State(site.state).read("pushed") or {"values": {}}
+    files.unpushed = sorted({name for name, _ in now.items() ^ pushed["values"].items()})
     if request.with_previous:
         backup, path = last_replaced(site), env_file.standing(site)
         files.is_edited = bool(path and os.path.getmtime(path) > os.path.getmtime(backup))
         files.previous = content(backup).hex()
     return files
+
+
+def _hashes(text: str) -> dict[str, str]:
+    settings = [entry for entry in envfile.entries(text) if entry.is_setting]
+    return {entry.name: hashlib.sha256(f"{entry.name}={entry.value}".encode()).hexdigest() for entry in settings}
 
 
 @answers(ReadViteVariables)
@@ -50,9 +58,27 @@ def for_vite(context: Context, _: ReadViteVariables) -> ViteVariables:
 
 @answers(PushEnv)
 def push(context: Context, request: PushEnv) -> RunResult | EnvWritten:
+    result = _push(context, request)
+    is_replaced = isinstance(result, EnvWritten) or result.report.outcome in (DEPLOYED, UNPROVEN)
+    # Machines that remember nothing, as CI runners, share this memory of what they have seen.
+    if is_replaced and isinstance(request.text, str) and context.fleet.me in request.blind:
+        with suppress(OSError):
+            State(context.site.state).write("pushed", {"values": _hashes(request.text)}, 0o600)
+    return result
+
+
+def _new_content(site: Site, text: str | dict[str, str | None] | None) -> bytes:
+    if text is None:
+        return content(last_replaced(site))
+    if isinstance(text, dict):
+        text = env_edits.apply((standing(site) or b"").decode(errors="surrogateescape"), text)
+    return text.encode(errors="surrogateescape")
+
+
+def _push(context: Context, request: PushEnv) -> RunResult | EnvWritten:
     text, force = request.text, request.force
     other_tools.require_release_layout(context.site)
-    change = Change(context, content(last_replaced(context.site)) if text is None else text.encode())
+    change = Change(context, _new_content(context.site, text))
     context.secrets.extend([*envfile.secrets(change.old_text), *envfile.secrets(change.text)])
     if hashlib.sha256(change.old or b"").hexdigest() != request.checked[context.fleet.me]:
         raise Failure(f"{change.path} changed just now.", "See `invoke env-diff`, and push again.")
@@ -70,7 +96,7 @@ def push(context: Context, request: PushEnv) -> RunResult | EnvWritten:
 
 def require_harmless(old: dict[str, str], new: dict[str, str]) -> None:
     """Catches the commonest slip: pushing a laptop's file."""
-    fix = "Check that it is the right file (see `invoke env-diff`). If you mean it, add --force."
+    fix = "If you push a file, check that it is the right one (see `invoke env-diff`). If you mean it, add --force."
     kept = [new.get("APP_KEY"), *new.get("APP_PREVIOUS_KEYS", "").split(",")]
     if old.get("APP_KEY") and old["APP_KEY"] not in kept:
         raise Failure("This would replace APP_KEY, and nothing that was encrypted with it could be read again.", fix)

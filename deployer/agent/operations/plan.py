@@ -86,7 +86,7 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
     with obstacles.noted():
         env_file.require(site)
     with obstacles.noted():
-        check.require_newer(record, source.commit, options.allow_older)
+        check.require_no_step_back(context, record, source.commit, options.allow_older)
     with obstacles.noted():
         settings.foretell(context, history, options.accept_settings)
     with obstacles.noted():

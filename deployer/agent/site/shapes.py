@@ -40,5 +40,6 @@ FILES = {
     "journal": {"action": str, "by": str, "began": _is_moment, "step": str, "release": _TEXT_OR_NONE},
     "freeze": {"by": str, "at": _is_moment, "reason": str},
     "beacon": {"secret": _matching("[0-9a-f]{64}")},
+    "pushed": {"values": {str: str}},
     "accepted": {"settings": str, "live": _TEXT_OR_NONE},
 }

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 
+from ...protocol import ancestry
 from ...protocol.failure import Failure
 from ...protocol.releasing import Commit, NextRelease, WaysBack
+from ..context import Context
 from ..php import app as php
 from ..processes import privileges
 from ..release import recache
@@ -93,7 +95,7 @@ def before_deploy(run: Run) -> None:
             context.app(run.previous)  # It boots while the files arrive.
         run.state.reserve()
         source = run.fleet.from_client("source", Commit)
-        require_newer(run.history.find(run.previous), source, run.options.allow_older)
+        require_no_step_back(context, run.history.find(run.previous), source, run.options.allow_older)
         names = run.site.names()
         known = [*names, *(record.id for record in run.history.records)]
         fallbacks = history.fallbacks(run.history.records, names, run.previous)
@@ -106,13 +108,24 @@ def before_deploy(run: Run) -> None:
         step.summary = f"{run.previous} is live" if run.previous else "nothing is live yet"
 
 
-def require_newer(live: Record | None, source: Commit, allowed: bool) -> None:
-    """Queued CI runs can arrive out of order."""
-    if live and live.committed_at and 0 < (source.committed_at or 0) < live.committed_at and not allowed:
-        raise Failure(
-            f"Commit {(source.commit or '')[:8]} is older than the live one, {(live.commit or '')[:8]}.",
-            "If that is what you want, add --allow-older.",
-        )
+def require_no_step_back(context: Context, live: Record | None, source: Commit, allowed: bool) -> None:
+    """A hotfix may be live that the source lacks, and queued CI runs can arrive out of order."""
+    if allowed or not live or not live.commit or live.commit == source.commit:
+        return
+    ancestors = context.fleet.from_client("ancestors", ancestry.Ancestors)
+    if live.commit[: ancestry.ABBREVIATED] in ancestors.newest:
+        return
+    removed: ancestry.Removed | None = ancestry.Removed(unknown=ancestors.unknown)
+    if not ancestors.unknown:
+        removed = context.fleet.ask_client(f"removed {live.commit}", ancestry.FindRemoved(live.commit, live.subject))
+    is_older = 0 < (source.committed_at or 0) < (live.committed_at or 0)
+    older = f"Commit {(source.commit or '')[:8]} is older than the live one, {live.commit[:8]}. " * is_older
+    if removed and removed.refusal:
+        raise Failure(older + removed.refusal.message, removed.refusal.fix, removed.refusal.detail)
+    if is_older:
+        raise Failure(older.rstrip(), "If that is what you want, add --allow-older.")
+    if removed and removed.unknown:
+        context.note(ancestry.unchecked(live.commit, removed.unknown))
 
 
 def before_rollback(run: Run) -> None:

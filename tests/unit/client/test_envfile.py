@@ -72,12 +72,14 @@ def push(tmp_path, monkeypatch):
     """push(pulled, on_server, local) is the refusal's message, or None."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
 
-    def push(pulled, on_server, local, remove="", force=False, file=".env"):
+    def push(pulled, on_server, local, remove="", force=False, file=".env", unpushed=""):
         old, new, base = (dotenv.settings((text or "").replace(" ", "\n")) for text in (on_server, local, pulled))
         if pulled:
             env_seen.Seen("web1", "/site", tmp_path / ".env").agree(base)
         try:
-            pushes = [env_seen.Push("web1", old, new, env_seen.Seen("web1", "/site", tmp_path / file))]
+            pushes = [
+                env_seen.Push("web1", old, new, env_seen.Seen("web1", "/site", tmp_path / file), unpushed.split())
+            ]
             return env_seen.require_nothing_lost(pushes, None, set(remove.split()), force)
         except Failure as failure:
             return failure.message
@@ -89,7 +91,8 @@ def push(tmp_path, monkeypatch):
     ("files", "flags", "refusal"),
     [
         (("A=1", "A=1", "A=2 B=1"), {}, None),
-        ((None, "A=1", "A=2"), {}, None),
+        ((None, "A=1 B=1", "A=2 B=1"), {"unpushed": "B"}, None),
+        ((None, "A=1 B=1", "A=2 B=1"), {"unpushed": "A B"}, "This would replace A on web1"),
         (("A=1", "A=2", "A=2"), {}, None),
         (("A=1", "A=1 B=1", "A=1"), {}, "web1 has B,"),
         (("A=1", "A=1 B=1", "A=1"), {"force": True}, "web1 has B,"),

@@ -32,7 +32,7 @@ def invoke(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(cli.atexit, "register", id)
     namespace = Collection.from_module(tasks)
     namespace.add_task(task(lambda context: ran.append("mine"), name="mine"))
-    namespace.add_task(tasks.artisan, name="art")
+    namespace.add_task(tasks.run, name="sh")
     namespace.add_collection(Collection.from_module(tasks), name="site")
 
     def invoke(*words, main=lambda: Program(namespace=namespace).run()):
@@ -77,17 +77,17 @@ def test_no_argument_of_the_api_may_be_empty(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "line",
     [
-        "artisan help down",
-        "artisan down down",
-        "artisan --stage production help --json down",
-        "artisan --line=help down",
-        "artisan help mine",
-        "artisan help artisan down",
-        "artisan migrate -- --pretend",
-        "artisan --dry down",
-        "mine artisan help down",
-        "site.artisan help site.down",
-        "art help down",
+        "run help down",
+        "run down down",
+        "run --stage production help --json down",
+        "run --script=help down",
+        "run help mine",
+        "run help run down",
+        "run migrate -- --pretend",
+        "run --dry down",
+        "mine run help down",
+        "site.run help site.down",
+        "sh help down",
         "run echo deploy",
         "run make -p",
         "lock before rollback",
@@ -103,8 +103,8 @@ def test_a_stray_word_is_refused_before_any_task_runs(invoke, line):
 
 
 def test_the_deployer_script_refuses_a_stray_word_too(invoke):
-    assert invoke("artisan", "help", "down", main=cli.main)[:2] == (1, [])
-    assert invoke("artisan", "help down", main=cli.main)[1] == ["artisan"]
+    assert invoke("run", "help", "down", main=cli.main)[:2] == (1, [])
+    assert invoke("run", "help down", main=cli.main)[1] == ["run"]
 
 
 @pytest.mark.parametrize("flag", ["--help", "--dry"])
@@ -122,7 +122,7 @@ def test_a_flag_is_not_taken_for_the_reason_of_a_freeze(invoke, flag):
         (["run", "run"], ["run"]),
         (["lock", "--stage", "lock", "lock"], ["lock"]),
         (["mine", "site.lock", "mine"], ["mine", "lock"]),
-        (["art", "help down"], ["artisan"]),
+        (["sh", "help down"], ["run"]),
         (["mine", "deploy", "verify"], ["mine", "deploy"]),
         (["lock", "why", "--dry"], []),
         (["lock", "why", "--help"], []),
