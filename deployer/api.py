@@ -30,6 +30,7 @@ def deploy(
     stage: str | None = None,
     only: Sequence[str] | None = None,
     ref: str | None = None,
+    from_stage: str | None = None,
     directory: str | Path | None = None,
     lock_wait: float = 0,
     batch: int = 0,
@@ -40,7 +41,7 @@ def deploy(
     confirm: str | None = None,
 ) -> Report:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
-    project = _project(config, stage, only, ref=ref, directory=directory, confirm=confirm)
+    project = _project(config, stage, only, ref=ref, from_stage=from_stage, directory=directory, confirm=confirm)
     confirmation.require(project, "deploy", confirm, may_ask=False)
     options = Options(
         lock_wait=lock_wait,
@@ -50,7 +51,7 @@ def deploy(
         accept_settings=accept_settings,
         discard_edits=discard_edits,
     )
-    return deploying.deploy(project, Progress(), ref, str(directory) if directory else None, options)
+    return deploying.deploy(project, Progress(), ref, str(directory) if directory else None, options, from_stage)
 
 
 def rollback(

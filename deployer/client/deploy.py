@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
-from deployer.client import runs
+from deployer.client import runs, stages
 from deployer.client.hosts import Hosts
 from deployer.client.source import pipeline
 from deployer.client.source.supply import Supply
@@ -16,15 +16,23 @@ from deployer.protocol.releasing import Deploy, Options
 from deployer.protocol.reports import HostReport, Report
 
 
-def deploy(project: Project, progress: Progress, ref: str | None, directory: str | None, options: Options) -> Report:
+def deploy(
+    project: Project,
+    progress: Progress,
+    ref: str | None,
+    directory: str | None,
+    options: Options,
+    from_stage: str | None = None,
+) -> Report:
     started, options = time.time(), completed(project, ref, directory, options)
     with ExitStack() as stack:
         try:  # Before the lock is taken: a build can last minutes.
+            ref = stages.ref_to_deploy(project, progress, ref, directory, from_stage)
             prepared = stack.enter_context(pipeline.prepare(project, progress, ref, directory))
         except Failure as failure:
             return runs.conclude(project, progress, _stopped(project, failure, started))
         hosts = stack.enter_context(Hosts(project, progress))
-        supply = Supply(hosts, progress, prepared.pack)
+        supply = Supply(hosts, progress, prepared.pack, project.root)
         results = runs.see_through(project, progress, hosts, Deploy(replace(options, now=time.time())))
     report = replace(
         runs.report("deploy", results, progress, started),

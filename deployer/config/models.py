@@ -202,6 +202,9 @@ class Config(QueueSettings):
         list[Annotated[Host, BeforeValidator(_host_table, json_schema_input_type=Host | str)]],
         AfterValidator(_distinct),
     ] = Field(min_length=1, max_length=MOST_HOSTS, description="The servers. The first one runs the migrations.")
+    branch: str | None = Field(
+        default=None, pattern=r"^[^\s*?\[-]\S*$", description="The branch to deploy. Default: what is checked out."
+    )
     keep: int = Field(default=5, ge=2, description="Good releases to keep.")
     shared: list[Annotated[AppPath, AfterValidator(_shareable)]] = Field(
         default=[], description="Paths that outlive a release, besides `.env` and `storage`."

@@ -1,6 +1,6 @@
 """The Invoke tasks: flags in, report out. `from deployer.tasks import *` gives all of them."""
 
-from deployer.tasks.environment import env_diff, env_pull, env_push
+from deployer.tasks.environment import env_diff, env_pull, env_push, env_set, env_unset
 from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
 from deployer.tasks.queues import __all__ as _queue_tasks
@@ -15,6 +15,8 @@ __all__ = [
     "env_diff",
     "env_pull",
     "env_push",
+    "env_set",
+    "env_unset",
     "init",
     "lock",
     "plan",

@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from deployer.protocol.releasing import Options
 
 LOCK_WAIT = "Seconds to wait for another deploy to end."
-_REF = "The commit, branch or tag to deploy. Default: HEAD."
+_REF = "The commit, branch or tag to deploy. Default: the stage's `branch`, or HEAD."
+_FROM_STAGE = "Deploy the commit that is live on that stage."
 _DIR = "Deploy a directory that was built elsewhere, with its vendor/ and assets."
 _MAINTENANCE = "Take the site down while a breaking migration runs."
-_ALLOW_OLDER = "Let an older commit replace a newer one."
+_ALLOW_OLDER = "Go on although the commit is older than the live one, or lacks some of its commits."
 _ACCEPT_SETTINGS = "Go on although APP_KEY changes, or the queue moves away from jobs that wait."
 _DISCARD_EDITS = "Go on although committed files were edited on the server. A copy of each is kept."
 
@@ -19,6 +20,7 @@ _DISCARD_EDITS = "Go on although committed files were edited on the server. A co
 @command(
     changes=True,
     ref=_REF,
+    from_stage=_FROM_STAGE,
     dir=_DIR,
     lock_wait=LOCK_WAIT,
     batch="Switch this many hosts at a time, and stop at the first failure.",
@@ -39,6 +41,7 @@ def deploy(
     accept_settings: bool = False,
     discard_edits: bool = False,
     dry_run: bool = False,
+    from_stage: str | None = None,
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer.client.deploy import deploy
@@ -53,12 +56,13 @@ def deploy(
         discard_edits=discard_edits,
     )
     if call.dry:
-        return _plan(call, ref, dir, options)
-    return call.show(deploy(call.project, call.progress, ref, dir, options))
+        return _plan(call, ref, dir, options, from_stage)
+    return call.show(deploy(call.project, call.progress, ref, dir, options, from_stage))
 
 
 @command(
     ref=_REF,
+    from_stage=_FROM_STAGE,
     dir=_DIR,
     maintenance=_MAINTENANCE,
     allow_older=_ALLOW_OLDER,
@@ -73,6 +77,7 @@ def plan(
     allow_older: bool = False,
     accept_settings: bool = False,
     discard_edits: bool = False,
+    from_stage: str | None = None,
 ) -> int:
     """Show what a deploy would do, and anything that would stop it. Changes nothing."""
     from deployer.protocol.releasing import Options
@@ -80,15 +85,15 @@ def plan(
     options = Options(
         maintenance=maintenance, allow_older=allow_older, accept_settings=accept_settings, discard_edits=discard_edits
     )
-    return _plan(call, ref, dir, options)
+    return _plan(call, ref, dir, options, from_stage)
 
 
-def _plan(call: Call, ref: str | None, directory: str | None, options: "Options") -> int:
+def _plan(call: Call, ref: str | None, directory: str | None, options: "Options", from_stage: str | None) -> int:
     from deployer.client import plan
     from deployer.output import github
     from deployer.output.plans import show_plan
 
-    made = plan.make(call.project, call.progress, ref, directory, options)
+    made = plan.make(call.project, call.progress, ref, directory, options, from_stage)
     call.progress.close()
     if not made.ok:
         github.announce_failure(call.terminal, "plan", made.obstacles)

@@ -11,7 +11,7 @@ from ..release.migrations.kinds import LAST
 from ..run import Run
 from . import go_live, hold, migrate
 
-_RUN_THEM = "The next deploy runs them, with a backup; so does `invoke artisan 'migrate --force'`, with none."
+_RUN_THEM = "The next deploy runs them, with a backup; so does `invoke artisan migrate --force`, with none."
 
 
 def what_only_removes(run: Run) -> None:
