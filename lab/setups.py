@@ -19,14 +19,16 @@ class Setup:
     horizon: dict[str, object] | None = None
     evidence: str = "cwd and open script"
     recycles: bool = False  # So a worker may be between two lives.
+    is_managed: bool = True  # By Supervisor or systemd.
+    outlives_kills: bool = False  # Its manager has no start limit that a dying worker soon reaches.
 
-    def untruth(self, server: Server, release: str) -> str:
-        """Right after an exit 0: what belies it, or nothing."""
+    def untruth(self, server: Server, release: str, is_dying: bool = False) -> str:
+        """Right after a deploy: what belies that this release runs, or nothing."""
         old = [process for process in server.processes() if process.release not in (None, release)]
         if old:
             return f"these run other code: {old}"
         try:
-            server.wait_for_workers(self.workers, release, timeout=30 if self.recycles else 0)
+            server.wait_for_workers(self.workers, release, timeout=30 if self.recycles or is_dying else 0)
         except TimeoutError as error:
             return str(error)
         return ""
@@ -88,18 +90,18 @@ def _horizon_beside_workers(server: Server) -> None:
 
 
 SETUPS = {
-    "supervisor": Setup(lambda server: server.supervisor()),
+    "supervisor": Setup(lambda server: server.supervisor(), outlives_kills=True),
     "supervisor-without-directory": Setup(lambda server: server.supervisor(directory=None), evidence="open script"),
     "systemd-template": Setup(lambda server: server.systemd()),
     "systemd-plain": Setup(
         lambda server: server.systemd(kind="plain", command="/usr/bin/php artisan queue:work --sleep=1")
     ),
     "systemd-user": Setup(lambda server: server.systemd(kind="user")),
-    "another-user-with-sudo": Setup(_as_www_data(sudo=True)),
+    "another-user-with-sudo": Setup(_as_www_data(sudo=True), outlives_kills=True),
     "another-user-without-sudo": Setup(_as_www_data(sudo=False), evidence="inferred"),
     "wrapper-scripts": Setup(_wrapped),
     "several-pools": Setup(_pools, workers=3),
-    "shell-loop": Setup(_shell_loop, workers=1, evidence="open script"),
+    "shell-loop": Setup(_shell_loop, workers=1, evidence="open script", is_managed=False),
     "started-by-us": Setup(_started_by_us),
     "database-queue-and-cache": Setup(
         lambda server: server.supervisor(), env={"QUEUE_CONNECTION": "database", "CACHE_STORE": "database"}
@@ -113,7 +115,9 @@ SETUPS = {
     "max-jobs-under-supervisor": Setup(
         lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0), recycles=True
     ),
-    "horizon": Setup(lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}),
+    "horizon": Setup(
+        lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}, outlives_kills=True
+    ),
     "horizon-beside-workers": Setup(_horizon_beside_workers, workers=3, horizon={}),
     "horizon-as-another-user": Setup(_as_www_data(sudo=True, command=HORIZON, count=1), horizon={}),
 }

@@ -42,7 +42,7 @@ class Traffic:
         self._hosts = {*servers, *worker_hosts}
         self._pages = itertools.cycle(itertools.product(servers, paths))
         self._dispatchers = itertools.cycle(servers)
-        self._job_seconds, self._mode, self._drain, self._limit = job_seconds, mode, drain, limit
+        self._job_seconds, self._mode, self.drain, self._limit = job_seconds, mode, drain, limit
         self._prefix = uuid.uuid4().hex[:8]
         self._ids = (f"{self._prefix}-{number}" for number in itertools.count())
         self._stop = threading.Event()
@@ -64,7 +64,7 @@ class Traffic:
         if error is None:
             self._send_each()
             with suppress(TimeoutError):
-                wait_until(self._all_ended, self._drain)
+                wait_until(self._all_ended, self.drain)
 
     @property
     def lost(self) -> list[str]:
