@@ -68,7 +68,7 @@ def test_the_autoloader_follows_a_class_that_moves(server, project):
 
     (project.path / "app/Old/Thing.php").unlink()
     project.write("app/Moved/Thing.php", "<?php namespace App\\Moved; class Thing {}")
-    assert deploy(server, project) == 1
+    assert deploy(server, project) == 1  # On one line, it is of no usual shape.
     class_map = server.read(f"{CURRENT}/vendor/composer/autoload_classmap.php")
     assert "/app/Moved/Thing.php" in class_map
     assert "/app/Old/" not in class_map

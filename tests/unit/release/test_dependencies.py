@@ -7,7 +7,7 @@ import random
 import pytest
 
 from deployer.agent.release.tree import package
-from deployer.agent.release.tree.classes import declarations
+from deployer.agent.release.tree.classes import declarations, only_class
 from deployer.client.source.select import from_directory
 from deployer.protocol.failure import Failure
 
@@ -57,7 +57,19 @@ def scripts(**events):
         ({"composer.lock": json.dumps({"packages": [{"name": "a/b"}, {"name": "c/d"}]})}, ["install reusing"], []),
         ({"composer.lock": lock(extra="same version, other metadata")}, ["install fresh"], []),
         ({"../php": "#!/bin/sh\necho PHP 8.4"}, ["install fresh"], []),
-        ({"composer.lock": lock(type="composer-plugin")}, ["install fresh"], ["install fresh"]),
+        ({"composer.lock": lock(type="composer-plugin")}, ["install fresh"], ["install reusing"]),
+        ({"composer.json": scripts(pre_install_cmd="A::b")}, ["install fresh"], ["install fresh"]),
+        (
+            {"composer.json": scripts(pre_install_cmd="rm -f x")},
+            ["run-script fresh", "install reusing"],
+            ["run-script fresh"],
+        ),
+        (
+            {"composer.json": scripts(pre_autoload_dump="Google\\Task\\Composer::cleanup")},
+            ["install fresh", "run-script reusing", "install reusing"],
+            [],
+        ),
+        ({"composer.json": scripts(post_autoload_dump=[*STOCK, "@php artisan x"])}, ["install reusing"], []),
         ({"composer.json": scripts(pre_autoload_dump="prune")}, ["install fresh"], ["install fresh"]),
         (
             {"composer.json": scripts(post_install_cmd="publish")},
@@ -148,7 +160,7 @@ def test_refusals(name, text, message, install, app):
 )
 def test_plugins(name, allowed, active):
     locked = {"packages": [{"name": name, "type": "composer-plugin"}]}
-    assert bool(package.read({"config": {"allow-plugins": allowed}}, locked).unpredictable) == active
+    assert bool(package.read({"config": {"allow-plugins": allowed}}, locked).plugins) == active
 
 
 def test_where_classes_are_looked_for():
@@ -190,3 +202,20 @@ def test_declarations_follow_the_classes_and_nothing_else(seed):
     first = [code(*variant) for variant in variants]
     assert len(set(first)) == len(variants)
     assert [code(*variant) for variant in variants] == first
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("<?php\n\nnamespace App\\Models;\n\nuse A\\B;\n\nfinal class User extends B\n{\n}", "App\\Models\\User"),
+        ("<?php\r\nnamespace App;\r\nenum Kind: int\r\n{}", "App\\Kind"),
+        ("<?php namespace App;\ntrait T{}", "App\\T"),
+        ("<?php\nnamespace App;\nclass A {}\nclass B {}", None),
+        ("<?php\nnamespace App;\n/*\nclass A {}\n*/", None),
+        ("<?php\nnamespace App;\nfunction helper() {}", None),
+        ("<?php\nclass A {}", None),
+        ("<?php\nnamespace App;\nclass Café {}", None),
+    ],
+)
+def test_only_a_plain_class_is_added_without_composer(code, name):
+    assert only_class(code.encode()) == name

@@ -32,9 +32,21 @@ _LINE = rb"\n(?:(?:final|abstract|readonly) )*(?:namespace|class|interface|trait
 
 def declarations(code: bytes) -> str:
     """A hash that changes when the classes that PHP code declares do. Empty if it declares none."""
-    found = [name for _, name in re.findall(_TOKEN, b"?>" + code, re.DOTALL | re.VERBOSE) if name]
-    found += re.findall(_LINE, code)
+    found = _tokens(code) + re.findall(_LINE, code)
     return hashlib.sha1(b"\0".join(found)).hexdigest()[:16] if found else ""
+
+
+def only_class(code: bytes) -> str | None:
+    """The full name of the one class in a file of the usual shape: a namespace, then a class, each on a new line."""
+    tokens, lines = b"\n".join(_tokens(code)), b"".join(re.findall(_LINE, code))
+    found = re.fullmatch(rb"namespace ([\w\\]+)\n((?:class|interface|trait|enum) (\w+))", tokens)
+    if found and re.fullmatch(rb"(\nnamespace %b;)?\n[a-z ]*%b\W*" % (re.escape(found[1]), found[2]), lines):
+        return f"{found[1].decode()}\\{found[3].decode()}"
+    return None
+
+
+def _tokens(code: bytes) -> list[bytes]:
+    return [name for _, name in re.findall(_TOKEN, b"?>" + code, re.DOTALL | re.VERBOSE) if name]
 
 
 class Survey:
@@ -42,25 +54,25 @@ class Survey:
 
     def __init__(self, root: str, files: Entries, known: dict[str, str]) -> None:
         self._root, self._files, self._known = root, files, known
-        self._facts: list[str] = []
+        self._facts: dict[str, str] = {}
         self._provable = True
         self.by_digest: dict[str, str] = {}
 
-    def signature(self, places: Iterable[str]) -> str:
-        """A hash of all declarations in these files and directories. Empty if they lead outside what we can see."""
+    def declared(self, places: Iterable[str]) -> dict[str, str] | None:
+        """What each file in these places declares, and which of them exist. None if they lead out of our sight."""
         for place in sorted(set(places)):
             self._look_at(place)
-        return hashlib.sha1(os.fsencode("\0".join(sorted(self._facts)))).hexdigest() if self._provable else ""
+        return self._facts if self._provable else None
 
     def _look_at(self, place: str) -> None:
         path = os.path.normpath(os.path.join(self._root, place))
         if os.path.realpath(path) != path or not f"{path}/".startswith(f"{self._root}/"):
             self._provable = False
         elif os.path.isdir(path):
-            self._facts.append(place)
+            self._facts[f"{place}/"] = ""
             walk(self._root, self._visit, path[len(self._root) + 1 :])
         elif os.path.isfile(path):
-            self._facts.append(f"{place} {declarations(b''.join(content(path, 0)))}")
+            self._facts[place] = declarations(b"".join(content(path, 0)))
 
     def _visit(self, path: str, item: os.DirEntry[str]) -> bool:
         if item.is_symlink():
@@ -75,5 +87,5 @@ class Survey:
                 declared = declarations(b"".join(content(location, entry.mode)))
             self.by_digest[entry.digest] = declared
             if declared:
-                self._facts.append(f"{path} {declared}")
+                self._facts[path] = declared
         return path != "vendor"

@@ -5,29 +5,30 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import time
+from contextlib import nullcontext, suppress
 from typing import Any, Callable, Mapping
 
-from ....protocol import programs
 from ....protocol.failure import Failure
 from ....protocol.files.entries import Entries, Entry, content, digest_of, scan, walk
 from ....protocol.files.manifest import Manifest
-from ... import commands
-from . import disk, mirror, package, stand_in_cache
+from . import autoloader, disk, mirror, package, plugins, stand_in_cache
 from .classes import Survey
+from .program import INSTALL, Composer
+from .program import find as find
 
-_INSTALL = ("install", "--no-dev", "--optimize-autoloader", "--prefer-dist", "--no-progress")
-_FRESH, _PACKAGES, _AUTOLOADER, _NOTHING = "installed", "updated", "autoloader rebuilt", "unchanged"
+_FRESH, _PACKAGES, _AUTOLOADER = "installed", "updated", "autoloader rebuilt"
+_CLASSES, _NOTHING = "class map updated", "unchanged"
 
 
-def decide(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """What has to be done to a vendor/ that was made from the inputs `before`."""
-    if before.get("tools") != now["tools"]:
+def decide(before: Mapping[str, Any], now: Mapping[str, Any], reach: plugins.Reach) -> str:
+    """The least that may do for a vendor/ that was made from the inputs `before`."""
+    if any(before.get(key) != now[key] for key in ("tools", "plugins")):
         return _FRESH
     if before["documents"] != now["documents"] or before["local"] != now["local"]:
-        return _PACKAGES
-    return _NOTHING if now["classes"] and before["classes"] == now["classes"] else _AUTOLOADER
+        return _FRESH if reach.changes_packages else _PACKAGES
+    if reach.needs_install or now["declared"] is None or before.get("declared") is None:
+        return _AUTOLOADER
+    return _NOTHING if before["declared"] == now["declared"] else _CLASSES
 
 
 def install(
@@ -43,12 +44,8 @@ def install(
     if "vendor/autoload.php" in manifest.files or ("vendor" in manifest.files and not manifest.files["vendor"].is_dir):
         return "vendor/ came with the source"
     root = os.path.realpath(root)
-    settings, lock = _read(root, "composer.json"), _read(root, "composer.lock")
-    try:
-        project = package.read(settings, lock)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise Failure("composer.json or composer.lock is malformed.", "Run `composer validate`.") from error
-    composer = _Composer(root, php, program, env, timeout)
+    project = _project(root)
+    composer = Composer(root, php, program, env, timeout)
 
     reason = project.unpredictable
     if "vendor" in manifest.files or os.path.islink(f"{root}/vendor"):
@@ -58,29 +55,138 @@ def install(
             manifest.forget_vendor()
         mirror.drop_vendor(root, manifest)
         with stand_in_cache.in_place(root):
-            composer.run(*_INSTALL)
+            composer.run(*INSTALL)
         return f"installed afresh, because of {reason}"
 
-    made_of = {
-        "tools": _hash([composer.identity(), settings.get("config")]),
-        "documents": _hash([settings, lock]),
-        "locked": {locked["name"]: _hash(locked) for locked in lock.get("packages") or []},
-    }
-    inputs = {**made_of, **_local_code(root, project, manifest, manifest.build)}
-    work = decide(manifest.build, inputs) if os.path.isfile(f"{root}/vendor/autoload.php") else _FRESH
-    if work != _NOTHING:
-        if not _is_intact(root, manifest.vendor):
+    may_reuse = package.BEFORE_INSTALL not in project.scripts or _run_first_script(root, composer, project, manifest)
+    work = _Vendor(root, composer, manifest, discard).make(may_reuse)
+    for event in filter(project.scripts.__contains__, package.AFTER_INSTALL):
+        composer.run_script(event, project.scripts[event])
+    return f"{work}, scripts run" if project.scripts.keys() - {package.BEFORE_DUMP} else work
+
+
+def _run_first_script(root: str, composer: Composer, project: package.Project, manifest: Manifest) -> bool:
+    """It finds no vendor/, as in an install from nothing. False if it began one, which then takes the place of ours."""
+    vendor, aside = f"{root}/vendor", f"{root}/.deployer-vendor"
+    if os.path.isdir(vendor):
+        os.rename(vendor, aside)
+    composer.run_script(package.BEFORE_INSTALL, project.scripts[package.BEFORE_INSTALL])
+    if os.path.isdir(vendor) and os.listdir(vendor):
+        manifest.forget_vendor()
+        disk.remove(aside)
+        return False
+    if os.path.isdir(aside):
+        os.rename(aside, vendor)
+    return True
+
+
+class _Vendor:
+    """Tries the least work first, and more whenever that cannot be shown to be enough."""
+
+    def __init__(self, root: str, composer: Composer, manifest: Manifest, discard: Callable[[str], None]) -> None:
+        self._root, self._composer, self._manifest, self._discard = root, composer, manifest, discard
+        self._project = _project(root)
+        self._settings, self._lock = _read(root, "composer.json"), _read(root, "composer.lock")
+        self._made_of: package.Json = {
+            "tools": _hash([composer.identity(), self._settings.get("config")]),
+            "documents": _hash([self._settings, self._lock]),
+            "locked": {locked["name"]: _hash(locked) for locked in self._lock.get("packages") or []},
+        }
+        self._outside = plugins.Outside(root, manifest.files, is_watched=bool(self._project.plugins))
+        self._look(manifest.build)
+
+    def make(self, may_reuse: bool) -> str:
+        root, manifest, before = self._root, self._manifest, self._manifest.build
+        if not may_reuse:
+            self._install()
+            manifest.forget_vendor()
+            return f"installed afresh, because the {package.BEFORE_INSTALL} script writes to vendor/"
+        work = decide(before, self._inputs, self._reach) if os.path.isfile(f"{root}/vendor/autoload.php") else _FRESH
+        if work == _CLASSES and not autoloader.update_classes(
+            root, manifest, self._settings, self._lock, before["declared"], self._inputs["declared"]
+        ):
+            work = _AUTOLOADER
+        if work in (_NOTHING, _CLASSES) and not self._plugins_agree():
             work = _FRESH
-        _clear(root, work, manifest, inputs, discard)
-        composer.run(*_INSTALL, "--no-scripts")
+        if work in (_PACKAGES, _AUTOLOADER) and not self._update():
+            work = _FRESH
+        if work == _FRESH:
+            self._outside.undo()
+            self._discard(f"{root}/vendor")
+            self._install()
+        manifest.build = {**self._inputs, "outside": self._outside.written()}
+        if work in (_NOTHING, _CLASSES):
+            autoloader.renew_apcu_prefix(root, manifest)
+        elif self._project.plugins and (objection := self._outside.objection(manifest.vendor)):
+            manifest.forget_vendor()
+            return f"{work}, and not kept for the next release, because a plugin {objection}"
+        return work
+
+    def _look(self, known: Mapping[str, Any]) -> None:
+        root, project = self._root, self._project
+        self._reach = plugins.reach(root, project.plugins)
+        if package.BEFORE_DUMP in project.scripts:
+            self._reach = self._reach._replace(changes_packages=True)
+        self._inputs = {**self._made_of, **_local_code(root, project, self._manifest, known), "plugins": None}
+        if project.plugins or package.BEFORE_DUMP in project.scripts:
+            extra = self._settings.get("extra")
+            own = [self._reach.code, *(self._made_of["locked"][name] for name in project.plugins)]
+            named = plugins.named_files(root, self._reach, extra, self._outside.before)
+            self._inputs["plugins"] = _hash([own, extra, project.scripts.get(package.BEFORE_DUMP), named])
+
+    def _plugins_agree(self) -> bool:
+        """They get the events that end an install. If those change anything, their inputs were not all known."""
+        try:
+            for event in self._reach.final_events:
+                self._run_with_plugins("run-script", "--no-dev", event)
+        except Failure:
+            return False
+        is_intact = not self._reach.final_events or _is_intact(self._root, self._manifest.vendor)
+        return is_intact and self._outside.written() == self._manifest.build.get("outside", "")
+
+    def _update(self) -> bool:
+        """Have Composer work on the vendor/ that is there."""
+        root, manifest, before = self._root, self._manifest, self._manifest.build
+        if not _is_intact(root, manifest.vendor):
+            return False
+        disk.remove(f"{root}/vendor/autoload.php")  # It lends its class name to the next one.
+        disk.remove(f"{root}/vendor/bin")
+        # It compares only versions and references, so it misses any other change to a package or its lock entry.
+        stale = {
+            f"vendor/{name}"
+            for kind in ("locked", "local")
+            for name, state in self._inputs[kind].items()
+            if before[kind].get(name) != state
+        }
+        if self._project.plugins and not self._reach.changes_packages:
+            stale.update(plugins.own_output(manifest.vendor, before["locked"]))
+        for path in sorted(stale & manifest.vendor.keys()):
+            self._discard(f"{root}/{path}")
+        self._install(is_pruned=True)
+        return not self._reach.changes_packages or self._outside.written() == before.get("outside", "")
+
+    def _install(self, is_pruned: bool = False) -> None:
+        if package.BEFORE_DUMP in self._project.scripts and not is_pruned:
+            self._run_with_plugins(*INSTALL, "--no-autoloader")
+            self._composer.run_script(package.BEFORE_DUMP, self._project.scripts[package.BEFORE_DUMP])
+        self._run_with_plugins(*INSTALL)
+        with suppress(OSError):
+            os.rmdir(f"{self._root}/vendor/bin")  # Removing a package leaves an empty one.
         # Recorded before any script or hook can touch it. Only now do we know which packages are links.
-        manifest.vendor = _scan_vendor(root, manifest.vendor)
-        inputs = {**made_of, **_local_code(root, project, manifest, inputs)}
-    manifest.build = inputs
-    for event in project.scripts:
-        with stand_in_cache.in_place(root):
-            composer.run("run-script", "--no-dev", event)
-    return f"{work}, scripts run" if project.scripts else work
+        self._manifest.vendor = _scan_vendor(self._root, self._manifest.vendor)
+        self._look(self._inputs)
+
+    def _run_with_plugins(self, *arguments: str) -> None:
+        """A plugin may boot the app, as a script does."""
+        with stand_in_cache.in_place(self._root) if self._project.plugins else nullcontext():
+            self._composer.run(*arguments, "--no-scripts")
+
+
+def _project(root: str) -> package.Project:
+    try:
+        return package.read(_read(root, "composer.json"), _read(root, "composer.lock"))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise Failure("composer.json or composer.lock is malformed.", "Run `composer validate`.") from error
 
 
 def own_scripts(root: str) -> str:
@@ -89,44 +195,6 @@ def own_scripts(root: str) -> str:
         return package.script_text(_read(root, "composer.json"))
     except (Failure, AttributeError, TypeError):
         return ""
-
-
-class _Composer:
-    def __init__(self, root: str, php: str, program: str | None, env: Mapping[str, str], timeout: float) -> None:
-        self._root, self._php, self._env = root, php, env
-        self._deadline = time.monotonic() + timeout
-        self._program = find(root, program)
-
-    def identity(self) -> str:
-        version = programs.require(commands.run([self._php, "-n", "-v"]), f"{self._php} -v")
-        with open(self._program, "rb") as file:
-            status = os.fstat(file.fileno())
-        env = {**os.environ, **self._env}
-        options = {key: env[key] for key in env if key.startswith("COMPOSER") and key != "COMPOSER_AUTH"}
-        return _hash([version, status.st_size, status.st_mtime_ns, sorted(options.items())])
-
-    def run(self, *arguments: str) -> None:
-        with open(self._program, "rb") as file:
-            is_php = b"<?php" in file.read(200)
-        # As root, Composer would otherwise skip plugins without failing.
-        env = {"COMPOSER_ALLOW_SUPERUSER": "1", **self._env}
-        if os.path.isabs(self._php):  # For a wrapper, and for scripts, that call plain `php`.
-            env["PATH"] = os.path.dirname(self._php) + os.pathsep + env.get("PATH", os.environ.get("PATH", os.defpath))
-        argv = [self._php, self._program] if is_php else [self._program]
-        left = max(1, round(self._deadline - time.monotonic()))
-        result = commands.run([*argv, *arguments, "--no-interaction", "--no-ansi"], self._root, env, left)
-        programs.require(result, f"composer {arguments[0]}", "Fix what Composer reports, then deploy again.")
-
-
-def find(root: str, program: str | None) -> str:
-    for name in [program] if program else ["composer", "composer.phar"]:
-        path = shutil.which(name) or os.path.join(root, os.path.expanduser(name))
-        if os.path.isfile(path):
-            return path
-    raise Failure(
-        f"Composer was not found{f' at {program}' if program else ''}.",
-        "Install it on the server, or build vendor/ elsewhere and deploy with --dir.",
-    )
 
 
 def _read(root: str, name: str) -> package.Json:
@@ -158,7 +226,7 @@ def _local_code(root: str, project: package.Project, manifest: Manifest, known: 
             files = scan(root, path[len(root) + 1 :], manifest.files)
             local[name] = _hash(sorted((file, entry.mode, entry.digest) for file, entry in files.items()))
     survey = Survey(root, manifest.files, known.get("declarations", {}))
-    return {"local": local, "classes": survey.signature(places), "declarations": survey.by_digest}
+    return {"local": local, "declared": survey.declared(places), "declarations": survey.by_digest}
 
 
 def _executable(path: str) -> str:
@@ -176,20 +244,6 @@ def _stamp(directory: str) -> str:
 
     walk(directory, visit)
     return f"{len(times)} {sum(times)} {os.stat(directory).st_ctime_ns}"
-
-
-def _clear(root: str, work: str, manifest: Manifest, now: Mapping[str, Any], discard: Callable[[str], None]) -> None:
-    """Remove what Composer would wrongly keep."""
-    if work == _FRESH:
-        discard(f"{root}/vendor")
-        return
-    disk.remove(f"{root}/vendor/autoload.php")  # It lends its class name to the next one.
-    disk.remove(f"{root}/vendor/bin")
-    # It compares only versions and references, so it misses any other change to a package or its lock entry.
-    for kind in "locked", "local":
-        for name, state in now[kind].items():
-            if manifest.build[kind].get(name) != state and f"vendor/{name}" in manifest.vendor:
-                discard(f"{root}/vendor/{name}")
 
 
 def _scan_vendor(root: str, known: Entries) -> Entries:

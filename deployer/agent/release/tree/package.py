@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import os
 import re
 from typing import Any, Dict, NamedTuple
@@ -13,19 +14,22 @@ Json = Dict[str, Any]
 _STOCK_SCRIPT = re.compile(
     r"Illuminate\\Foundation\\ComposerScripts::post(AutoloadDump|Install)|@?php artisan package:discover( --ansi)?"
 )
-_EVENTS_AFTER = ("post-autoload-dump", "post-install-cmd")
+# Google's and Amazon's SDKs delete those of their services that `extra` does not list.
+_PRUNERS = {"Google\\Task\\Composer::cleanup", "Aws\\Script\\Composer\\Composer::removeUnusedServices"}
+BEFORE_INSTALL, BEFORE_DUMP = "pre-install-cmd", "pre-autoload-dump"
+AFTER_INSTALL = ("post-autoload-dump", "post-install-cmd")
 _EVENTS_DURING = (
     "init",
     "command",
     "pre-command-run",
-    "pre-install-cmd",
+    BEFORE_INSTALL,
     "pre-pool-create",
     "pre-operations-exec",
     "pre-file-download",
     "post-file-download",
     "pre-package-install",
     "post-package-install",
-    "pre-autoload-dump",
+    BEFORE_DUMP,
 )
 # During an install it writes only to vendor/composer, from composer.json alone.
 _HARMLESS_PLUGINS = ("php-http/discovery",)
@@ -40,7 +44,8 @@ class LocalPackage(NamedTuple):
 
 class Project(NamedTuple):
     unpredictable: str  # Why only a whole install, from nothing, is known to give the right result.
-    scripts: list[str]  # Events with the project's own scripts, which can run after the install.
+    scripts: dict[str, list[str]]  # The project's own, by event, less the stock lines that they open with.
+    plugins: list[str]
     places: list[str]  # Where the app's classes are looked for.
     local: list[LocalPackage]  # From path repositories.
 
@@ -48,29 +53,34 @@ class Project(NamedTuple):
 def read(settings: Json, lock: Json) -> Project:
     packages = lock.get("packages") or []
     config = settings.get("config") or {}
-    scripts = settings.get("scripts") or {}
-    custom = [
-        event
-        for event in _EVENTS_DURING + _EVENTS_AFTER
-        if not all(_STOCK_SCRIPT.fullmatch(line.strip()) for line in _listed(scripts.get(event)))
-    ]
-    reasons = [f"the {event} script" for event in custom if event in _EVENTS_DURING]
-    reasons += [f"the plugin {package['name']}" for package in packages if _is_active_plugin(package, config)]
+    scripts = {}
+    for event in _EVENTS_DURING + AFTER_INSTALL:
+        lines = [line.strip() for line in listed((settings.get("scripts") or {}).get(event))]
+        if own := list(itertools.dropwhile(_STOCK_SCRIPT.fullmatch, lines)):
+            scripts[event] = own
+    reasons = [f"the {event} script" for event, lines in scripts.items() if not _can_run_apart(event, lines)]
     reasons += [f"the {key} setting" for key in ("vendor-dir", "bin-dir") if not _in_vendor(key, config)]
+    plugins = [package["name"] for package in packages if _is_active_plugin(package, config)]
 
     local = [
-        LocalPackage(package["name"], dist["url"], _places(package, dist["url"]), _listed(package.get("bin")))
+        LocalPackage(package["name"], dist["url"], _places(package, dist["url"]), listed(package.get("bin")))
         for package in packages
         if (dist := package.get("dist") or {}).get("type") == "path"
     ]
-    after = [event for event in custom if event in _EVENTS_AFTER]
-    return Project(reasons[0] if reasons else "", after, _places(settings, ""), local)
+    return Project(reasons[0] if reasons else "", scripts, plugins, _places(settings, ""), local)
+
+
+def _can_run_apart(event: str, lines: list[str]) -> bool:
+    """A PHP callback, or `@putenv`, could change the install that it is part of."""
+    if event == BEFORE_INSTALL:
+        return all(line.startswith("@php ") or not re.match(r"@|\S+::\S+$", line) for line in lines)
+    return _PRUNERS.issuperset(lines) if event == BEFORE_DUMP else event in AFTER_INSTALL
 
 
 def script_text(settings: Json) -> str:
     scripts = settings.get("scripts") or {}
-    lines = [line for event in _EVENTS_DURING + _EVENTS_AFTER for line in _listed(scripts.get(event))]
-    lines += [line for name in scripts if f"@{name}" in lines for line in _listed(scripts[name])]
+    lines = [line for event in _EVENTS_DURING + AFTER_INSTALL for line in listed(scripts.get(event))]
+    lines += [line for name in scripts if f"@{name}" in lines for line in listed(scripts[name])]
     return "\n".join(line for line in lines if not _STOCK_SCRIPT.fullmatch(line.strip()))
 
 
@@ -89,12 +99,12 @@ def _in_vendor(key: str, config: Json) -> bool:
 
 def _places(package: Json, directory: str) -> list[str]:
     autoload = package.get("autoload") or {}
-    places = list(_listed(autoload.get("classmap")))
+    places = list(listed(autoload.get("classmap")))
     for standard in "psr-4", "psr-0":
         for paths in (autoload.get(standard) or {}).values():
-            places += _listed(paths)
+            places += listed(paths)
     return [os.path.normpath(os.path.join(directory, re.sub(r"[^/]*\*.*", "", place))) for place in places]
 
 
-def _listed(value: str | list[str] | None) -> list[str]:
+def listed(value: str | list[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else value or []

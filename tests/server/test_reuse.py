@@ -1,0 +1,169 @@
+"""A release made from the last one's vendor/ equals what real Composer, with its scripts, makes from nothing."""
+
+import json
+import random
+import re
+
+import pytest
+
+from lab import CURRENT
+
+SCRATCH = "/var/www/app/scratch/releases/new"
+RUNS = "/var/lib/lab/composer-runs"
+PLUGIN = r"""<?php
+namespace Acme;
+
+class Plugin implements \Composer\Plugin\PluginInterface, \Composer\EventDispatcher\EventSubscriberInterface
+{
+    public function activate($composer, $io) {}
+    public function deactivate($composer, $io) {}
+    public function uninstall($composer, $io) {}
+    public static function getSubscribedEvents() { return ['%s' => 'handle']; }
+    public function handle($event) { $composer = $event->getComposer(); %s }
+}
+"""
+# A file for each package, none of which it ever deletes.
+INVENTORY = """@mkdir('vendor/inventory');
+    foreach ($composer->getRepositoryManager()->getLocalRepository()->getPackages() as $package) {
+        file_put_contents('vendor/inventory/'.strtr($package->getName(), '/', '-'), $package->getVersion());
+    }"""
+
+
+class App:
+    def __init__(self, server, project):
+        self.server, self.project = server, project
+        project.configure({"workers": {"mode": "none"}, "build": {"caches": []}, "health": {"enabled": False}})
+        count = f"file_put_contents('{RUNS}', $argv[1].' ', FILE_APPEND);"
+        server.write("/usr/bin/composer", server.read("/usr/bin/composer").replace("<?php", f"<?php {count}", 1), 0o755)
+        server.write(RUNS, "", 0o666)
+
+    def edit(self, name, change):
+        document = json.loads(self.project.read(name))
+        change(document)
+        self.project.write(name, json.dumps(document))
+
+    def lock(self, name, files, **fields):
+        """Add a package from a path repository or, with no files, remove it."""
+        entry = {"name": name, "version": "1.0.0", "type": "library", **fields}
+        entry |= {"dist": {"type": "path", "url": f"packages/{name}"}, "transport-options": {"symlink": False}}
+        for path, text in {"composer.json": "{}", **files}.items():
+            self.project.write(f"packages/{name}/{path}", text)
+        others = [one for one in json.loads(self.project.read("composer.lock"))["packages"] if one["name"] != name]
+        self.edit("composer.lock", lambda lock: lock.update(packages=[entry, *others] if files else others))
+
+    def plugin(self, event, code):
+        fields = {"require": {"composer-plugin-api": "^2.0"}, "extra": {"class": "Acme\\Plugin"}}
+        files = {"Plugin.php": PLUGIN % (event, code)}
+        self.lock("acme/plugin", files, type="composer-plugin", autoload={"classmap": ["Plugin.php"]}, **fields)
+        self.edit("composer.json", lambda settings: settings["config"].update({"allow-plugins": {"acme/*": True}}))
+
+    def deploy(self):
+        """The commands that Composer got."""
+        self.project.commit()
+        self.server.run(f": >{RUNS}")
+        self.project.run("deploy").expect(0)
+        return self.server.read(RUNS).split()
+
+    def require_as_from_scratch(self):
+        # The Composer of that image names its classes at random.
+        random_names = "-I 'Composer[A-Za-z]*Init'" if self.project.laravel == 8 else ""
+        self.project.git("archive", f"--output={self.server.container.www}/source.tar", "HEAD")
+        self.server.run(
+            f"""set -e; rm -rf {SCRATCH}; mkdir -p {SCRATCH}; cd {SCRATCH}; tar xf /var/www/source.tar
+            composer install --no-dev --optimize-autoloader --no-interaction --quiet
+            diff -r --no-dereference {random_names} -I setApcuPrefix -x storage -x cache -x .env -x REVISION \\
+                . {CURRENT}/ >&2""",
+            user="deploy",
+        )
+
+
+@pytest.fixture
+def app(server, project):
+    return App(server, project)
+
+
+def test_a_seeded_history_with_a_plugin_and_scripts(app, server, project):
+    rng, classes = random.Random(15), []
+
+    def add_classes():
+        for _ in range(8):
+            # Names that sort differently by case, by a digit, or by where the namespace ends.
+            *folders, name = (rng.choice(["A", "a", "A1", "A_", "Ab", "Zed"]) for _ in range(rng.randint(1, 3)))
+            kind = rng.choice(["class", "final class", "abstract class", "interface", "trait"])
+            namespace = "\\".join(["App", *folders])
+            classes.append("/".join(["app", *folders, f"{name}.php"]))
+            project.write(classes[-1], f"<?php\n\nnamespace {namespace};\n\n{kind} {name}\n{{\n}}\n")
+
+    def move_classes():
+        for path in rng.sample(classes, 4):
+            (project.path / path).unlink(missing_ok=True)
+        add_classes()
+
+    def unshadow():
+        (project.path / "app/Shadow.php").unlink()
+
+    def settings(document):
+        document["config"]["apcu-autoloader"] = True
+        document["scripts"]["pre-install-cmd"] = "@php -r \"file_put_contents('public/first', +is_dir('vendor'));\""
+        listing = "implode(' ', glob('app/*')).getenv('COMPOSER_DEV_MODE')"
+        document["scripts"]["post-autoload-dump"].append(f"@php -r \"file_put_contents('public/last', {listing});\"")
+
+    shadow = "<?php\nnamespace App;\nclass Shadow {}\n"
+    app.edit("composer.json", settings)
+    app.plugin("post-autoload-dump", INVENTORY)
+    app.lock("acme/old", {"file": ""})
+    app.lock("acme/shadowed", {"Shadow.php": shadow}, autoload={"psr-4": {"App\\": ""}})
+    project.write("app/Shadow.php", shadow)
+    add_classes()
+    assert app.deploy() == ["install"]
+
+    changes = [
+        (project.change, "run-script"),
+        (add_classes, "run-script"),
+        (move_classes, "run-script"),
+        (unshadow, "install"),
+        (lambda: app.lock("acme/old", {}), "install"),
+    ]
+    prefixes = set()
+    for change, command in rng.sample(changes, len(changes)):
+        change()
+        assert app.deploy() == [command]
+        app.require_as_from_scratch()
+        prefixes.update(
+            re.findall(r"setApcuPrefix\('(.+)'\)", server.read(f"{CURRENT}/vendor/composer/autoload_real.php"))
+        )
+    assert len(prefixes) == len(changes)
+
+
+def test_what_a_plugin_reads_and_writes_is_never_stale(app, server, project):
+    def changed(path):
+        project.write(path, f"{project.change()}\n")
+        return app.deploy()
+
+    # It reads a file that `extra` leads to, as packages are installed.
+    project.write("fixes.json", '["fixes/one"]')
+    project.write("fixes/one", "")
+    app.edit("composer.json", lambda settings: settings.update(extra={"list": "fixes.json"}))
+    read_list = "json_decode(file_get_contents($composer->getPackage()->getExtra()['list']))"
+    app.plugin("post-package-install", f"copy({read_list}[0], 'vendor/fixed');")
+    app.deploy()
+    assert changed("unrelated") == []
+    assert changed("fixes/one") == ["install"]
+    app.require_as_from_scratch()
+
+    # It reads a file by a name that nothing shows.
+    app.plugin("post-install-cmd", "copy(strrev('detalernu'), 'vendor/copied'); touch('public/made');")
+    app.deploy()
+    assert changed("unrelated") == ["run-script", "install"]
+    app.require_as_from_scratch()
+
+    # It writes outside vendor/ as packages are installed.
+    app.plugin("post-package-install", "touch('public/published');")
+    app.deploy()
+    changed("unrelated")
+    app.require_as_from_scratch()
+
+    app.plugin("post-package-install", "file_put_contents('vendor/home.json', json_encode(getcwd()));")
+    app.deploy()
+    changed("unrelated")
+    assert json.loads(server.read(f"{CURRENT}/vendor/home.json")).endswith(server.current())
