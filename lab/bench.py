@@ -4,24 +4,29 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from lab.benchmark import races, scale
+from lab.benchmark import races, scale, tools
+
+ROUND_TRIP_MS = 50
 
 
 def main(argv: list[str]) -> int:
-    everything = [*races.CASES, *scale.CASES]
+    peers, everything = tools.available_peers(), [*races.CASES, *scale.CASES]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=everything, default=everything)
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--ms", type=float, nargs="+", default=[0, 50, 150], help="round trips for the one-file case")
-    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--cases", nargs="+", choices=everything, default=races.CASES, help="default: those with peers")
+    parser.add_argument("--apps", nargs="+", choices=["lab", "real"], default=["lab", "real"], help="real needs npm")
+    parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers), help="none if left empty")
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--ms", type=float, nargs="*", default=[0], help="more round trips for the lab app's one-file")
     options = parser.parse_args(argv)
-    print("Seconds from the start of the command: median (least-most).\n")
-    print("| Case | Tool | Web | Live | Done | Live, against ours |\n|---|---|---|---|---|---|")
-    for delay in options.ms:
-        cases = [case for case in races.CASES if case in options.cases and (case == "one-file" or delay == 50)]
-        if cases:
+    chosen = [case for case in races.CASES if case in options.cases]
+    lab_cases = [case for case in chosen if case not in races.CHANGES]
+    heats = [("real", chosen, ROUND_TRIP_MS), ("lab", lab_cases, ROUND_TRIP_MS)]
+    heats += [("lab", ["one-file"], delay) for delay in options.ms if "one-file" in chosen]
+    print(f"Seconds from the start of the command: median (least-most).\n\n{races.HEADER}", flush=True)
+    for app, cases, delay in heats:
+        if cases and app in options.apps:
             with tempfile.TemporaryDirectory() as directory:
-                races.race(cases, delay, options.runs, Path(directory), options.alone)
+                races.race(app, cases, delay, options.runs, [peers[name] for name in options.peers], Path(directory))
     for name in (name for name in scale.CASES if name in options.cases):
         with tempfile.TemporaryDirectory() as directory:
             scale.CASES[name](options.runs, Path(directory))

@@ -21,7 +21,7 @@ SCAN = f"""
 import sys, time
 sys.path.insert(0, "/var/www/product")
 from deployer.agent.site.paths import Site
-from deployer.agent.workers.census import Census
+from deployer.agent.processes.census import Census
 census = Census(Site("{SITE}"), [])
 for _ in range(6):
     started = time.perf_counter()
@@ -60,11 +60,15 @@ def large(runs: int, directory: Path) -> None:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(dice.randbytes(10_500))
             first, lives, sent = measure([tool.server], races.WORKERS, start), [], []
+            unused = races.moments(runs)
             for number in range(runs):
                 (built / "public/robots.txt").write_text(f"# {files} {number}\n")
                 races.settle(tool)
+                races.wait_for_next(tool, unused)
                 tool.proxy.reset()
+                started = time.monotonic()
                 lives.append(measure([tool.server], races.WORKERS, start).live)
+                tool.workers_since = started + lives[-1]
                 sent.append(tool.proxy.sent)
             client = max(int(re.findall(r"peak (\d+)", one.output)[-1]) for one in running[-runs:])
             agent = int(tool.server.read("/tmp/agent-peak").split()[1])

@@ -1,20 +1,23 @@
-"""artisan-deployer and its peers, each set up to deploy the lab's app to a server of its own."""
+"""artisan-deployer and its peers, each set up to deploy an app to a server of its own."""
 
 import os
 import shutil
 from pathlib import Path
 
 from lab import SITE, DelayProxy, Lab, Project, Server
+from lab.benchmark import real_app
 from lab.client import Running
 
 # The peers pull from a repository on the server itself, which costs them no network time.
 REPOSITORY = "/var/www/app.git"
+DEPLOYER_BIN = os.environ.get("DEPLOYER_BIN", "")
 CAPFILE = """require "capistrano/setup"
 require "capistrano/deploy"
 require "capistrano/scm/git"
 install_plugin Capistrano::SCM::Git
 """
-# One command for the whole build, where the usual plugins would send seven.
+# One command for the whole build, where the usual plugins would send seven. Both peers build assets on the client, with
+# node_modules in place, and give the real-shaped app the last release's vendor/ to start from.
 CAPISTRANO = """set :application, "app"
 set :repo_url, "{repository}"
 set :branch, "main"
@@ -27,7 +30,13 @@ server "{host}", user: "deploy", roles: %w[app], ssh_options: {{ config: "ssh_co
 after "deploy:updated", :build do
   steps = %w[storage:link config:cache route:cache event:cache view:cache].map {{ |name| "php artisan #{{name}}" }}
   install = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
-  on(roles(:app)) {{ execute ["cd #{{release_path}}", install, *steps, "php artisan migrate --force"].join(" && ") }}
+  first = ["cd #{{release_path}}"]
+  if File.exist?("vite.config.js")
+    run_locally {{ execute "npm run build && tar czf ../assets.tgz public/build" }}
+    on(roles(:app)) {{ upload! "../assets.tgz", "#{{deploy_to}}/assets.tgz" }}
+    first += ["tar xzf #{{deploy_to}}/assets.tgz", "(! test -d #{{current_path}} || cp -a #{{current_path}}/vendor .)"]
+  end
+  on(roles(:app)) {{ execute [*first, install, *steps, "php artisan migrate --force"].join(" && ") }}
 end
 
 after "deploy:published", :restart_workers do
@@ -49,6 +58,14 @@ host('{host}')->set('config_file', __DIR__.'/ssh_config')->set('deploy_path', '{
 after('deploy:symlink', 'artisan:queue:restart');
 task('restart', fn () => run('{{{{bin/php}}}} {{{{current_path}}}}/artisan queue:restart'));
 after('rollback', 'restart');
+task('assets', function () {{
+    runLocally('npm run build');
+    upload('public/build', '{{{{release_path}}}}/public/');
+    run('! test -d {{{{current_path}}}} || cp -a {{{{current_path}}}}/vendor {{{{release_path}}}}');
+}});
+if (is_file(__DIR__.'/vite.config.js')) {{
+    before('deploy:vendors', 'assets');
+}}
 """
 
 
@@ -56,9 +73,12 @@ class Tool:
     name = "artisan-deployer"
     commands: tuple[tuple[str, ...], ...] = (("invoke", "deploy"), ("invoke", "rollback"))
 
-    def __init__(self, lab: Lab, directory: Path, round_trip_ms: float) -> None:
+    def __init__(self, lab: Lab, directory: Path, round_trip_ms: float, is_real_shaped: bool = False) -> None:
+        self.lab, self.workers_since = lab, 0.0
         self.server: Server = lab.boot()
         self.project = Project(directory / f"{self.server.name}-{lab.number}", lab)
+        if is_real_shaped:
+            real_app.lay_over(self.project, self.server)
         self.proxy = DelayProxy(self.server.address, round_trip_ms)
         if round_trip_ms:
             self.project.connect_through(self.server.name, self.proxy.address, self.proxy.port)
@@ -67,9 +87,12 @@ class Tool:
     def publish(self) -> None:
         """What happens between the commit and the deploy, and is not timed."""
 
-    def start(self, rollback: bool = False) -> Running:
+    def log_out(self) -> None:
+        """As on a CI runner, or a laptop that last deployed minutes ago: no run finds an SSH connection open."""
+
+    def start(self, *flags: str, rollback: bool = False) -> Running:
         program, *arguments = self.commands[rollback]
-        return self.project.start(*arguments, program=program)
+        return self.project.start(*arguments, *flags, program=program)
 
 
 class Peer(Tool):
@@ -100,16 +123,18 @@ class Capistrano(Peer):
 
 class Deployer(Peer):
     name = "Deployer"
-    commands = ((os.environ.get("DEPLOYER_BIN", ""), "deploy"), (os.environ.get("DEPLOYER_BIN", ""), "rollback"))
+    commands = (("php", DEPLOYER_BIN, "deploy"), ("php", DEPLOYER_BIN, "rollback"))
     files = (("deploy.php", DEPLOYER),)
 
     def publish(self) -> None:
         # It reports its use and looks for updates. Neither should leave the machine, or cost it time.
         self.project.env |= {"DO_NOT_TRACK": "true", "https_proxy": "http://127.0.0.1:9"}
-        # As on a CI runner, or a laptop that last deployed minutes ago: no SSH connection is open yet.
-        self.project.run("-F", "ssh_config", "-S", "../master", "-O", "exit", self.server.name, program="ssh")
         super().publish()
 
+    def log_out(self) -> None:
+        self.project.run("-F", "ssh_config", "-S", "../master", "-O", "exit", self.server.name, program="ssh")
 
-def available() -> list[type[Tool]]:
-    return [Tool, *(peer for peer in (Capistrano, Deployer) if shutil.which(peer.commands[0][0]))]
+
+def available_peers() -> dict[str, type[Tool]]:
+    found = {Capistrano: shutil.which("cap"), Deployer: os.path.isfile(DEPLOYER_BIN)}
+    return {peer.name.lower(): peer for peer in found if found[peer]}
