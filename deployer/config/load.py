@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from deployer.config import limits
-from deployer.config.locate import locate
+from deployer.config.locate import FILE_NAME, locate
 from deployer.config.models import Config, Host
 from deployer.protocol.failure import Failure
 
