@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: deploy, rollback, verify or plan.
+    description: deploy, rollback, verify, plan, vite-env or assets.
     default: deploy
   ssh-key:
     description: The private key. Pass it from a secret.
@@ -26,6 +26,12 @@ inputs:
     description: Only these hosts or roles, separated by commas.
   dir:
     description: For deploy and plan, a directory that an earlier step built, in place of the commit that is checked out.
+  from-stage:
+    description: For deploy and plan, the stage whose live commit is to be deployed. Check out with fetch-depth 0.
+  assets:
+    description: For assets, a new directory to build into. For deploy and plan, that directory, in place of a build.
+  vite-env:
+    description: For assets, the output of the vite-env command, so that this job needs no key.
   allow-older:
     description: For deploy and plan, "true" lets an older commit replace a newer one.
     default: "false"
@@ -64,6 +70,9 @@ outputs:
   current:
     description: The release that is live now. Empty if the hosts differ, or were not seen.
     value: ${{ steps.run.outputs.current }}
+  vite-env:
+    description: After the vite-env command, the server's VITE_ settings.
+    value: ${{ steps.run.outputs.vite-env }}
 
 runs:
   using: composite
@@ -95,6 +104,9 @@ runs:
         IN_CONFIRM: ${{ inputs.confirm }}
         IN_ONLY: ${{ inputs.only }}
         IN_DIR: ${{ inputs.dir }}
+        IN_FROM_STAGE: ${{ inputs.from-stage }}
+        IN_ASSETS: ${{ inputs.assets }}
+        IN_VITE_ENV: ${{ inputs.vite-env }}
         IN_ALLOW_OLDER: ${{ inputs.allow-older }}
         IN_ACCEPT_SETTINGS: ${{ inputs.accept-settings }}
         IN_DISCARD_EDITS: ${{ inputs.discard-edits }}
@@ -114,24 +126,31 @@ runs:
             *) echo "::error::The input for --$1 must be true or false."; exit 1 ;;
           esac
         }
-        secret() { [[ -z ${!2} ]] || export "$1=${!2}"; unset "$2"; }
+        variable() { [[ -z ${!2} ]] || export "$1=${!2}"; unset "$2"; }
+        deployer=$RUNNER_TEMP/artisan-deployer/bin/deployer
 
-        secret DEPLOYER_SSH_KEY IN_SSH_KEY
-        secret DEPLOYER_SSH_KEY_PASSPHRASE IN_SSH_KEY_PASSPHRASE
-        secret DEPLOYER_KNOWN_HOSTS IN_KNOWN_HOSTS
-        secret COMPOSER_AUTH IN_COMPOSER_AUTH
+        variable DEPLOYER_SSH_KEY IN_SSH_KEY
+        variable DEPLOYER_SSH_KEY_PASSPHRASE IN_SSH_KEY_PASSPHRASE
+        variable DEPLOYER_KNOWN_HOSTS IN_KNOWN_HOSTS
+        variable COMPOSER_AUTH IN_COMPOSER_AUTH
         value config "$IN_CONFIG"
         value stage "$IN_STAGE"
         value only "$IN_ONLY"
         case $IN_COMMAND in
           deploy | plan)
+            variable DEPLOYER_ASSETS IN_ASSETS; value from-stage "$IN_FROM_STAGE"
             value dir "$IN_DIR"; switch allow-older "$IN_ALLOW_OLDER"; switch maintenance "$IN_MAINTENANCE"
             switch accept-settings "$IN_ACCEPT_SETTINGS"; switch discard-edits "$IN_DISCARD_EDITS" ;;
           rollback) value to "$IN_TO"; switch yes "$IN_ACROSS_MIGRATIONS" ;;
           verify) value wait "$IN_WAIT" ;;
-          *) echo "::error::The command must be deploy, rollback, verify or plan."; exit 1 ;;
+          assets) value to "$IN_ASSETS"; variable DEPLOYER_VITE_ENV IN_VITE_ENV ;;
+          vite-env)
+            values=$("$deployer" assets --vite-env ${flags[@]+"${flags[@]}"})
+            echo "vite-env=$values" >>"$GITHUB_OUTPUT"
+            exit ;;
+          *) echo "::error::The command must be deploy, rollback, verify, plan, vite-env or assets."; exit 1 ;;
         esac
         case $IN_COMMAND in deploy | rollback) value confirm "$IN_CONFIRM"; value lock-wait "$IN_LOCK_WAIT" ;; esac
         case $IN_COMMAND in deploy) value batch "$IN_BATCH" ;; esac
         # exec, so that the signal of a cancelled job reaches it.
-        exec "$RUNNER_TEMP/artisan-deployer/bin/deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}
+        exec "$deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}

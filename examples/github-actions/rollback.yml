@@ -21,8 +21,17 @@ jobs:
       group: production
       cancel-in-progress: false
     steps:
-      - uses: actions/checkout@v4
-      - uses: OWNER/artisan-deployer@main
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      # Two variables of the repository name your copy of artisan-deployer, and its commit.
+      - uses: actions/checkout@v7
+        with:
+          repository: ${{ vars.DEPLOYER_REPOSITORY }}
+          ref: ${{ vars.DEPLOYER_COMMIT }}
+          path: .artisan-deployer
+          persist-credentials: false
+      - uses: ./.artisan-deployer
         with:
           command: rollback
           to: ${{ inputs.release }}

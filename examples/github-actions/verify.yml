@@ -14,8 +14,17 @@ jobs:
     runs-on: ubuntu-24.04
     environment: production
     steps:
-      - uses: actions/checkout@v4
-      - uses: OWNER/artisan-deployer@main
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      # Two variables of the repository name your copy of artisan-deployer, and its commit.
+      - uses: actions/checkout@v7
+        with:
+          repository: ${{ vars.DEPLOYER_REPOSITORY }}
+          ref: ${{ vars.DEPLOYER_COMMIT }}
+          path: .artisan-deployer
+          persist-credentials: false
+      - uses: ./.artisan-deployer
         with:
           command: verify
           wait: 60

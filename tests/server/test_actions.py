@@ -45,7 +45,7 @@ class Runner:
                 break
         written = dict(line.split("=", 1) for line in files["GITHUB_OUTPUT"].read_text().splitlines())
         named = {
-            name: re.fullmatch(r"\${{ steps\.run\.outputs\.(\w+) }}", spec["value"])[1] for name, spec in self.outputs
+            name: re.fullmatch(r"\${{ steps\.run\.outputs\.(\S+) }}", spec["value"])[1] for name, spec in self.outputs
         }
         self.results = {name: written.get(key) for name, key in named.items()}
         self.summary = files["GITHUB_STEP_SUMMARY"].read_text()
@@ -66,7 +66,7 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     log = runner.use().expect(0).stdout.splitlines()
     second = live.current()
     assert_all_on(live, second, 2)
-    assert runner.results == {"outcome": "deployed", "release": second, "current": second}
+    assert runner.results == {"outcome": "deployed", "release": second, "current": second, "vite-env": None}
     listed = re.findall(rf"^\| (\d+) \| worker\S* \| {second} \| .* \| ready \|", runner.summary, re.M)
     assert (len(listed), set(map(int, listed))) == (2, {worker.pid for worker in live.workers()})
     assert [line.partition(" ")[0] for line in log if line.startswith("::")] == ["::group::Every", "::endgroup::"]
@@ -103,6 +103,19 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     assert "APP_KEY" in runner.use().expect(1).stdout
     runner.use(accept_settings="true").expect(0)
     assert OTHER_KEY in live.read(f"{live.path}/current/bootstrap/cache/config.php")
+
+    project.git("checkout", "--quiet", "main")
+    project.revert()
+    project.write("vite.config.js", "")
+    project.write(".gitignore", project.read(".gitignore") + "/public/build\n")
+    project.commit()
+    project.configure({"build": {"local": ["mkdir public/build; echo $VITE_NAME >public/build/manifest.json"]}})
+    live.set_env(VITE_NAME="Shop")
+    runner.use(command="vite-env").expect(0)
+    assets = str(tmp_path / "assets")
+    runner.use(command="assets", assets=assets, vite_env=runner.results["vite-env"], ssh_key="").expect(0)
+    runner.use(assets=assets).expect(0)  # A second build would fail at its mkdir.
+    assert live.get("/build/manifest.json").text == "Shop\n"
 
 
 def test_an_older_commit_needs_a_persons_word(live, project):

@@ -32,7 +32,8 @@ def require_release_layout(site: Site) -> None:
             "   (give a SQLite database its absolute path as DB_DATABASE in .env).\n"
             '3. Deploy the commit that is live (--ref), with `health.enabled = false` and `workers.mode = "none"`.\n'
             "   A newer one would run all its migrations, drops too, under the old code.\n"
-            "4. Point the web server at <path>/current/public and the workers at <path>/current/artisan.\n"
+            "4. Point the web server at <path>/current/public. Point the workers, and the scheduler's cron line\n"
+            "   (`artisan schedule:run`), at <path>/current/artisan. Turn off the old tool's push-to-deploy.\n"
             "5. Remove those two settings and deploy again.",
         )
     _require_usable_live(site)

@@ -1,21 +1,12 @@
 """The text of the files that `init` writes."""
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from deployer.client.init.app import App
 from deployer.config.reference import toml_value
 from deployer.protocol.plan import Server
 
 TASKS = "from deployer.tasks import *  # noqa: F403\n\n# Your own Invoke tasks can follow.\n"
-_PHP = """\
-      # The assets are built from files in vendor/ too. Name the PHP version of your servers.
-      - uses: shivammathur/setup-php@v2
-        with:
-          php-version: "8.4"
-      - run: composer install --no-dev --no-scripts --no-interaction
-"""
 
 
 def settings(app: App, path: str, hosts: Sequence[str], ssh_config: str | None, seen: Mapping[str, Server]) -> str:
@@ -41,13 +32,3 @@ def settings(app: App, path: str, hosts: Sequence[str], ssh_config: str | None, 
         lines += ["", "# Once Horizon runs on the server, require it:", "# [workers]", '# mode = "horizon"']
     lines += ["", "# Chosen with --stage staging. It can override any setting.", "# [stages.staging]"]
     return "\n".join([*lines, '# hosts = ["deploy@staging.example.com"]', ""])
-
-
-def workflow(app: App, settings_file: Path) -> str:
-    text = Path(__file__).with_name("workflow.yml.tmpl").read_text("utf-8")
-    relative = settings_file.resolve().relative_to((app.repository or app.root).resolve()).as_posix()
-    node = "      - uses: actions/setup-node@v4\n        with:\n          node-version: lts/*\n"
-    directory = Path(relative).parent.as_posix()
-    php = _PHP + (f"        working-directory: {json.dumps(directory)}\n" if directory != "." else "")
-    config = f"          config: {json.dumps(relative)}\n" if relative != "deploy.toml" else ""
-    return text % {"branch": json.dumps(app.branch), "tools": php + node if app.uses_vite else "", "config": config}

@@ -1,74 +1,106 @@
 """Look, write what is missing, and say what comes next."""
 
 import os
+import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
-from deployer.client.hosts import ask_hosts
 from deployer.client.init import app as apps
-from deployer.client.init import files
-from deployer.config.load import Project, validate
-from deployer.output.plans import describe_workers
-from deployer.output.progress import Progress
-from deployer.output.reports import as_typed, show_problem
+from deployer.client.init import files, origin, survey
+from deployer.client.init.survey import Seen
+from deployer.client.init.workflow import Workflow
+from deployer.config.load import Project, load, validate
+from deployer.output.reports import as_typed
 from deployer.output.terminal import Terminal
 from deployer.protocol.failure import Failure
-from deployer.protocol.plan import DescribeServer, Server
+
+_EXAMPLE_HOST, _EXAMPLE_PATH = "deploy@example.com", "/var/www/example.com"
 
 
-def start(
-    terminal: Terminal,
-    settings_file: Path,
-    host: str | None,
-    path: str | None,
-    ssh_config: str | None,
-    workflow: bool,
-    dry: bool,
-) -> dict[str, object]:
+class Wishes(NamedTuple):
+    settings_file: Path
+    stage: str | None
+    only: str | None
+    host: str | None
+    path: str | None
+    ssh_config: str | None
+    workflow: bool
+    source: str | None
+    dry: bool
+
+
+def start(terminal: Terminal, wishes: Wishes) -> dict[str, object]:
+    settings_file, path = wishes.settings_file, wishes.path
     app = apps.read(settings_file.parent)
-    if bool(host) != bool(path):
+    if bool(wishes.host) != bool(path):
         raise Failure("--host and --path go together.", "Run `invoke init --host deploy@web1 --path /var/www/example`.")
-    hosts = [name.strip() for name in (host or "deploy@example.com").split(",") if name.strip()]
+    if wishes.source and not wishes.workflow:
+        raise Failure("--source says where the workflow installs from.", "Add --workflow.")
+    hosts = [name.strip() for name in (wishes.host or _EXAMPLE_HOST).split(",") if name.strip()]
     if path and path.startswith(f"{Path.home()}/"):
         terminal.line(("note ", "yellow"), f"If your shell made {path} out of ~/, put it in quotes: '~/...'.")
-    seen = _survey(app.root, hosts, path, ssh_config) if path else {}
+    workflow_file = (app.repository or app.root) / ".github/workflows/deploy.yml"
+    is_workflow_new = wishes.workflow and not os.path.lexists(workflow_file)
+    source = origin.choose(wishes.source, app.repository or app.root, terminal) if is_workflow_new else ""
+    # A failure to log in comes before anything is written, so that the same command can be tried again.
+    target = _target(wishes, hosts)
+    seen = survey.look(target) if target else {}
     uses = {"Horizon": app.uses_horizon, "Vite": app.uses_vite, "SQLite": app.uses_sqlite}
     found = [name for name, is_used in uses.items() if is_used]
     terminal.line(("app", "bold"), ": Laravel", f", with {', '.join(found)}" if found else "")
-    for name, facts in seen.items():
-        _show_server(terminal, name, facts)
+    for name, each in seen.items():
+        survey.show(terminal, name, each)
 
-    texts = {settings_file: files.settings(app, path or "/var/www/example.com", hosts, ssh_config, seen)}
+    servers = {name: each.server for name, each in seen.items()}
+    texts = {settings_file: files.settings(app, path or _EXAMPLE_PATH, hosts, wishes.ssh_config, servers)}
     texts[app.root / "tasks.py"] = files.TASKS
-    if workflow:
-        texts[(app.repository or app.root) / ".github/workflows/deploy.yml"] = files.workflow(app, settings_file)
-    written = [file for file, text in texts.items() if _write(terminal, file, text, dry)]
+    workflow = _workflow(app, wishes, texts[settings_file], source, seen) if is_workflow_new else None
+    if wishes.workflow:
+        texts[workflow_file] = workflow.text() if workflow else ""
+    written = [file for file, text in texts.items() if _write(terminal, file, text, wishes.dry)]
     steps = [] if seen or settings_file not in written else [f"Set `path` and `hosts` in {settings_file.name}."]
-    steps += _next_steps(app, seen)
-    if workflow:
-        steps.append("For the workflow: fill in OWNER, and add the secrets DEPLOYER_SSH_KEY and DEPLOYER_KNOWN_HOSTS.")
+    steps += _next_steps(app, seen, wishes.stage) + (_workflow_steps(workflow) if workflow else [])
     terminal.line()
     for number, step in enumerate(steps, 1):
         terminal.line(("Next: " if number == 1 else "      ", "bold"), f"{number}. {as_typed(step)}")
-    kept = [str(file) for file in texts if file not in written]
-    hosts_seen = [{"host": name, **asdict(facts)} for name, facts in seen.items()]
-    return {"written": [] if dry else list(map(str, written)), "kept": kept, "uses": found, "hosts": hosts_seen}
+    return {
+        "written": [] if wishes.dry else list(map(str, written)),
+        "kept": [str(file) for file in texts if file not in written],
+        "uses": found,
+        "hosts": [{"host": name, **asdict(each.server), **each.as_dict()} for name, each in seen.items()],
+    }
 
 
-def _survey(root: Path, hosts: list[str], path: str, ssh_config: str | None) -> dict[str, Server]:
-    config = validate("init", {"path": path, "hosts": hosts, "ssh": {"config": ssh_config}})
-    # It raises before anything is written, so that the same command can be tried again.
-    return ask_hosts(Project(root, config), Progress(), DescribeServer())
+def _target(wishes: Wishes, hosts: list[str]) -> Project | None:
+    """The servers that were named, or else those of an earlier run."""
+    if wishes.path:
+        config = validate("init", {"path": wishes.path, "hosts": hosts, "ssh": {"config": wishes.ssh_config}})
+        return Project(wishes.settings_file.parent, config, wishes.stage)
+    if not wishes.settings_file.exists():
+        return None
+    project = load(wishes.settings_file, wishes.stage, [wishes.only] if wishes.only else [])
+    return None if project.config.hosts[0].ssh == _EXAMPLE_HOST else project
 
 
-def _show_server(terminal: Terminal, host: str, facts: Server) -> None:
-    live = f"release {facts.current} is live" if facts.current else "nothing is live"
-    tool = f" (deployed by {facts.tool})" if facts.tool and facts.current else ""
-    workers = ", ".join(describe_workers(facts.workers))
-    terminal.line((host, "bold"), f": PHP {facts.php or 'not found'}; {live}{tool}; workers: {workers}")
-    for problem in facts.problems:
-        show_problem(terminal, problem, host)
+def _workflow(app: apps.App, wishes: Wishes, new_settings: str, source: str, seen: Mapping[str, Seen]) -> Workflow:
+    file = wishes.settings_file
+    if file.exists():
+        project = load(file, wishes.stage)
+    else:
+        project = Project(app.root, validate(file.name, tomllib.loads(new_settings)))
+    php = next((each.server.php for each in seen.values() if each.server.php), None)
+    return Workflow(app, project, file.name, source, php and ".".join(php.split(".")[:2]))
+
+
+def _workflow_steps(workflow: Workflow) -> list[str]:
+    steps = [
+        f"On GitHub, give the environment `{workflow.environment}` the secrets DEPLOYER_SSH_KEY and "
+        "DEPLOYER_KNOWN_HOSTS. As secrets of the repository, they would be in every job's reach.",
+        f"Check that a runner can install {workflow.source}.",
+    ]
+    return steps + ([] if workflow.phpunit else ["The workflow runs no tests, since there is no phpunit.xml."])
 
 
 def _write(terminal: Terminal, file: Path, text: str, dry: bool) -> bool:
@@ -86,11 +118,15 @@ def _write(terminal: Terminal, file: Path, text: str, dry: bool) -> bool:
     return True
 
 
-def _next_steps(app: apps.App, seen: Mapping[str, Server]) -> list[str]:
+def _next_steps(app: apps.App, seen: Mapping[str, Seen], stage: str | None) -> list[str]:
+    servers, flag = [each.server for each in seen.values()], f" --stage {stage}" if stage else ""
     steps = [] if app.repository else ["Commit the app to git: a deploy sends a commit."]
-    if not seen or not all(facts.has_env for facts in seen.values()):
-        steps.append("Put the server's settings in .env.production, out of git, and upload them: `invoke env-push`.")
-    steps.append("Release the app: `invoke deploy`. To look first: `invoke plan`.")
-    if seen and not app.has_no_queue and not any(facts.workers for facts in seen.values()):
-        steps.append("Set up the queue workers: `invoke units --install`. Then prove them: `invoke verify`.")
+    if any(each.problems for each in seen.values()):
+        steps.append(f"Mend the errors above, and check again: `invoke init{flag}`.")
+    if not servers or not all(server.has_env for server in servers):
+        file = f".env.{stage or 'production'}"
+        steps.append(f"Put the server's settings in {file}, out of git, and upload them: `invoke env-push{flag}`.")
+    steps.append(f"Release the app: `invoke deploy{flag}`. To look first: `invoke plan{flag}`.")
+    if servers and not app.has_no_queue and not any(server.workers for server in servers):
+        steps.append(f"Set up the workers: `invoke units --install{flag}`. Then prove them: `invoke verify{flag}`.")
     return steps

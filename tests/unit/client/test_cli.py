@@ -72,14 +72,10 @@ def test_init_reads_the_app_and_overwrites_nothing(app, run):
     assert "Would write deploy.toml" in run("deployer", "--dry", "init")
     assert not (app / "deploy.toml").exists()
 
-    assert "Laravel, with Horizon, Vite, SQLite" in run("deployer", "init", "--workflow")
+    source = "--source=git+https://git.example.com/deployer@abc"
+    assert "Laravel, with Horizon, Vite, SQLite" in run("deployer", "init", "--workflow", source)
     workflow = app.parent / ".github/workflows/deploy.yml"
-    run("actionlint", str(workflow))
-    written = yaml.safe_load(workflow.read_text())
-    [install] = [step for step in written["jobs"]["deploy"]["steps"][:-1] if "run" in step]
-    assert install["run"].startswith("composer install --no-dev") and install["working-directory"] == app.name
-    assert written[True]["push"]["branches"] == ["trunk"]
-    assert written["jobs"]["deploy"]["steps"][-1]["with"]["config"] == "app/deploy.toml"
+    assert yaml.safe_load(workflow.read_text())[True]["push"]["branches"] == ["trunk"]
     assert tomllib.loads(run("invoke", "config"))["path"] == "/var/www/example.com"
     # Each commented setting works once its # is gone.
     text = (app / "deploy.toml").read_text()
@@ -88,9 +84,9 @@ def test_init_reads_the_app_and_overwrites_nothing(app, run):
 
     files = [app / "deploy.toml", app / "tasks.py", workflow]
     for file in files:
-        file.write_text("# mine")
+        file.write_text(text + "# mine")
     assert run("deployer", "init", "--workflow").count("which exists") == 3
-    assert [file.read_text() for file in files] == ["# mine"] * 3
+    assert [file.read_text() for file in files] == [text + "# mine"] * 3
 
 
 def test_no_task_that_changes_something_runs_dry_or_unconfirmed(app, run):
@@ -111,9 +107,7 @@ def test_actionlint_accepts_every_workflow_and_its_use_of_the_action(app, run):
     for file in sources:
         run("actionlint", str(file))
         # Only for a local action does it check the inputs and outputs.
-        (app / ".github/workflows" / file.name).write_text(
-            file.read_text().replace("OWNER/artisan-deployer@main", "./")
-        )
+        (app / ".github/workflows" / file.name).write_text(file.read_text().replace("./.artisan-deployer", "./"))
     run("actionlint")
     verify = app / ".github/workflows/verify.yml"
     verify.write_text(verify.read_text().replace("wait:", "wiat:"))

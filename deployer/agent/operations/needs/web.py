@@ -1,0 +1,105 @@
+"""The web server, PHP-FPM and APP_URL."""
+
+from __future__ import annotations
+
+import glob
+import os
+import pwd
+import re
+from typing import Mapping, NamedTuple
+from urllib.parse import urlsplit
+
+from ....protocol.cuts import read_text
+from ....protocol.failure import Failure
+from ....protocol.needs import NginxSite
+from ...context import Context
+from ...needs import virtual_hosts, web_config
+from ...needs.extensions import Php
+from ...site.accounts import POOL_FILES
+
+_URL = re.compile(r"https?://[\w.-]+(:\d{1,4}|:[1-5]\d{4})?(/\S*)?|https?://\[[\da-f:]+\](:\d{1,4})?(/\S*)?", re.I)
+_THIS_MACHINE = re.compile(r"localhost|.*\.localhost|127\.[\d.]+|::1")
+
+
+class Pool(NamedTuple):
+    file: str
+    user: str
+    address: str  # As nginx writes it.
+
+
+def app_url(env: Mapping[str, str]) -> tuple[str | None, list[Failure]]:
+    url = env.get("APP_URL", "")
+    fix = "Set it to the address that visitors use, such as https://example.com. Links in mail are made from it."
+    if not env or _is_public(url):
+        return url, []
+    if _URL.fullmatch(url):
+        return None, [Failure(f"APP_URL is {url}, which is no visitor's way to the site.", fix)]
+    return None, [Failure(f"APP_URL is {f'{url}, which is not a URL' if url else 'not set'}.", fix)]
+
+
+def _is_public(url: str) -> bool:
+    return bool(_URL.fullmatch(url)) and not _THIS_MACHINE.fullmatch(urlsplit(url).hostname or "")
+
+
+def check(context: Context, php: Php | None, url: str) -> tuple[str | None, Failure | None, NginxSite | None]:
+    server, public = web_config.running(), f"{context.site.link}/public"
+    url = url if _is_public(url) else ""
+    if server:
+        is_asked = (context.config.health.url or "/").startswith("/")
+        failure = virtual_hosts.gap(server, public, url if url and is_asked else None)
+        if not failure:
+            is_seen = any(virtual_hosts.serves(host, public) for host in server.hosts or [])
+            return f"{server.name} serves {public}" if is_seen else None, None, None
+    elif _is_listening(urlsplit(url).port):
+        return None, None, None
+    else:
+        failure = virtual_hosts.NoVirtualHost("No web server is running.")
+    if not isinstance(failure, virtual_hosts.NoVirtualHost):
+        return None, failure, None
+    pool = _pool(context, php)
+    lacking = ([] if server else ["nginx"]) + ([] if pool else [f"PHP-FPM {php.series if php else ''}".strip()])
+    failure.fix = f"Install and start {' and '.join(lacking)}. " if lacking else ""
+    failure.fix += "Add the virtual host below." if pool else "Then `deployer init` prints a virtual host."
+    return None, failure, _site(context, pool, url) if pool else None
+
+
+def _is_listening(port: int | None) -> bool:
+    """Caddy, say, whose files we do not read."""
+    rows = [line.split() for name in ("tcp", "tcp6") for line in _kernel(f"/proc/net/{name}").splitlines()[1:]]
+    return any(row[3] == "0A" and int(row[1].rpartition(":")[2], 16) in (80, 443, port) for row in rows)
+
+
+def _kernel(path: str) -> str:
+    if not os.path.exists(path):
+        return ""
+    with open(path) as file:
+        return file.read()
+
+
+def pools_in(file: str, text: str) -> list[Pool]:
+    pools = []
+    for name, body in re.findall(r"(?ms)^\[([^\]\n]+)\](.*?)(?=^\[|\Z)", text):
+        values = dict(re.findall(r"(?m)^\s*(user|listen)\s*=\s*[\"']?([^\s;\"']+)", body))
+        address = values.get("listen", "").replace("$pool", name)
+        address = f"unix:{address}" if "/" in address else f"127.0.0.1:{address}" if address.isdigit() else address
+        pools += [Pool(file, values.get("user", "").replace("$pool", name), address)] if address else []
+    return pools
+
+
+def _pool(context: Context, php: Php | None) -> Pool | None:
+    """One of the PHP that deploys, and if there are several, the site's own."""
+    files = sorted(file for pattern in POOL_FILES for file in glob.glob(pattern))
+    files = [file for file in files if not (php and file.startswith("/etc/php/")) or f"/{php.series}/" in file]
+    pools = [pool for file in files for pool in pools_in(file, read_text(file))]
+    user = context.config.web_user or pwd.getpwuid(os.geteuid()).pw_name
+    return min(pools, key=lambda pool: (pool.user != user, not pool.file.endswith("/www.conf")), default=None)
+
+
+def _site(context: Context, pool: Pool, url: str) -> NginxSite:
+    parts, label = urlsplit(url), re.sub(r"[^\w.-]", "-", os.path.basename(context.site.root))
+    is_debian = os.path.isdir("/etc/nginx/sites-enabled")
+    file = f"/etc/nginx/sites-enabled/{label}" if is_debian else f"/etc/nginx/conf.d/{label}.conf"
+    port = parts.port if parts.port and parts.scheme == "http" else 80
+    has_ipv6 = bool(_kernel("/proc/net/if_inet6"))
+    root = f"{context.site.link}/public"
+    return NginxSite(file, parts.hostname or "", port, root, pool.address, has_ipv6, parts.scheme == "https")
