@@ -7,7 +7,7 @@ from typing import Callable
 from ..protocol.releasing import Options, RunResult
 from .context import Context
 from .run import Run
-from .steps import build, check, ending, files, go_live, hold, maintenance, migrate, prove, remove, settings
+from .steps import build, causes, check, ending, files, go_live, hold, maintenance, migrate, prove, remove, settings
 
 Steps = Callable[[Run], None]
 
@@ -20,6 +20,7 @@ def rollback(context: Context, options: Options) -> RunResult:
     return conduct(Run(context, "rollback", options), _rollback, on_failure=None)
 
 
+@causes.named
 def _deploy(run: Run) -> None:
     check.before_deploy(run)
     build.upload(run)

@@ -13,7 +13,7 @@ _SHIPPED = ("agent", "protocol")
 _OPTIONAL = {
     "queues": ("agent/operations/queues", "agent/queues/", "agent/php/queues/", "protocol/queues/"),
     "env": ("agent/operations/env", "agent/site/env_swap"),
-    "plan": ("agent/operations/plan",),
+    "plan": ("agent/operations/plan", "agent/operations/needs/", "protocol/needs"),
 }
 
 # They load while the payload is still on its way.

@@ -121,6 +121,14 @@ def values(text: str) -> dict[str, str]:
     return {entry.name: entry.value for entry in entries(text)}
 
 
+def expanded(written: dict[str, str]) -> dict[str, str]:
+    """With each `${NAME}` replaced by an earlier line's value."""
+    found: dict[str, str] = {}
+    for name, value in written.items():
+        found[name] = re.sub(r"\$\{([\w.]+)\}", lambda named: found.get(named[1], ""), value)
+    return found
+
+
 def digest(text: str) -> str:
     """The same for two files that differ only in spelling. Keep it as private as the file: it can confirm a guess."""
     return hashlib.sha256(ascii(sorted(values(text).items())).encode()).hexdigest()

@@ -5,10 +5,11 @@ from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
 from deployer.tasks.queues import __all__ as _queue_tasks
 from deployer.tasks.releasing import deploy, down, lock, plan, releases, rollback, unlock, up, verify
-from deployer.tasks.setting_up import config, init
+from deployer.tasks.setting_up import assets, config, init
 
 __all__ = [
     "artisan",
+    "assets",
     "config",
     "deploy",
     "down",

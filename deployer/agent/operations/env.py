@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 from contextlib import suppress
 
 from ...protocol import env_edits, envfile
@@ -49,9 +48,7 @@ def _hashes(text: str) -> dict[str, str]:
 
 @answers(ReadViteVariables)
 def for_vite(context: Context, _: ReadViteVariables) -> ViteVariables:
-    values: dict[str, str] = {}
-    for name, value in envfile.parse(read_text(env_file.require(context.site))).items():
-        values[name] = re.sub(r"\$\{([\w.]+)\}", lambda found: values.get(found[1], ""), value)
+    values = envfile.expanded(envfile.parse(read_text(env_file.require(context.site))))
     public = {name: value for name, value in values.items() if name.startswith("VITE_")}
     return ViteVariables(context.site.current(), public)
 

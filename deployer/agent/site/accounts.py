@@ -16,7 +16,7 @@ from ..processes.census import UNKNOWN, Observation
 if TYPE_CHECKING:
     from ..context import Context
 
-_POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/opt/remi/*/php-fpm.d/*.conf")
+POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/opt/remi/*/php-fpm.d/*.conf")
 
 
 def of_site(context: Context, observation: Observation) -> set[int]:
@@ -54,7 +54,7 @@ def _uid(name: str) -> int | None:
 
 def _serving(observation: Observation) -> set[int]:
     """A pool that starts on demand may have no process, so read the files too. Without FPM, Apache runs PHP."""
-    pools = "\n".join(read_text(path) for pattern in _POOL_FILES for path in glob.glob(pattern))
+    pools = "\n".join(read_text(path) for pattern in POOL_FILES for path in glob.glob(pattern))
     uids = {_uid(name) for name in re.findall(r"^\s*user\s*=\s*\"?([\w.-]+)", pools, re.MULTILINE)}
     for program in (r"php-fpm: pool", r".*/(apache2|httpd)$"):
         uids.update(process.uid for process in observation.table.values() if re.match(program, process.argv[0]))

@@ -12,15 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deployer.client import dotenv
-from deployer.client.hosts import ask_hosts
 from deployer.client.shell import Shell
-from deployer.client.source import git, vite
+from deployer.client.source import git, prebuilt, vite
 from deployer.client.source.files import Source
 from deployer.client.source.select import from_directory
 from deployer.config.load import Project
 from deployer.config.models import Build
 from deployer.output.progress import Progress
-from deployer.protocol.env import ReadViteVariables
 from deployer.protocol.events import Waiting
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
@@ -91,7 +89,7 @@ def run(
     settings = project.config.build
     env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
     if steps.vite_output:
-        env = _vite_variables(project, progress) | env
+        env = prebuilt.vite_variables(project, progress) | env
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
@@ -114,13 +112,6 @@ def _with_install(commands: list[str], directory: Path) -> list[str]:
     script = "\n".join(commands)
     install = vite.install_command(directory) if _USES_NODE.search(script) and not _INSTALLS.search(script) else None
     return [install, *commands] if install else commands
-
-
-def _vite_variables(project: Project, progress: Progress) -> dict[str, str]:
-    """Vite would bake in this machine's .env, such as a websocket host of localhost. The environment outranks it."""
-    first = project.with_hosts(project.config.hosts[:1])
-    [answer] = ask_hosts(first, progress, ReadViteVariables()).values()
-    return answer.variables
 
 
 def _own_env_in_the_way(root: Path, given: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 Each stage is imported when it starts, so that a deploy with nothing to build is already connecting by then.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +37,7 @@ def prepare(
         yield Prepared(lambda: _pack(project, _select(project, ref, directory)))
         return
 
-    from deployer.client.source import build, select
+    from deployer.client.source import build, prebuilt, select
 
     settings = project.config.build
     source = select.from_git(project.root, ref, exclude=settings.exclude)
@@ -46,6 +47,12 @@ def prepare(
     if not recipe.commands:
         ready = _select(project, ref, None) if settings.include else source
         yield Prepared(lambda: _pack(project, ready))
+        return
+
+    if (place := os.environ.get("DEPLOYER_ASSETS")) is not None:
+        variables = prebuilt.of_server(project, progress) if recipe.vite_output else {}
+        prebuilt.lay_over(source, [*recipe.outputs, *recipe.vite_outputs], variables, place)
+        yield Prepared(lambda: _pack(project, source))
         return
 
     obstacle = build.missing_tool(settings, recipe) or build.missing_vendor(whole, recipe)

@@ -70,6 +70,10 @@ def manager(has: Callable[[str], bool]) -> str:
     return next((program for lock, (program, _) in _MANAGERS.items() if has(lock)), "npm")
 
 
+def clean_install(has: Callable[[str], bool]) -> str | None:
+    return next((command for lock, (_, command) in _MANAGERS.items() if has(lock)), None)
+
+
 def install_command(directory: Path) -> str | None:
     """None when node_modules is there, and no older than the lock file."""
     lock = next((directory / name for name in _MANAGERS if (directory / name).is_file()), None)
