@@ -2,6 +2,7 @@
 
 namespace App\HorizonStandIn;
 
+use Illuminate\Redis\Connections\Connection;
 use Illuminate\Support\Facades\Artisan;
 use Illuminate\Support\ServiceProvider;
 use Illuminate\Support\Str;
@@ -11,9 +12,17 @@ class Provider extends ServiceProvider
 {
     public function register()
     {
-        $connection = config('database.redis.'.config('horizon.use', 'default'));
-        $connection['options']['prefix'] = config('horizon.prefix') ?: 'horizon:';
-        config(['database.redis.horizon' => $connection]);
+        [$use, $prefix] = [config('horizon.use', 'default'), config('horizon.prefix') ?: 'horizon:'];
+        $nodes = config("database.redis.clusters.$use");
+        // On a Laravel that knows hash tags, the records live on the whole cluster, in one slot.
+        if ($nodes && method_exists(Connection::class, 'hasHashTag')) {
+            $nodes['options']['prefix'] = Connection::hasHashTag($prefix) ? $prefix : '{'.$prefix.'}';
+            config(['database.redis.clusters.horizon' => $nodes]);
+        } else {
+            $connection = $nodes[0] ?? config("database.redis.$use");
+            $connection['options']['prefix'] = $prefix;
+            config(['database.redis.horizon' => $connection]);
+        }
 
         $this->app->bind(Work::class, fn ($app) => new Work($app['queue.worker'], $app['cache.store']));
     }

@@ -23,11 +23,9 @@ class Records
     {
         $fields += ['name' => $name, 'pid' => getmypid(), 'status' => $paused ? 'paused' : 'running'];
 
-        $this->redis()->pipeline(function ($batch) use ($name, $fields) {
-            $batch->hmset("{$this->kind}:$name", $fields);
-            $batch->expire("{$this->kind}:$name", $this->lifetime);
-            $batch->zadd("{$this->kind}s", time(), $name);
-        });
+        $this->redis()->hmset("{$this->kind}:$name", $fields);
+        $this->redis()->expire("{$this->kind}:$name", $this->lifetime);
+        $this->redis()->zadd("{$this->kind}s", time(), $name);
     }
 
     public function find(string $name): array

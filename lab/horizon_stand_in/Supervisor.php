@@ -43,9 +43,10 @@ class Supervisor extends Daemon
 
         $balanced = in_array($this->option('balance'), ['simple', 'auto']);
         $queues = $balanced ? explode(',', $this->option('queue')) : [$this->option('queue')];
+        $atFirst = intdiv($this->option('min-processes') + $this->option('max-processes'), 2);
         foreach ($queues as $queue) {
             $this->pools[$queue] = [];
-            $this->resize($queue, intdiv($this->option('max-processes'), count($queues)));
+            $this->resize($queue, intdiv($atFirst, count($queues)));
         }
 
         $this->loop();
@@ -114,10 +115,12 @@ class Supervisor extends Daemon
     {
         [$least, $most, $step] = array_map([$this, 'option'], ['min-processes', 'max-processes', 'balance-max-shift']);
         $most = max($most, count($this->pools));
-        $redis = app('queue')->connection($this->argument('connection'))->getConnection();
+        $connection = app('queue')->connection($this->argument('connection'));
+        $ready = fn ($queue) => method_exists($connection, 'pendingSize')
+            ? $connection->pendingSize($queue) : $connection->getConnection()->llen("queues:$queue");
         $waiting = [];
         foreach (array_keys($this->pools) as $queues) {
-            $waiting[$queues] = array_sum(array_map(fn ($queue) => $redis->llen("queues:$queue"), explode(',', $queues)));
+            $waiting[$queues] = array_sum(array_map($ready, explode(',', $queues)));
         }
         asort($waiting);
 

@@ -197,6 +197,37 @@ final class DeployerQueues
         return $names;
     }
 
+    /** The connections behind a failover, or else the connection itself. */
+    public static function members(?string $connection): array
+    {
+        return config("queue.connections.$connection.driver") === 'failover' ? config("queue.connections.$connection.connections") : [$connection];
+    }
+
+    /** Throws unless one of these connections answers. */
+    public static function reachAny(array $connections): void
+    {
+        foreach ($connections as $name) {
+            try {
+                $queue = app('queue')->connection($name);
+                if ($queue instanceof Illuminate\Queue\RedisQueue) {
+                    DeployerStores::queueKey($queue, null);
+                }
+                // size() would count a table's every job.
+                $queue instanceof Illuminate\Queue\DatabaseQueue ? DeployerStores::jobs($name)->max('id') : $queue->size();
+
+                return;
+            } catch (Throwable $error) {
+                // SQS has answered, and knows the account. A web server's role often may only send.
+                if (method_exists($error, 'getAwsErrorCode') && str_starts_with((string) $error->getAwsErrorCode(), 'AccessDenied')) {
+                    return;
+                }
+                $first ??= $error;
+            }
+        }
+
+        throw $first ?? new DeployerFailure('The failover queue lists no connections.');
+    }
+
     public static function hasPauses(): bool
     {
         return method_exists(app('queue'), 'isPaused');

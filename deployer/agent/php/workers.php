@@ -12,6 +12,40 @@ use Symfony\Component\Console\Output\NullOutput;
 
 $stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
 
+// The jobs that some worker holds. Null for a driver that cannot tell.
+$running = function ($app, $given): ?array {
+    $queue = $app['queue']->connection($given['connection']);
+    $describe = fn (string $id, string $payload, int $since) => [
+        'id' => $id,
+        'name' => DeployerQueues::jobName($payload),
+        'seconds' => max(0, time() - $since),
+        'timeout' => preg_match('/[{,]"timeout":(\d+)/', $payload, $found) ? (int) $found[1] : 0,
+    ];
+    $jobs = [];
+    if ($queue instanceof RedisQueue) {
+        $retryAfter = config("queue.connections.{$given['connection']}.retry_after", 60);
+        foreach ($given['queues'] as $name) {
+            $found = DeployerRedis::runOnQueue($queue, $name, "return redis.call('zrange', KEYS[3], 0, 999, 'withscores')");
+            foreach (array_chunk($found, 2) as [$payload, $expiry]) {
+                $jobs[] = $describe(md5($payload), $payload, (int) $expiry - (int) $retryAfter);
+            }
+        }
+    } elseif ($queue instanceof DatabaseQueue) {
+        $names = array_map([$queue, 'getQueue'], $given['queues']); // Queue::forward() may have renamed them.
+        $rows = DeployerStores::byIndex(
+            DeployerStores::jobs($given['connection']),
+            fn ($table) => $table->whereIn('queue', $names)->whereNotNull('reserved_at')->limit(1000)->get()
+        );
+        foreach ($rows as $row) {
+            $jobs[] = $describe("$row->id/$row->reserved_at", $row->payload, (int) $row->reserved_at);
+        }
+    } else {
+        return null;
+    }
+
+    return $jobs;
+};
+
 return [
     // Another account may have made the file cache's directories.
     'may_stamp' => function ($app) {
@@ -49,30 +83,9 @@ return [
         return $stamp($app) == $given['second'];
     },
 
-    // The jobs that some worker holds, as [id => name]. Null for a driver that cannot tell.
-    'reserved' => function ($app, $given) {
-        $queue = $app['queue']->connection($given['connection']);
-        $jobs = [];
-        if ($queue instanceof RedisQueue) {
-            foreach ($given['queues'] as $name) {
-                foreach (DeployerRedis::runOnQueue($queue, $name, "return redis.call('zrange', KEYS[3], 0, 999)") as $payload) {
-                    $jobs[md5($payload)] = DeployerQueues::jobName($payload);
-                }
-            }
-        } elseif ($queue instanceof DatabaseQueue) {
-            $rows = DeployerStores::byIndex(
-                DeployerStores::jobs($given['connection']),
-                fn ($table) => $table->whereIn('queue', $given['queues'])->whereNotNull('reserved_at')->limit(1000)->get()
-            );
-            foreach ($rows as $row) {
-                $jobs["$row->id/$row->reserved_at"] = DeployerQueues::jobName($row->payload);
-            }
-        } else {
-            return null;
-        }
+    'reserved' => fn ($app, $given) => is_null($jobs = $running($app, $given)) ? null : (object) array_column($jobs, 'name', 'id'),
 
-        return (object) $jobs;
-    },
+    'running' => $running,
 
     // A worker blocked by `block_for` hears neither the stamp nor a signal. A token with no job behind it frees one.
     'unblock' => function ($app, $given) {

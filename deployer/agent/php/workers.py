@@ -14,6 +14,14 @@ class FailedJob:
     error: str
 
 
+@dataclass
+class RunningJob:
+    id: str
+    name: str
+    seconds: float
+    timeout: float  # Its own, or 0.
+
+
 @question("workers")
 def may_stamp(php: Php) -> bool: ...
 
@@ -28,6 +36,10 @@ def restart(php: Php, second: int) -> bool: ...
 
 @question("workers", timeout=10)
 def reserved(php: Php, connection: str, queues: Sequence[str]) -> dict[str, str] | None: ...
+
+
+@question("workers", timeout=10)
+def running(php: Php, connection: str, queues: Sequence[str]) -> list[RunningJob] | None: ...
 
 
 @question("workers")

@@ -191,9 +191,7 @@ class Census:
         return any(self._site.release_of(path) or self._site.route(path) for path in paths)
 
     def _is_exempt(self, invocation: Invocation, slot: Slot | None) -> bool:
-        names = [invocation.kind.command, str(invocation), " ".join([invocation.kind.command, *invocation.arguments])]
-        names += [slot.name, re.split(r"[:@]|\.service$", slot.name)[0]] if slot else []
-        return any(fnmatchcase(name, pattern.strip()) for pattern in self._ignored_commands for name in names)
+        return is_called(self._ignored_commands, invocation, slot)
 
     def _is_ours(self, slot: Slot) -> bool:
         is_theirs = slot.user in self._ignored or slot.name in self._foreign
@@ -315,6 +313,16 @@ class Census:
             live = [release for switched, release in self._earlier_switches if switched < worker.process.started]
             return worker._replace(release=live[-1] if live else None, basis=INFERRED)
         return worker._replace(release=os.path.basename(route), basis=INFERRED) if route else worker
+
+
+def is_called(patterns: Sequence[str], invocation: Invocation | None, slot: Slot | None) -> bool:
+    """By its command, or as its manager calls it or its group."""
+    names = (
+        [slot.name, *re.split(r"[:@]|\.service$", slot.name)[:2], slot.name.rpartition(".service")[0]] if slot else []
+    )
+    if invocation:
+        names += [invocation.kind.command, str(invocation), " ".join([invocation.kind.command, *invocation.arguments])]
+    return any(fnmatchcase(name, pattern.strip()) for pattern in patterns for name in names if name)
 
 
 def _descends_from(pids: Container[int], process: Process, table: Table) -> bool:

@@ -13,6 +13,7 @@ from ..php import horizon as php
 from . import jobs, kinds, privileges, procfs, restart
 from .census import Worker
 from .judge import DOUBT, FAIL, WAIT
+from .kinds import Invocation
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 _RECORD_SECONDS = 0.5
 # A master loads its plan on its first turn, a second after it starts.
 _PLAN_SECONDS = 5
+# We do not wait for the full count of a supervisor that adds its workers further apart than this.
+_LONGEST_STEP = 10
 NOT_TERMINATED = "not restarted, since systemd would kill its running job"
 
 
@@ -41,6 +44,15 @@ def record_of(master: Worker, known: Sequence[php.Master]) -> php.Master | None:
 def _configured_name(supervisor: str) -> str:
     """Without its master's name, which is new at each start."""
     return supervisor.partition(":")[2]
+
+
+def _workers_due(supervisor: Invocation, recorded: int, pools: int) -> int:
+    """For one of its pools. `simple` keeps a fixed number: since 5.31 it starts with half, and adds the rest."""
+    balance = supervisor.options.get("balance")
+    if balance != "simple":
+        return min(recorded, max(1, int(supervisor.number("min-processes", 1)))) if balance == "auto" else recorded
+    is_rising = supervisor.number("balance-max-shift", 1) and supervisor.number("balance-cooldown") <= _LONGEST_STEP
+    return max(recorded, int(supervisor.number("max-processes")) // pools if is_rising else 0)
 
 
 def expectations(
@@ -70,9 +82,7 @@ def expectations(
                 unready[supervisor.process.pid] = WAIT, "it has no workers"
             for pool, count in pools.items() if supervisor else ():
                 assert supervisor
-                scales = supervisor.invocation.options.get("balance") == "auto"
-                least = max(1, int(supervisor.invocation.number("min-processes", 1)))
-                expected[f"{name} {pool.partition(':')[2]}"] = min(count, least) if scales else count
+                expected[f"{name} {pool.partition(':')[2]}"] = _workers_due(supervisor.invocation, count, len(pools))
     return expected, unready
 
 

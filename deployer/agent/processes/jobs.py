@@ -39,6 +39,8 @@ def feed_of(app: App, worker: Worker) -> Feed:
     connection = next(iter(worker.invocation.arguments), app.facts.queue)
     settings = app.facts.connection(connection)
     queues = worker.invocation.options.get("queue") or settings.queue
+    if settings.members:  # A worker reads only the first connection of a failover.
+        connection, settings = settings.members[0], app.facts.connection(settings.members[0])
     return Feed(connection, tuple(queues.split(",")), settings.block_for, settings.retry_after)
 
 

@@ -101,7 +101,7 @@ def _of_worker(worker: Worker, root: str, powers: Powers, stamp_works: bool) -> 
     needs_signal = not (stamp_works if worker.kind.restart == kinds.STAMP else worker.kind.restart_command)
     if needs_signal and not powers.can_signal(worker) and not (worker.slot and powers.can_start(worker.slot)):
         why = (
-            "cannot hear queue:restart (its cache store is private, or we may not write to it)"
+            "cannot hear queue:restart (the app turns that off, or its cache store is private or closed to us)"
             if worker.kind.restart == kinds.STAMP
             else "needs a signal"
         )

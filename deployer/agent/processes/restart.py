@@ -33,7 +33,11 @@ PRIVATE_CACHES = ("array", "null", "apc", "octane")
 
 def stamp_works(app: App) -> bool:
     driver = app.facts.cache_driver
-    return php.may_stamp(app) if driver == "file" else driver not in PRIVATE_CACHES
+    return _hears_stamp(app) and (driver != "file" or php.may_stamp(app))
+
+
+def _hears_stamp(app: App) -> bool:
+    return app.facts.restartable and app.facts.cache_driver not in PRIVATE_CACHES
 
 
 def read_stamp(app: App) -> int | None:
@@ -68,7 +72,12 @@ class Restart:
     def is_awaiting_a_moment(self, old: Sequence[Worker]) -> bool:
         """Whether some process can be signalled only between two jobs, which takes a close watch."""
         workers = [worker for worker in old if worker.kind.takes_jobs and not reads_no_stamp(worker.invocation)]
-        return any(not (each.saw_restart_stamp or each.was_terminated) for each in map(self._progress_of, workers))
+        return not all(map(self.has_told, workers))
+
+    def has_told(self, worker: Worker) -> bool:
+        """Whether it takes no further job."""
+        progress = self._progress_of(worker)
+        return progress.saw_restart_stamp or progress.was_terminated
 
     def stamp(self, apps: Sequence[App], old: Sequence[Worker], second: int) -> None:
         """Run queue:restart through each release: an old one may have another cache store or prefix."""
@@ -152,7 +161,7 @@ class Restart:
     def _write_stamp(self, app: App, second: int) -> bool:
         """Whether it is known to be where that release's workers look."""
         with suppress(Failure):
-            if php.restart(app, second) and app.facts.cache_driver not in PRIVATE_CACHES:
+            if php.restart(app, second) and _hears_stamp(app):
                 self._stamped.add(app)
                 return True
         return False

@@ -142,4 +142,6 @@ class Manager(Protocol):
     def signal(self, slot: Slot, name: str) -> bool:
         """Send a signal, such as TERM, to its main process alone, with no SIGKILL to follow."""
 
+    def log_files(self, slot: Slot) -> list[str]: ...
+
     def log_tail(self, slot: Slot) -> str: ...

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import glob
 import os
 import re
@@ -12,17 +11,17 @@ import threading
 from contextlib import suppress
 from functools import cached_property
 from signal import Signals
-from typing import Iterator, Mapping, Sequence
+from typing import Mapping, Sequence
 
 from ...protocol import cuts
 from ...protocol.cuts import read_text, tail
 from .. import commands
 from ..site.paths import Site
-from . import procfs, systemd
+from . import procfs, supervisor_config, systemd
 from .procfs import Process, Table
 from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, signal_name
+from .supervisor_config import number, processes, read_config
 
-_USUAL_FILES = ("/etc/supervisor/supervisord.conf", "/etc/supervisord.conf")
 _TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
 _LOG_BYTES = 1 << 18
 _EVENT = re.compile(
@@ -39,71 +38,33 @@ def is_supervisord(process: Process) -> bool:
 
 def find(site: Site, table: Table) -> list[Supervisor]:
     found = []
-    usual = next(filter(os.path.isfile, _USUAL_FILES), "")
     for process in filter(is_supervisord, table.values()):
         if not any(map(is_supervisord, procfs.ancestors(process, table))) and not procfs.in_container(process.pid):
-            named = re.search(r"\0(?:-\w*c\0?|--configuration[=\0])([^\0]+)", "\0".join(process.argv))
-            config_file = os.path.join(f"/proc/{process.pid}/cwd", named[1]) if named else usual
-            found.append(Supervisor(site, config_file, process.pid))
+            cwd = f"/proc/{process.pid}/cwd"
+            config_file = supervisor_config.locate(process.argv, cwd if procfs.links(process.pid) else "")
+            unit = _unit_of(process.pid) if not os.path.isabs(config_file) else {}
+            config_file = config_file if not unit else supervisor_config.locate(process.argv, _directory(unit))
+            found.append(Supervisor(site, config_file or supervisor_config.usual(), process.pid))
     # One that should be running, and is not or is hidden from us, still says which workers are missing.
-    if not found and usual and _enabled_services():
-        found.append(Supervisor(site, usual))
+    if not found and _enabled_services():
+        unit = _unit_of(0)
+        config_file = supervisor_config.locate(systemd.command_of(unit).split(), _directory(unit))
+        found += [Supervisor(site, config_file)] if os.path.isfile(config_file) else []
     return found
+
+
+def _unit_of(pid: int) -> dict[str, str]:
+    """The systemd unit that runs Supervisor itself, if there is one."""
+    unit = systemd.service_cgroup(pid) if os.path.exists(f"/proc/{pid}") else next(iter(_enabled_services()), "")
+    return systemd.show(os.path.basename(unit)) if unit else {}
+
+
+def _directory(unit: Mapping[str, str]) -> str:
+    return unit.get("WorkingDirectory", "").lstrip("!") or "/"
 
 
 def _enabled_services() -> list[str]:
     return glob.glob("/etc/systemd/system/*.wants/supervisor*.service")
-
-
-def _expand(text: str, names: Mapping[str, object]) -> str:
-    pattern = r"%\((\w+)\)[-#0 +]*\d*[sd]"
-    return re.sub(pattern, lambda found: found[0] % names if found[1] in names else found[0], text)
-
-
-def _sections(path: str, unread: list[str]) -> dict[str, dict[str, str]]:
-    parser = configparser.RawConfigParser(inline_comment_prefixes=(";", "#"), strict=False)
-    try:
-        parser.read_string(read_text(path))
-        is_whole = os.access(path, os.R_OK)
-    except configparser.Error:
-        is_whole = False
-    if not is_whole:
-        unread.append(path)
-    here = {"here": os.path.dirname(path)}
-    return {
-        name: {"file": path, **{key: _expand(value, here) for key, value in parser[name].items()}}
-        for name in parser.sections()
-    }
-
-
-def read_config(path: str) -> tuple[dict[str, dict[str, str]], list[str]]:
-    """Its sections, and the files that could not be read in full."""
-    unread: list[str] = []
-    sections = _sections(path, unread)
-    for pattern in sections.get("include", {}).get("files", "").split():
-        for included in sorted(glob.glob(os.path.join(os.path.dirname(path), pattern))):
-            sections.update(_sections(included, unread))
-    return sections, unread
-
-
-def processes(sections: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each process as `group:name`, with its program's settings."""
-    groups = {
-        program.strip(): section[len("group:") :]
-        for section, settings in sections.items()
-        if section.startswith("group:")
-        for program in settings.get("programs", "").split(",")
-    }
-    for section, settings in sections.items():
-        kind, _, program = section.partition(":")
-        if kind == "program":
-            first, count = int(settings.get("numprocs_start", 0)), int(settings.get("numprocs", 1))
-            for number in range(first, first + count):
-                group = groups.get(program, program)
-                names = {"program_name": program, "group_name": group, "process_num": number, "numprocs": count}
-                names["host_node_name"] = os.uname().nodename
-                expanded = {key: _expand(value, names) for key, value in settings.items()}
-                yield f"{group}:{expanded.get('process_name', program)}", expanded
 
 
 def _is_true(value: str) -> bool:
@@ -117,9 +78,12 @@ class Supervisor:
 
     def __init__(self, site: Site, config_file: str, pid: int = 0) -> None:
         self._config_file = os.path.realpath(config_file)
-        self._option = [] if self._config_file in _USUAL_FILES else ["-c", self._config_file]
-        sections, self.unread_files = read_config(self._config_file)
-        self.pid = pid or int(read_text(sections.get("supervisord", {}).get("pidfile", "")).strip() or 0)
+        self._option = (
+            [] if self._config_file == os.path.realpath(supervisor_config.usual()) else ["-c", self._config_file]
+        )
+        self.pid = pid
+        sections, self.unread_files = read_config(self._config_file, self._environment)
+        self.pid = pid or int(number(read_text(sections.get("supervisord", {}).get("pidfile", "")), 0))
         self.log_file = sections.get("supervisord", {}).get("logfile", "")
         self._socket = sections.get("unix_http_server", {}).get("file", "")
         self._seen: object = None
@@ -127,7 +91,7 @@ class Supervisor:
         self._pids: dict[int, Slot] = {}
         launches: dict[tuple[str, str], Launch] = {}
         self.slots = []
-        for name, settings in processes(sections):
+        for name, settings in processes(sections, self._has_run):
             key = settings.get("command", ""), settings.get("directory", "")
             launches[key] = launches.get(key) or Launch(site, *key)
             slot = Slot(
@@ -140,10 +104,21 @@ class Supervisor:
                 respawns=_respawns(settings),
                 is_service=_is_true(settings.get("autostart", "true")) and _respawns(settings, -1),
                 stop_signal=signal_name(settings.get("stopsignal", "TERM")),
-                stop_timeout=float(settings.get("stopwaitsecs", 10)),
+                stop_timeout=number(settings.get("stopwaitsecs", ""), 10),
                 settings=settings,
             )
             self.slots.append(slot)
+
+    def _environment(self) -> dict[str, str]:
+        """Its own where we may read that, and else what its unit gives it."""
+        own = dict(re.findall(r"(?:^|\0)(\w+)=([^\0]*)", procfs.read(self.pid, "environ")))
+        return own or systemd.environment_of(_unit_of(self.pid))
+
+    def _has_run(self, process_name: str) -> bool:
+        """Since Supervisor's last start, and it was not stopped for good."""
+        events = _EVENT.finditer(read_text(self.log_file, _LOG_BYTES).rpartition("supervisord started with pid")[2])
+        own = [event for event in events if process_name in (event["spawned"], event["ended"])]
+        return bool(own) and own[-1]["how"] != "stopped"
 
     def refresh(self) -> None:
         # Supervisor respawns on its next turn, which is a second away unless something wakes it.
@@ -201,9 +176,7 @@ class Supervisor:
 
     @cached_property
     def service(self) -> dict[str, str]:
-        """The systemd unit that runs Supervisor itself, if there is one."""
-        unit = systemd.service_cgroup(self.pid) if self._is_seen else next(iter(_enabled_services()), "")
-        return systemd.show(os.path.basename(unit)) if unit else {}
+        return _unit_of(self.pid)
 
     @property
     def _is_seen(self) -> bool:
@@ -257,9 +230,12 @@ class Supervisor:
     def signal(self, slot: Slot, name: str) -> bool:
         return bool(self._control and commands.run([*self._control, "signal", name, slot.name]).ok)
 
-    def log_tail(self, slot: Slot) -> str:
+    def log_files(self, slot: Slot) -> list[str]:
         logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
-        text = "\n".join(tail(read_text(log, 1 << 14), 12) for log in logs).strip()
+        return [log for log in logs if log.startswith("/") and not log.startswith("/dev/")]
+
+    def log_tail(self, slot: Slot) -> str:
+        text = "\n".join(tail(read_text(log, 1 << 14), 12) for log in self.log_files(slot)).strip()
         if not text and self._control:
             said = commands.run([*self._control, "tail", slot.name]).output
             text = tail(cuts.resumed(said.encode()) if len(said.encode()) >= _TAIL_BYTES else said, 12)

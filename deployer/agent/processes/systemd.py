@@ -6,7 +6,8 @@ import glob
 import os
 import re
 import shlex
-from typing import Sequence
+from contextlib import suppress
+from typing import Mapping, Sequence
 
 from ...protocol import programs
 from ...protocol.cuts import read_text, tail
@@ -20,7 +21,8 @@ from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonm
 _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
     "Restart,RestartUSec,NRestarts,StartLimitBurst,StartLimitIntervalUSec,TimeoutStopUSec,KillMode,MemoryMax,"
-    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy,KillSignal"
+    "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy,KillSignal,"
+    "DropInPaths"
 )
 # A process that is started by one of these is in its cgroup, but is not its worker.
 _LAUNCHERS = re.compile(
@@ -58,6 +60,44 @@ def service_cgroup(pid: int) -> str:
 def show(name: str) -> dict[str, str]:
     """A system unit's properties."""
     return _properties(commands.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name]).output)
+
+
+def command_of(unit: Mapping[str, str]) -> str:
+    found = re.search(r"argv\[\]=(.*?) ; ignore_errors", unit.get("ExecStart", ""))
+    return found[1] if found else ""
+
+
+def _settings(unit: Mapping[str, str], key: str) -> list[str]:
+    """The values of a key in a unit's files, for what `systemctl show` leaves out or must not put in our log."""
+    files = [unit.get("FragmentPath", ""), *unit.get("DropInPaths", "").split()]
+    text = "\n".join(map(read_text, files)).replace("\\\n", " ")
+    return [_specified(value, unit) for value in re.findall(rf"^[ \t]*{key}[ \t]*=[ \t]*(.*?)\s*$", text, re.MULTILINE)]
+
+
+def _specified(value: str, unit: Mapping[str, str]) -> str:
+    """With its specifiers, such as %i, filled in."""
+    whole = unit["Id"].rpartition(".")[0]
+    prefix, _, instance = whole.partition("@")
+    is_own = "/systemd/user/" in unit["FragmentPath"]
+    account = privileges.user_name(os.geteuid()) if is_own else "root"
+    home, host = os.path.expanduser(f"~{account}"), os.uname().nodename
+    unescaped = re.sub(r"\\x(\w\w)", lambda code: chr(int(code[1], 16)), instance.replace("-", "/"))
+    known = {"i": instance, "I": unescaped, "n": unit["Id"], "N": whole, "p": prefix, "j": prefix.rpartition("-")[2]}
+    known.update(u=account, h=home, H=host, l=host.partition(".")[0])
+    known.update(
+        L=f"{home}/.local/state/log" if is_own else "/var/log", S=f"{home}/.local/state" if is_own else "/var/lib"
+    )
+    return re.sub("%(.)", lambda found: {**known, "%": "%"}.get(found[1], found[0]), value)
+
+
+def environment_of(unit: Mapping[str, str]) -> dict[str, str]:
+    words: list[str] = []
+    for line in _settings(unit, "Environment"):
+        with suppress(ValueError):
+            words += shlex.split(line)
+    for path in _settings(unit, "EnvironmentFile"):
+        words += read_text(path.lstrip("-")).splitlines()
+    return {name.strip(): value.strip().strip("\"'") for name, _, value in (word.partition("=") for word in words)}
 
 
 def _properties(shown: str) -> dict[str, str]:
@@ -122,13 +162,12 @@ class Systemd:
                 slot.exits[int(unit["ExecMainPID"])] = sign * int(unit["ExecMainStatus"])
 
     def _add(self, unit: dict[str, str]) -> Slot:
-        command = re.search(r"argv\[\]=(.*?) ; ignore_errors", unit.get("ExecStart", ""))
         is_on = unit["UnitFileState"].startswith("enabled") or unit["ActiveState"] != "inactive"
         burst, interval = int(unit["StartLimitBurst"]), seconds(unit["StartLimitIntervalUSec"])
         slot = Slot(
             manager=self,
             name=unit["Id"],
-            launch=Launch(self._site, command[1] if command else "", unit.get("WorkingDirectory", "").lstrip("!")),
+            launch=Launch(self._site, command_of(unit), unit.get("WorkingDirectory", "").lstrip("!")),
             config_file=unit["FragmentPath"],
             user=unit.get("User") or privileges.user_name(os.geteuid() if self._is_user else 0),
             wanted=is_on and unit["Type"] != "oneshot",
@@ -180,11 +219,15 @@ class Systemd:
     def signal(self, slot: Slot, name: str) -> bool:
         return self._control("kill", "--kill-who=main", f"--signal={name}", slot.name).ok
 
+    def log_files(self, slot: Slot) -> list[str]:
+        outputs = [value for key in ("StandardOutput", "StandardError") for value in _settings(slot.settings, key)[-1:]]
+        return list(dict.fromkeys(re.findall(r"(?m)^(?:append|file|truncate):(.+)$", "\n".join(outputs))))
+
     def log_tail(self, slot: Slot) -> str:
         journal = ["journalctl", "-q", "-o", "cat", "-n", "15", "--user-unit" if self._is_user else "-u", slot.name]
-        files = re.findall(r"^Standard\w+=(?:append|file|truncate):(.+)$", read_text(slot.config_file), re.MULTILINE)
+        files = self.log_files(slot)
         if files:
-            return "\n".join(tail(read_text(path, 1 << 14), 12) for path in set(files)).strip()
+            return "\n".join(tail(read_text(path, 1 << 14), 12) for path in files).strip()
         shown = self._run(journal)
         if self._sudo and not (shown.ok and shown.output.strip()):
             shown = self._run([*self._sudo, *journal])

@@ -164,6 +164,18 @@ def record(supervisors, **fields):
         ("--balance=simple", [record({"s": {"redis:a": 2, "redis:b": 2}})], {"s": 1, "s a": 2, "s b": 2}, {}),
         ("--balance=auto --min-processes=2", [record({"s": {"redis:a": 9}})], {"s": 1, "s a": 2}, {}),
         ("--balance=", [record({"s": {"redis:a,b": 3}, "t": {}})], {"s": 1, "s a,b": 3, "t": 1}, {}),
+        (
+            "--balance=simple --max-processes=23 --balance-cooldown=3",
+            [record({"s": {"redis:a": 6, "redis:b": 12}})],
+            {"s": 1, "s a": 11, "s b": 12},
+            {},
+        ),
+        (
+            "--balance=simple --max-processes=22 --balance-cooldown=60",
+            [record({"s": {"redis:a": 11}})],
+            {"s": 1, "s a": 11},
+            {},
+        ),
         ("", [record({"s": {}})], {"s": 1}, {6: WAIT}),
         ("", [record({})], {}, {5: FAIL}),
         ("", [record({"s": {"redis:a": 2}}, paused=True)], {}, {5: DOUBT}),
