@@ -14,6 +14,7 @@ _OPTIONAL = {
     "queues": ("agent/operations/queues", "agent/queues/", "agent/php/queues/", "protocol/queues/"),
     "env": ("agent/operations/env", "agent/site/env_swap"),
     "plan": ("agent/operations/plan", "agent/operations/needs/", "protocol/needs"),
+    "restart": ("agent/operations/restart", "agent/processes/renewal"),
 }
 
 # They load while the payload is still on its way.

@@ -43,7 +43,7 @@ def report(action: str, results: Mapping[str, RunResult | HostFailure], progress
         replace(host_report(host, result), notes=list(progress.notes.get(host, []))) for host, result in results.items()
     ]
     releases = [result.release for result in results.values() if isinstance(result, RunResult)]
-    outcome = fleet_outcome([host.outcome for host in hosts], changes=action != "verify")
+    outcome = fleet_outcome([host.outcome for host in hosts], changes=action not in ("verify", "restart"))
     return Report(action, outcome, next(filter(None, releases), None), hosts, seconds=round(time.time() - started, 3))
 
 

@@ -5,6 +5,7 @@ from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
 from deployer.tasks.queues import __all__ as _queue_tasks
 from deployer.tasks.releasing import deploy, down, lock, plan, releases, rollback, unlock, up, verify
+from deployer.tasks.restarting import restart
 from deployer.tasks.setting_up import assets, config, init
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "lock",
     "plan",
     "releases",
+    "restart",
     "rollback",
     "run",
     "shell",

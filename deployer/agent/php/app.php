@@ -5,8 +5,6 @@
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Foundation\Http\MaintenanceModeBypassCookie;
 use Illuminate\Http\Request;
-use Illuminate\Queue\DatabaseQueue;
-use Illuminate\Queue\RedisQueue;
 use Illuminate\Support\ConfigurationUrlParser;
 
 $sqliteFiles = function ($app): object {
@@ -54,7 +52,9 @@ return [
             'queue' => is_scalar($connection['queue'] ?? null) ? $connection['queue'] : 'default',
             'retry_after' => isset($connection['retry_after']) ? (float) $connection['retry_after'] : null,
             'block_for' => isset($connection['block_for']) ? (float) $connection['block_for'] : null,
+            'members' => ($connection['driver'] ?? '') === 'failover' ? array_values($connection['connections'] ?? []) : [],
         ], config('queue.connections', [])),
+        'restartable' => (bool) (Illuminate\Queue\Worker::$restartable ?? true),
         'fast_termination' => (bool) config('horizon.fast_termination'),
     ],
 
@@ -98,18 +98,13 @@ return [
             $reach('database', fn () => $app['db']->connection()->getPdo());
         }
         $usable = fn ($driver) => $given['services'] && ($given['tables'] || $driver !== 'database');
-        if ($usable(DeployerStores::cacheConfig()['driver'] ?? null)) {
+        $stores = DeployerStores::cacheConfig()['stores'] ?? [config('cache.default')]; // A failover has several.
+        if (collect($stores)->every(fn ($name) => $usable(config("cache.stores.$name.driver")))) {
             $reach('cache', fn () => $app['cache']->get('illuminate:queue:restart'));
         }
-        if ($usable(config('queue.connections.'.config('queue.default').'.driver'))) {
-            $reach('queue', function () use ($app) {
-                $queue = $app['queue']->connection();
-                if ($queue instanceof RedisQueue) {
-                    DeployerStores::queueKey($queue, null);
-                }
-                // size() would count a table's every job.
-                $queue instanceof DatabaseQueue ? DeployerStores::jobs(config('queue.default'))->max('id') : $queue->size();
-            });
+        $queues = DeployerQueues::members(config('queue.default'));
+        if (collect($queues)->every(fn ($name) => $usable(config("queue.connections.$name.driver")))) {
+            $reach('queue', fn () => DeployerQueues::reachAny($queues));
         }
     },
 

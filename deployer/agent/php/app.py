@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Mapping, Sequence
 
 from .edge import Php, question
@@ -14,6 +14,7 @@ class QueueConnection:
     queue: str = "default"
     retry_after: float | None = None
     block_for: float | None = None
+    members: list[str] = field(default_factory=list)  # Of a failover connection.
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Facts:
     queue: str
     queues: dict[str, QueueConnection]
     fast_termination: bool
+    restartable: bool = True  # Workers look for the restart stamp.
 
     def connection(self, name: str) -> QueueConnection:
         return self.queues.get(name, QueueConnection())

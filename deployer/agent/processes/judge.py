@@ -186,6 +186,8 @@ class Judge:
         for life in new:
             life.has_lasted = life.ready is not None and self._now - life.ready >= poll
         stable = sum(life.has_lasted for life in new)
+        if sample and sample.kind.is_child and len(new) > pool.most:  # Horizon adds its workers one by one.
+            pool.full = self._now
         pool.most = max(pool.most, len(new))
         is_down = slot is not None and slot.state in (STOPPED, GAVE_UP) and not lives
         is_accounted = all(life.worker.pool != name for life in self._leaving)

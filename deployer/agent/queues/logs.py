@@ -70,7 +70,7 @@ class Logs:
                 context.note("The app's log channel writes to no file.")
             self._patterns += [re.sub(r"-\d{4}-\d\d-\d\d(?=[^/]*$)", "-*", path) for path in paths]
         for slot in context.census.look().slots if "workers" in sources else ():
-            files = _files_of(slot)
+            files = slot.manager.log_files(slot)
             self._patterns += files
             if not files and not isinstance(slot.manager, Supervisor):
                 yield from self._journal(slot, last, follow)
@@ -120,11 +120,3 @@ class Logs:
 def _end(child: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):  # If we may not signal sudo, journalctl leaves when its pipe closes.
         child.terminate()
-
-
-def _files_of(slot: Slot) -> list[str]:
-    if not isinstance(slot.manager, Supervisor):
-        unit = cuts.read_text(slot.config_file).replace("%i", slot.name.partition("@")[2].rpartition(".")[0])
-        return re.findall(r"^Standard\w+=(?:append|file|truncate):(.+)$", unit, re.MULTILINE)
-    logs = [slot.settings.get(name, "") for name in ("stdout_logfile", "stderr_logfile")]
-    return [log for log in logs if log.startswith("/") and not log.startswith("/dev/")]

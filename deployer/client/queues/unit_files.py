@@ -141,4 +141,4 @@ def _sudoers(manager: str, names: Sequence[str], facts: UnitFacts) -> Iterator[s
         reads = [journal_command(name, follow) for name in names for follow in (False, True)]
         yield line("root", [*tails, *reads], "NOEXEC:")
     if facts.user != facts.account:
-        yield line(facts.user, [("readlink", "/proc/*"), ("kill",)])
+        yield line(facts.user, [("readlink",), ("kill",)])  # sudo-rs takes no wildcard in an argument.

@@ -15,7 +15,7 @@ from ....protocol.queues.units import CheckUnits, Installed, InstallUnits, ReadU
 from ... import commands
 from ...context import Context
 from ...php.queues import stores
-from ...processes import privileges, supervisor
+from ...processes import privileges, supervisor, supervisor_config
 from ...site import accounts
 from . import answers_redacted
 
@@ -39,7 +39,7 @@ def facts(context: Context, _: ReadUnitFacts) -> UnitFacts:
     except KeyError:
         raise Failure(f"There is no account named {user}.", "Check `units.user` in deploy.toml.") from None
     main = next(filter(os.path.isfile, _SUPERVISOR_FILES), "")
-    sections = supervisor.read_config(main)[0] if main else {}
+    sections = supervisor_config.read_config(main)[0] if main else {}
     included = [
         os.path.join(os.path.dirname(main), one) for one in sections.get("include", {}).get("files", "").split()
     ]
@@ -101,7 +101,10 @@ def install(context: Context, request: InstallUnits) -> Installed:
     places = [*glob.glob(f"{_UNITS}/*.service"), *(glob.glob(pattern) if pattern else [])]
     earlier = [path for path in places if request.plan.mark in read_text(path).splitlines()]
     programs = {
-        section[8:] for path in earlier for section in supervisor.read_config(path)[0] if section[:8] == "program:"
+        section[8:]
+        for path in earlier
+        for section in supervisor_config.read_config(path)[0]
+        if section[:8] == "program:"
     }
     enabled = [os.path.basename(link) for link in glob.glob(f"{_UNITS}/*.wants/*") if os.path.realpath(link) in earlier]
     retired = [unit for unit in enabled if unit not in names]
