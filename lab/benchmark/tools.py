@@ -59,9 +59,8 @@ after('deploy:symlink', 'artisan:queue:restart');
 task('restart', fn () => run('{{{{bin/php}}}} {{{{current_path}}}}/artisan queue:restart'));
 after('rollback', 'restart');
 task('assets', function () {{
-    runLocally('npm run build');
-    upload('public/build', '{{{{release_path}}}}/public/');
-    run('! test -d {{{{current_path}}}} || cp -a {{{{current_path}}}}/vendor {{{{release_path}}}}');
+    $there = 'cd {{{{release_path}}}} && tar xz && (! test -d ../../current || cp -a ../../current/vendor .)';
+    runLocally("npm run build && tar cz public/build | ssh -F ssh_config -S ../master {host} '$there'");
 }});
 if (is_file(__DIR__.'/vite.config.js')) {{
     before('deploy:vendors', 'assets');

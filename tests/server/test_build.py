@@ -54,6 +54,13 @@ def test_a_vite_app_is_built_from_the_deployed_commit_with_the_servers_settings(
         ("ci", str(project.path)),
         ("run", str(project.path)),
     ]
+    project.change()
+    assert "the last build is reused" in project.run("deploy").expect(0).output
+    assert (asset(live), len(npm_calls())) == ("first Lab.example.com unset no key", 2)
+    live.set_env(VITE_HOST="moved")
+    project.run("deploy").expect(0)
+    assert asset(live) == "first moved unset no key"
+    live.set_env(VITE_HOST="Lab.example.com")
     built_here = project.read("public/build/assets/app.js")
 
     project.write("resources/js/app.js", "second")

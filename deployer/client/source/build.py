@@ -7,6 +7,7 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,15 @@ from typing import NamedTuple
 from deployer.client import dotenv
 from deployer.client.shell import Shell
 from deployer.client.source import git, prebuilt, vite
+from deployer.client.source.build_inputs import Watch
 from deployer.client.source.files import Source
+from deployer.client.source.last_build import LastBuild, may_be_reused
 from deployer.client.source.select import from_directory
 from deployer.config.load import Project
 from deployer.config.models import Build
 from deployer.output.progress import Progress
-from deployer.protocol.events import Waiting
+from deployer.protocol.env import ViteVariables
+from deployer.protocol.events import StepEnded, Waiting
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 from deployer.transport.environment import without_secrets
@@ -83,13 +87,27 @@ def _runs_composer(steps: Recipe) -> bool:
 
 @contextmanager
 def run(
-    project: Project, progress: Progress, ref: str, steps: Recipe, source: Source, whole: Source
+    project: Project,
+    progress: Progress,
+    ref: str,
+    steps: Recipe,
+    source: Source,
+    whole: Source,
+    first: Future[ViteVariables] | None = None,
 ) -> Iterator[Source]:
-    """`source` with the build's output, readable until the block ends. `whole` is the commit with nothing excluded."""
+    """`source` with the build's output, readable until the block ends. `whole` is the commit with nothing excluded.
+
+    `first` is the first host's answer, if it has been asked already.
+    """
     settings = project.config.build
     env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
+    last = LastBuild(project, whole, steps.commands) if may_be_reused(project, whole, steps.commands) else None
     if steps.vite_output:
-        env = prebuilt.vite_variables(project, progress) | env
+        env = prebuilt.vite_variables(project, progress, first) | env
+    if last and (reused := last.laid_over(source, env)):
+        progress.event("", StepEnded("local", True, "the last build is reused: none of its inputs changed", 0))
+        yield reused
+        return
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
@@ -98,13 +116,19 @@ def run(
                 why = f", since {why}" if why else ""
                 progress.event("", Waiting(f"Building in a clean checkout of {ref}{why}"))
                 directory = _check_out(whole, Path(scratch), steps)
-            shell = Shell(project, progress, directory, env)
+            shell, watch = Shell(project, progress, directory, env), None
             for command in _with_install(steps.commands, directory):
+                if last and not watch and command in steps.commands:
+                    watch = Watch(whole, directory)
                 shell.run(command, settings.timeout, "local", command, f"The local build (`{command}`)")
-        made = [path for path in steps.vite_outputs if (directory / path).exists()]
-        result = _with_output(source, directory, [*steps.outputs, *made], settings)
+        seen = watch.inputs(steps.commands) if watch else None
+        outputs = [*steps.outputs, *(path for path in steps.vite_outputs if (directory / path).exists())]
+        result = _with_output(source, directory, outputs, settings)
         if steps.vite_output:
             vite.require_manifest(result)
+        # A file that was edited during the build is in no commit.
+        if last and seen and (directory != project.root or _is_checked_out(directory, source, steps)):
+            last.keep(result, outputs, seen, env)
         yield result
 
 

@@ -4,18 +4,25 @@ Each stage is imported when it starts, so that a deploy with nothing to build is
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from deployer.client.hosts import Hosts
 from deployer.client.source import vite
 from deployer.config.load import Project
 from deployer.output.progress import Progress
+from deployer.protocol.env import ReadViteVariables, ViteVariables
 from deployer.protocol.failure import Failure
 
 if TYPE_CHECKING:
     from deployer.client.source.files import Source
+
+# Seconds of building after which a deploy logs in again, rather than trust a connection that stood idle.
+_LONGEST_IDLE = 60
 
 
 class Prepared(NamedTuple):
@@ -28,12 +35,35 @@ class Prepared(NamedTuple):
 
 
 @contextmanager
+def prepare_and_connect(
+    project: Project, progress: Progress, ref: str | None, directory: str | None
+) -> Iterator[tuple[Prepared, Hosts]]:
+    """A Vite build asks the first host for its settings. It does so over the login that the deploy then uses."""
+    with ExitStack() as stack:
+        hosts, first, started = None, None, time.monotonic()
+        if not directory and _uses_vite(project):
+            hosts = stack.enter_context(Hosts(project, progress))
+            first = hosts.each[0].start(ReadViteVariables())
+        prepared = stack.enter_context(prepare(project, progress, ref, directory, first=first))
+        if hosts and time.monotonic() - started > _LONGEST_IDLE:
+            hosts.__exit__()
+            hosts = None
+        yield prepared, hosts or stack.enter_context(Hosts(project, progress))
+
+
+@contextmanager
 def prepare(
-    project: Project, progress: Progress, ref: str | None, directory: str | None, *, dry_run: bool = False
+    project: Project,
+    progress: Progress,
+    ref: str | None,
+    directory: str | None,
+    *,
+    dry_run: bool = False,
+    first: Future[ViteVariables] | None = None,
 ) -> Iterator[Prepared]:
     """The source can be read until the block ends. A build runs before the block, since it can last minutes."""
     ref = ref or "HEAD"
-    if directory or not _may_build(project):
+    if directory or not (project.config.build.local or _uses_vite(project)):
         yield Prepared(lambda: _pack(project, _select(project, ref, directory)))
         return
 
@@ -50,7 +80,7 @@ def prepare(
         return
 
     if (place := os.environ.get("DEPLOYER_ASSETS")) is not None:
-        variables = prebuilt.of_server(project, progress) if recipe.vite_output else {}
+        variables = prebuilt.of_server(project, progress, first) if recipe.vite_output else {}
         prebuilt.lay_over(source, [*recipe.outputs, *recipe.vite_outputs], variables, place)
         yield Prepared(lambda: _pack(project, source))
         return
@@ -61,13 +91,12 @@ def prepare(
     elif obstacle:
         raise obstacle
     else:
-        with build.run(project, progress, ref, recipe, source, whole) as built:
+        with build.run(project, progress, ref, recipe, source, whole, first) as built:
             yield Prepared(lambda: _pack(project, built))
 
 
-def _may_build(project: Project) -> bool:
-    settings = project.config.build
-    return bool(settings.local or (settings.vite and vite.config_file(lambda name: (project.root / name).exists())))
+def _uses_vite(project: Project) -> bool:
+    return project.config.build.vite and bool(vite.config_file(lambda name: (project.root / name).exists()))
 
 
 def _select(project: Project, ref: str, directory: str | None) -> "Source":

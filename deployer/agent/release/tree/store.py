@@ -77,7 +77,7 @@ class Trees:
             tree.restore_vendor()
 
     def install_dependencies(
-        self, release: str, php: str, composer: str | None, env: Mapping[str, str], timeout: float
+        self, release: str, php: str, composer: str | None, env: Mapping[str, str], timeout: float, reuse: bool = True
     ) -> str:
         """Leave vendor/ as a fresh `composer install` would. What the live release had came along with the tree."""
         manifest = self._building.get(release) or self._manifest(release) or Manifest()
@@ -87,6 +87,8 @@ class Trees:
             size = sum(entry.size for entry in vendor.values())
             is_tight = disk.shortage(os.statvfs(self._releases), 4 * size, 4 * len(vendor))
             discard = disk.remove if is_tight else self._discard
+            if not reuse:
+                manifest.build = {}
             done = dependencies.install(self._root(release), manifest, php, composer, env, timeout, discard)
             if manifest.build != build or manifest.vendor is not vendor:
                 manifest.save(self._record(release, "manifest"))
