@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from deployer.client import runs, stages
-from deployer.client.hosts import Hosts
 from deployer.client.source import pipeline
 from deployer.client.source.supply import Supply
 from deployer.config.load import Project
@@ -28,10 +27,9 @@ def deploy(
     with ExitStack() as stack:
         try:  # Before the lock is taken: a build can last minutes.
             ref = stages.ref_to_deploy(project, progress, ref, directory, from_stage)
-            prepared = stack.enter_context(pipeline.prepare(project, progress, ref, directory))
+            prepared, hosts = stack.enter_context(pipeline.prepare_and_connect(project, progress, ref, directory))
         except Failure as failure:
             return runs.conclude(project, progress, _stopped(project, failure, started))
-        hosts = stack.enter_context(Hosts(project, progress))
         supply = Supply(hosts, progress, prepared.pack, project.root)
         results = runs.see_through(project, progress, hosts, Deploy(replace(options, now=time.time())))
     report = replace(

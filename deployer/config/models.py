@@ -76,6 +76,9 @@ class Build(Section):
         default=[], description="Git-ignored output to upload. Vite's goes up by itself when the deploy builds it."
     )
     exclude: list[str] = Field(default=[], description="Patterns, as in .gitignore, to leave out of the release.")
+    reuse: bool = Field(
+        default=True, description="Reuse the last assets and `vendor/` while their inputs are the same."
+    )
     composer: str | None = Field(default=None, description="Composer on the server. Default: found on the PATH.")
     caches: list[Literal["config", "route", "event", "view"]] = Field(
         default=["config", "route", "event", "view"], description="The caches to build."

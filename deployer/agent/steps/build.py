@@ -50,7 +50,9 @@ def build(run: Run) -> None:
     with run.step("build") as step:
         env = own_views(run.site.release(run.record.id))
         env.update({"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {})
-        done = run.trees.install_dependencies(run.record.id, context.php, settings.composer, env, settings.timeout)
+        done = run.trees.install_dependencies(
+            run.record.id, context.php, settings.composer, env, settings.timeout, settings.reuse
+        )
         _say_who_clears_the_cache(run)
         caches.build(run, run.record.id)
         step.summary = f"{done}; caches built"

@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from concurrent.futures import Future
 from pathlib import Path
 
 from deployer.client.hosts import ask_hosts
@@ -10,7 +11,7 @@ from deployer.client.source import directory
 from deployer.client.source.files import Source
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.env import ReadViteVariables
+from deployer.protocol.env import ReadViteVariables, ViteVariables
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 
@@ -18,13 +19,15 @@ _RECORD, _FILES = "built.json", "files"
 _REBUILD = "Build them again with `deployer assets --to DIR`. In GitHub Actions, re-run all jobs."
 
 
-def vite_variables(project: Project, progress: Progress) -> dict[str, str]:
+def vite_variables(project: Project, progress: Progress, asked: Future[ViteVariables] | None = None) -> dict[str, str]:
     """Vite would bake in this machine's .env, such as a websocket host of localhost. The environment outranks it."""
     given = os.environ.get("DEPLOYER_VITE_ENV")
-    return of_server(project, progress) if given is None else _parsed(given)
+    return of_server(project, progress, asked) if given is None else _parsed(given)
 
 
-def of_server(project: Project, progress: Progress) -> dict[str, str]:
+def of_server(project: Project, progress: Progress, asked: Future[ViteVariables] | None = None) -> dict[str, str]:
+    if asked:
+        return asked.result().variables
     first = project.with_hosts(project.config.hosts[:1])
     [answer] = ask_hosts(first, progress, ReadViteVariables()).values()
     return answer.variables
