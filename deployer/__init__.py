@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from deployer.api import Failure, Report, connections, deploy, rollback, status, verify
+    from deployer.api import Failure, Report, connections, deploy, rehearse, rollback, status, verify
 
 __version__ = "0.1.0"
-__all__ = ["Failure", "Report", "connections", "deploy", "rollback", "status", "verify"]
+__all__ = ["Failure", "Report", "connections", "deploy", "rehearse", "rollback", "status", "verify"]
 
 
 def __getattr__(name: str) -> object:

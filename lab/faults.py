@@ -27,7 +27,8 @@ def workers_die_on_second_poll(project: Project) -> None:
 
 
 def answers_500(project: Project) -> None:
-    on_boot(project, r"if (PHP_SAPI !== 'cli') throw new \RuntimeException('Request failed on purpose');")
+    """Only under PHP-FPM, so that no rehearsal can see it."""
+    on_boot(project, r"if (PHP_SAPI === 'fpm-fcgi') throw new \RuntimeException('Request failed on purpose');")
 
 
 def syntax_error(project: Project) -> None:

@@ -31,8 +31,14 @@ class App:
     """The modules in php/ have the questions that it answers."""
 
     def __init__(
-        self, php: str, directory: str, env: Mapping[str, str] | None = None, prefix: Sequence[str] = ()
+        self,
+        php: str,
+        directory: str,
+        env: Mapping[str, str] | None = None,
+        prefix: Sequence[str] = (),
+        command: Sequence[str] = ("artisan",),
     ) -> None:
+        """The app boots as if for `command`. With an empty one, only its autoloader is loaded."""
         self.directory = directory
         self._loaded: set[str] = set()
         self._unread = bytearray()
@@ -47,6 +53,7 @@ class App:
             self._death = Failure(f"Could not start {php} in {directory}: {error.strerror}.", fix)
         else:
             self._send(php_source("php/helpers") + "?>" + php_source("php/serve"))
+            self._send(command)
 
     @cached_property
     def facts(self) -> php.Facts:
@@ -58,6 +65,10 @@ class App:
             return bool(self.facts)
         except Failure:
             return False
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._death)
 
     @property
     def has_died(self) -> bool:

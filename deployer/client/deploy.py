@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from deployer.client.source.supply import Supply
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.failure import Failure
-from deployer.protocol.releasing import Deploy, Options
+from deployer.protocol.releasing import Deploy, Options, Rehearse
 from deployer.protocol.reports import HostReport, Report
 
 
@@ -23,17 +24,36 @@ def deploy(
     options: Options,
     from_stage: str | None = None,
 ) -> Report:
-    started, options = time.time(), completed(project, ref, directory, options)
+    def commit() -> str | None:
+        return stages.ref_to_deploy(project, progress, ref, directory, from_stage)
+
+    return _send(project, progress, commit, directory, Deploy(completed(project, ref, directory, options)))
+
+
+def rehearse(project: Project, progress: Progress, ref: str | None, directory: str | None, lock_wait: float) -> Report:
+    """Any commit may be tried: one that is behind the live one, or not on the stage's branch."""
+    options = completed(project, ref, directory, Options(lock_wait=lock_wait, allow_older=True))
+    return _send(project, progress, lambda: ref, directory, Rehearse(options))
+
+
+def _send(
+    project: Project,
+    progress: Progress,
+    commit: Callable[[], str | None],
+    directory: str | None,
+    request: Deploy | Rehearse,
+) -> Report:
+    started, action = time.time(), "rehearse" if isinstance(request, Rehearse) else "deploy"
     with ExitStack() as stack:
         try:  # Before the lock is taken: a build can last minutes.
-            ref = stages.ref_to_deploy(project, progress, ref, directory, from_stage)
-            prepared, hosts = stack.enter_context(pipeline.prepare_and_connect(project, progress, ref, directory))
+            prepared, hosts = stack.enter_context(pipeline.prepare_and_connect(project, progress, commit(), directory))
         except Failure as failure:
-            return runs.conclude(project, progress, _stopped(project, failure, started))
+            return runs.conclude(project, progress, _stopped(project, action, failure, started))
         supply = Supply(hosts, progress, prepared.pack, project.root)
-        results = runs.see_through(project, progress, hosts, Deploy(replace(options, now=time.time())))
+        request.options.now = time.time()
+        results = runs.see_through(project, progress, hosts, request)
     report = replace(
-        runs.report("deploy", results, progress, started),
+        runs.report(action, results, progress, started),
         problems=[supply.failure.as_problem()] if supply.failure else [],
         commit=supply.source.commit if supply.source else None,
     )
@@ -51,6 +71,6 @@ def completed(project: Project, ref: str | None, directory: str | None, options:
     return runs.with_composer_auth(project, replace(options, allow_older=options.allow_older or is_meant))
 
 
-def _stopped(project: Project, failure: Failure, started: float) -> Report:
+def _stopped(project: Project, action: str, failure: Failure, started: float) -> Report:
     hosts = [HostReport(host.ssh, "aborted", seen=False) for host in project.config.hosts]
-    return Report("deploy", "aborted", None, hosts, [failure.as_problem()], seconds=round(time.time() - started, 3))
+    return Report(action, "aborted", None, hosts, [failure.as_problem()], seconds=round(time.time() - started, 3))

@@ -15,6 +15,7 @@ from deployer.protocol.releasing import HookResult, Options, RunLocalHook, RunRe
 from deployer.protocol.reports import HostReport, Report, fleet_outcome
 
 T = TypeVar("T")
+_CHANGE_NOTHING = ("verify", "rehearse")
 
 
 def with_composer_auth(project: Project, options: Options) -> Options:
@@ -43,7 +44,7 @@ def report(action: str, results: Mapping[str, RunResult | HostFailure], progress
         replace(host_report(host, result), notes=list(progress.notes.get(host, []))) for host, result in results.items()
     ]
     releases = [result.release for result in results.values() if isinstance(result, RunResult)]
-    outcome = fleet_outcome([host.outcome for host in hosts], changes=action not in ("verify", "restart"))
+    outcome = fleet_outcome([host.outcome for host in hosts], changes=action not in (*_CHANGE_NOTHING, "restart"))
     return Report(action, outcome, next(filter(None, releases), None), hosts, seconds=round(time.time() - started, 3))
 
 
@@ -58,7 +59,8 @@ def host_report(host: str, result: RunResult | HostFailure) -> HostReport:
 def conclude(project: Project, progress: Progress, report: Report) -> Report:
     """Tell those who asked to be told. Nothing here changes the outcome."""
     report = replace(report, notes=list(progress.notes.get("", [])))
-    if project.config.hooks and report.action != "verify" and report.outcome not in ("deployed", "unproven"):
+    has_failed = report.action not in _CHANGE_NOTHING and report.outcome not in ("deployed", "unproven")
+    if project.config.hooks and has_failed:
         from deployer.client import hooks
 
         hooks.after_failure(project, progress, report)

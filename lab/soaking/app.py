@@ -68,7 +68,8 @@ Route::get('/rates', [App\Http\ReportController::class, 'rates']);
 Route::get('/flaky', [App\Http\ReportController::class, 'flaky']);
 Route::get('/forgotten', [App\Http\ReportController::class, 'removedLongAgo']);
 Route::get('/queue/{job}', function ($job) {
-    dispatch((new ("App\\Jobs\\$job"))->delay((int) request('delay') ?: null));
+    $class = "App\\Jobs\\$job";
+    dispatch((new $class)->delay((int) request('delay') ?: null));
 });
 """
 _FILES = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...protocol.failure import Failure
-from ...protocol.releasing import Deploy, Rollback, RunResult, Verify
+from ...protocol.releasing import Deploy, Rehearse, Rollback, RunResult, Verify
 from ...protocol.reports import HostReport, Outcome
 from ..context import Context
 from ..processes import kinds, report
@@ -21,6 +21,13 @@ def deploy(context: Context, request: Deploy) -> RunResult:
     from .. import sequence
 
     return sequence.deploy(context, request.options)
+
+
+@answers(Rehearse)
+def rehearse(context: Context, request: Rehearse) -> RunResult:
+    from .. import sequence
+
+    return sequence.rehearsal(context, request.options)
 
 
 @answers(Rollback)

@@ -21,10 +21,10 @@
 
     try {
         define('LARAVEL_START', microtime(true));
-        $_SERVER['argv'] = ['artisan'];
+        $_SERVER['argv'] = $words = json_decode(fgets(STDIN));
         require getcwd().'/vendor/autoload.php';
-        $app = require getcwd().'/bootstrap/app.php';
-        $app->make(Illuminate\Contracts\Console\Kernel::class)->bootstrap();
+        $app = $words ? require getcwd().'/bootstrap/app.php' : null;
+        $app?->make(Illuminate\Contracts\Console\Kernel::class)->bootstrap();
     } catch (Throwable $error) {
         return $fail($error, true);
     }
@@ -34,7 +34,7 @@
         clearstatcache();
         try {
             $scripts[$question['script']] ??= eval('?>'.$question['code']);
-            $answer(['value' => $scripts[$question['script']][$question['name']]($app, $question['arguments'])]);
+            $answer(['value' => $scripts[$question['script']][$question['name']]($app, $question['arguments'], $answer)]);
         } catch (Throwable $error) {
             $fail($error, false);
         }

@@ -14,7 +14,7 @@ from ..run import Run
 from ..site import accounts, databases, history, open_up
 from ..site.paths import VIEW_CACHE, own_views
 from ..web import assets
-from . import edit_guard, files, go_live, migrate, prove
+from . import edit_guard, files, go_live, migrate, prove, rehearse
 
 _CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
@@ -58,8 +58,10 @@ def build(run: Run) -> None:
         step.summary = f"{done}; caches built"
     with context.step("trial") as step:
         app = context.app(run.record.id)  # It boots while the release is finished.
+        rehearse.boot(run)
         _finish(run, app)
         go_live.prepare(run, run.record.id)
+        rehearse.begin(run)
         with meanwhile(lambda: go_live.flush_release(run)), meanwhile(lambda: go_live.try_health_url(run)):
             migrate.plan(run)
             has_database = run.config.migrate.when != "never"

@@ -12,18 +12,20 @@ from ..processes import report
 from ..run import Run
 from ..web import assets
 from ..web.follow import follow_switch, resolves_afresh
-from ..web.health import Web, unshown
-from . import files
+from ..web.health import Overloaded, Web, unshown
+from . import files, rehearse
 
 
 def prepare(run: Run, release: str) -> None:
-    run.web = Web(run.context, release) if run.context.serves_web else None
+    was_busy = bool(run.web and run.web.was_busy)
+    run.web = Web(run.context, release, was_busy) if run.context.serves_web else None
 
 
 def try_health_url(run: Run) -> None:
     """Ask the live site, so that a URL that cannot pass stops a deploy before it migrates."""
     if run.web:
-        run.web.require_passable(run.is_octane)
+        has_pool = any(process.argv[0].startswith("php-fpm: pool") for process in run.observations[-1].table.values())
+        run.web.require_passable(run.is_octane, has_pool)
 
 
 def flush_release(run: Run) -> None:
@@ -44,6 +46,7 @@ def switch(run: Run, release: str) -> None:
 
 def commit(run: Run) -> None:
     """After this, no interruption stops the switch."""
+    rehearse.after_hooks(run)
     if run.config.hooks and not (run.is_rollback or run.is_going_back):  # They may have added to it.
         flush_release(run)
     if not run.is_going_back:
@@ -110,6 +113,10 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
         is_too_early = run.is_octane and not is_restarted
         try:
             run.health = None if is_too_early else run.web.check(run.is_octane)
+        except Overloaded as failure:
+            step.summary = "no answer"
+            run.doubts.append(failure)
+            return
         except Failure as failure:
             failure.detail = failure.detail or run.app_log.errors()
             raise

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 from urllib.parse import urlsplit
 
@@ -20,10 +19,21 @@ if TYPE_CHECKING:
 
 _RETRY_PAUSES = (0.1, 0.2)
 _SAMPLES = 8
+# How often `health.timeout` we wait in all: as a rule, and where the site was already slow before the switch.
+_PATIENCE, _PATIENCE_WHEN_BUSY = 3, 12
+_GATEWAY_ERRORS = (502, 504)
 STALE_FIX = (
     "PHP remembers where `current` led. With nginx, use $realpath_root in place of $document_root for "
     "SCRIPT_FILENAME and DOCUMENT_ROOT. Otherwise reload PHP-FPM in a hook after the switch."
 )
+
+
+class Overloaded(Failure):
+    """The web tier has no room for our request, and had none before the switch. That says nothing of the release."""
+
+
+class _GatewayError(Failure):
+    pass
 
 
 def unshown(health: Health) -> Failure:
@@ -51,7 +61,9 @@ class Expectation(NamedTuple):
 class Web:
     """This host's web tier, as one release should be serving it."""
 
-    def __init__(self, context: Context, release: str) -> None:
+    def __init__(self, context: Context, release: str, was_busy: bool = False) -> None:
+        self.was_busy = was_busy
+        self.live_answer: Answer | None = None  # From before the switch.
         self.context, self.release, self.settings = context, release, context.config.health
         self.token = beacon.secret(State(context.site.state))
         # For a release without a beacon: the one that a stand-in showed PHP to resolve the web root to.
@@ -59,22 +71,37 @@ class Web:
         # Or, failing that: the release before it showed the web server to resolve `current` for each request.
         self.is_resolved_afresh = False
         app, given = context.app(release), self.settings.url
-        self._is_explicit = bool(given and not given.startswith("/"))
+        self.is_explicit = bool(given and not given.startswith("/"))
         routed = php.routed(app, ["/up", "/"]) if app.boots and not given else ["/"]
-        base = app.facts.url if app.boots and app.facts.url.startswith("http") else "http://localhost"
+        self.base = (app.facts.url if app.boots and app.facts.url.startswith("http") else "http://localhost").rstrip(
+            "/"
+        )
         path = given or ("/up" if "/up" in routed else "/")
-        self.url = path if self._is_explicit else base.rstrip("/") + path
-        self._expected = Expectation(self.settings.status, self.settings.text, not given and path == "/", "/" in routed)
+        self.url = path if self.is_explicit else self.base + path
+        self.expected = Expectation(self.settings.status, self.settings.text, not given and path == "/", "/" in routed)
         self._headers: dict[str, str] = {}
 
-    def require_passable(self, is_octane: bool) -> None:
+    @property
+    def patience(self) -> float:
+        """In one request, which keeps its place in PHP-FPM's queue."""
+        return self.settings.timeout * (_PATIENCE_WHEN_BUSY if self.was_busy else _PATIENCE)
+
+    @property
+    def was_unwell(self) -> bool:
+        answer = self.live_answer
+        return bool(answer and answer.status < 500 and self.expected.complaint(answer, from_app=True))
+
+    def require_passable(self, is_octane: bool, has_pool: bool = False) -> None:
         """Before the switch: refuse a URL that no release can pass. A site that is merely broken may get its fix."""
         try:
-            answer = self.get(self.url)
+            headers = beacon.request(self.token, None)
+            answer = self.live_answer = http.get(self.url, self.is_explicit, headers, self.settings.timeout / 5)
         except http.Unreachable:
             raise
-        except Failure:
+        except Failure as failure:
+            self.was_busy = isinstance(failure, http.Silent)
             return
+        self.was_busy = has_pool and answer.status in _GATEWAY_ERRORS and not beacon.read(answer.headers)
         if answer.status not in (401, 403, 404) or beacon.read(answer.headers) or is_octane:
             return
         site, live = self.context.site, self.context.site.link
@@ -86,22 +113,30 @@ class Web:
         )
         script = f"public{urlsplit(answer.url).path}"
         is_new = os.path.exists(f"{site.release(self.release)}/{script}") and not os.path.exists(f"{live}/{script}")
-        if would_name_itself and not is_new and self._expected.complaint(answer, from_app=False):
+        if would_name_itself and not is_new and self.expected.complaint(answer, from_app=False):
             raise Failure(
                 f"{answer.url} is answered {answer.status} by the web server, and never reaches the app.", http.URL_FIX
             )
 
     def get(self, url: str, forget: Sequence[str] | None = None) -> Answer:
         headers = {**self._headers, **beacon.request(self.token, forget)}
-        return http.get(url, self._is_explicit, headers, self.settings.timeout)
+        return http.get(url, self.is_explicit, headers, self.patience)
 
     def check(self, is_octane: bool) -> Health:
         """Octane loads its config once, so its answers cannot name their release."""
-        for pause in _RETRY_PAUSES:
-            with suppress(Failure):
+        pauses, deadline = list(_RETRY_PAUSES), time.monotonic() + self.patience
+        while True:
+            try:
                 return self._sample(is_octane)
-            time.sleep(pause)
-        return self._sample(is_octane)
+            except Failure as failure:
+                is_crowded = self.was_busy and isinstance(failure, (http.Silent, _GatewayError))
+                is_late = time.monotonic() > deadline
+                if is_crowded and is_late:
+                    fix = "See whether PHP-FPM has reached pm.max_children, then run `invoke verify`."
+                    raise Overloaded(f"{failure.message} It was no better before the switch.", fix) from None
+                if is_late or not (pauses or is_crowded):
+                    raise
+            time.sleep(pauses.pop(0) if pauses else _RETRY_PAUSES[-1])
 
     def _sample(self, is_octane: bool) -> Health:
         answer, app = self.get(self.url), self.context.app(self.release)
@@ -124,9 +159,10 @@ class Web:
         is_mute = not signal and (
             is_down or is_octane or not self.token or not beacon.is_in(site.release(self.release))
         )
-        complaint = "" if is_down else self._expected.complaint(answer, bool(signal) or is_mute)
+        complaint = "" if is_down else self.expected.complaint(answer, bool(signal) or is_mute)
         if complaint:
-            raise Failure(f"{answer.url} {complaint}.", "" if signal else "Check `health.url` in deploy.toml.")
+            kind = _GatewayError if answer.status in _GATEWAY_ERRORS and not signal else Failure
+            raise kind(f"{answer.url} {complaint}.", "" if signal else "Check `health.url` in deploy.toml.")
         if not signal and not is_mute:
             raise Failure(
                 f"{answer.url} answered {answer.status}, but not from release {self.release}.",

@@ -8,7 +8,7 @@ import os
 import socket
 import ssl
 from contextlib import closing
-from typing import Mapping, NamedTuple
+from typing import Callable, Mapping, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 from ...protocol.failure import Failure
@@ -28,11 +28,16 @@ class Unreachable(Failure):
     """Nothing listens, or whatever does hangs up without an answer."""
 
 
+class Silent(Failure):
+    """No answer came in time."""
+
+
 class Answer(NamedTuple):
     url: str
     status: int
     headers: Mapping[str, str]
     body: str
+    cookies: tuple[str, ...] = ()
 
 
 class Door(NamedTuple):
@@ -58,14 +63,18 @@ def doors(url: str, is_explicit: bool, own_address: str) -> list[Door]:
     return found + ([Door(name, port, tls, is_local=False)] if is_explicit and not is_loopback else [])
 
 
-def _shown(url: str) -> str:
+def shown(url: str) -> str:
     """Without a password or a token in its query."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def get(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
-    """Follows redirects within the site. One that leads to another site is the answer."""
+    return follow(url, headers, lambda url, sent: _get_once(url, is_explicit, sent, timeout))
+
+
+def follow(url: str, headers: Mapping[str, str], ask: Callable[[str, Mapping[str, str]], Answer]) -> Answer:
+    """Follows redirects within the site, with its cookies. One that leads to another site is the answer."""
     first = urlsplit(url)
     sent = {"User-Agent": "artisan-deployer", "Accept": "text/html,*/*", "Connection": "close", **headers}
     if first.username:
@@ -74,14 +83,15 @@ def get(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float)
 
         sent["Authorization"] = "Basic " + base64.b64encode(unquote(first.netloc.rpartition("@")[0]).encode()).decode()
     for _ in range(_MOST_REDIRECTS + 1):
-        answer = _get_once(url, is_explicit, sent, timeout)
+        answer = ask(url, sent)
         if not 300 <= answer.status < 400 or "location" not in answer.headers:
             return answer
+        sent["Cookie"] = "; ".join(filter(None, [*answer.cookies, sent.get("Cookie")]))
         url = urljoin(url, answer.headers["location"])
         names = {(urlsplit(each).hostname or "").replace("www.", "", 1) for each in (url, first.geturl())}
         if len(names) > 1 or urlsplit(url).scheme not in _PORTS:
             return answer
-    raise Failure(f"{_shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", "Check `health.url`.")
+    raise Failure(f"{shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", "Check `health.url`.")
 
 
 def _get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
@@ -97,17 +107,18 @@ def _get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: 
             continue
         has_listener = True
         try:
-            return _exchange(stream, door, url, headers)
+            return exchange(stream, door, url, headers)
         except (ConnectionError, ssl.SSLError) as error:  # A catch-all server turns away names that it does not know.
             errors.append(f"{door.address}:{door.port}: {error}")
         except (OSError, http.client.HTTPException) as error:
-            raise Failure(f"{_shown(url)} gave no answer: {error}.", "Check the web server's error log.") from None
+            kind = Silent if isinstance(error, socket.timeout) else Failure
+            raise kind(f"{shown(url)} gave no answer: {error}.", "Check the web server's error log.") from None
     if has_listener:
-        raise Unreachable(f"The web server hangs up on {_shown(url)} without an answer.", URL_FIX, "\n".join(errors))
-    raise Unreachable(f"Nothing on this host answers for {_shown(url)}.", _FIX, "\n".join(errors))
+        raise Unreachable(f"The web server hangs up on {shown(url)} without an answer.", URL_FIX, "\n".join(errors))
+    raise Unreachable(f"Nothing on this host answers for {shown(url)}.", _FIX, "\n".join(errors))
 
 
-def _exchange(stream: socket.socket, door: Door, url: str, headers: Mapping[str, str]) -> Answer:
+def exchange(stream: socket.socket, door: Door, url: str, headers: Mapping[str, str]) -> Answer:
     parts = urlsplit(url)
     sent = {**headers, "Host": parts.netloc.rpartition("@")[2].encode("idna").decode()}
     if parts.scheme == "https" and not door.tls:
@@ -118,8 +129,10 @@ def _exchange(stream: socket.socket, door: Door, url: str, headers: Mapping[str,
         connection.request("GET", quote(target, safe="%/?&=+,:;@!$'()*~"), headers=sent)
         response = connection.getresponse()
         body = response.read(_MOST_BYTES).decode(errors="replace")
-    log.debug("GET %s at %s:%d: %d", _shown(url), door.address, door.port, response.status)
-    return Answer(_shown(url), response.status, {name.lower(): value for name, value in response.getheaders()}, body)
+    log.debug("GET %s at %s:%d: %d", shown(url), door.address, door.port, response.status)
+    received = {name.lower(): value for name, value in response.getheaders()}
+    cookies = tuple(cookie.partition(";")[0] for cookie in response.headers.get_all("set-cookie", []))
+    return Answer(shown(url), response.status, received, body, cookies)
 
 
 def _secure(stream: socket.socket, name: str | None, door: Door) -> socket.socket:

@@ -1,0 +1,106 @@
+<?php
+
+// The router of PHP's built-in server: it runs public/index.php as a web server would, and records what went wrong.
+// It lies in a private directory, beside the file `request`, which only the deploy account can write.
+
+use Illuminate\Cache\ArrayStore;
+use Illuminate\Cache\CacheManager;
+use Illuminate\Container\Container;
+use Illuminate\Database\Events\QueryExecuted;
+use Illuminate\Foundation\Http\Events\RequestHandled;
+use Illuminate\Queue\Connectors\NullConnector;
+
+(static function () {
+    $given = json_decode(file_get_contents(__DIR__.'/request'), true);
+    if (! hash_equals($given['token'], $_SERVER['HTTP_X_DEPLOYER_REHEARSAL'] ?? '')) {
+        http_response_code(403);
+        exit;
+    }
+    unset($_SERVER['HTTP_X_DEPLOYER_REHEARSAL'], $_SERVER['PATH_INFO'], $_SERVER['argv'], $_SERVER['argc']);
+    $_SERVER = $given['server'] + $_SERVER;
+    $release = dirname($_SERVER['DOCUMENT_ROOT']).'/';
+    chdir($_SERVER['DOCUMENT_ROOT']);
+
+    $seen = (object) ['uses_database' => false];
+    $keep = static function (Throwable $error) use ($seen, $release) {
+        while ($error->getPrevious() && ! $error instanceof PDOException) {
+            $error = $error->getPrevious();
+        }
+        $frames = [['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()];
+        $own = array_filter($frames, fn ($frame) => preg_match('~^'.preg_quote($release, '~').'(?!vendor/|public/index)~', $frame['file'] ?? ''));
+        ['file' => $file, 'line' => $line] = reset($own) ?: $frames[0];
+        // A compiled view names its source.
+        $file = preg_match('~/\*\*PATH (.+) ENDPATH\*\*/ \?>$~', (string) @file_get_contents($file), $source) ? $source[1] : $file;
+        $seen->error ??= [
+            'kind' => get_class($error),
+            'message' => substr(str_replace($release, '', $error->getMessage()), 0, 1000),
+            'file' => str_replace($release, '', $file),
+            'line' => $line,
+            'is_bug' => $error instanceof Error,
+        ];
+        $seen->uses_database = $seen->uses_database || $error instanceof PDOException;
+    };
+    register_shutdown_function(static function () use ($seen, $release) {
+        $fatal = error_get_last();
+        if ($fatal && $fatal['type'] & (E_ERROR | E_PARSE | E_COMPILE_ERROR | E_CORE_ERROR)) {
+            [$message, $file] = str_replace($release, '', [strtok($fatal['message'], "\n"), $fatal['file']]);
+            $seen->error ??= ['kind' => 'Fatal error', 'message' => $message, 'file' => $file, 'line' => $fatal['line'], 'is_bug' => true];
+        }
+        file_put_contents(__DIR__.'/seen.part', json_encode($seen, JSON_INVALID_UTF8_SUBSTITUTE));
+        rename(__DIR__.'/seen.part', __DIR__.'/seen');
+    });
+
+    // The live release shares the cache and the queue, and may not understand what this one would put there.
+    $keepApart = static function ($app) {
+        // A day's log that this account created might be closed to the web tier's.
+        foreach (array_filter($app['config']['logging.channels'] ?? [], fn ($channel) => isset($channel['path'])) as $name => $channel) {
+            $app['config']["logging.channels.$name.path"] = __DIR__.'/app.log';
+        }
+        $app->afterResolving('cache', static function ($cache, $app) {
+            foreach (['file', 'redis', 'database', 'memcached', 'dynamodb'] as $driver) {
+                $cache->extend($driver, function ($app, $config) use ($cache) {
+                    $name = $config['store'] ?? array_search($config, $app['config']['cache.stores']);
+
+                    return $cache->repository(new class((new CacheManager($app))->store($name)->getStore()) extends ArrayStore
+                    {
+                        public function __construct(private $real)
+                        {
+                            parent::__construct();
+                        }
+
+                        public function get($key)
+                        {
+                            return parent::get($key) ?? $this->real->get($key);
+                        }
+
+                        public function __call($method, $arguments)
+                        {
+                            return $this->real->$method(...$arguments);
+                        }
+                    });
+                });
+            }
+        });
+        $app->booted(static function ($app) {
+            foreach ($app->bound('queue') ? array_diff(array_column($app['config']['queue.connections'] ?? [], 'driver'), ['sync']) : [] as $driver) {
+                $app['queue']->addConnector($driver, fn () => new NullConnector);
+            }
+        });
+    };
+
+    // Any index.php reads this file once it has made its app, and before it registers a provider.
+    file_put_contents($_SERVER['APP_SERVICES_CACHE'] = __DIR__.'/services.php', '<?php return $GLOBALS["deployerRehearsal"]();');
+    $GLOBALS['deployerRehearsal'] = static function () use ($keep, $seen, $keepApart, $release) {
+        $keepApart($app = Container::getInstance());
+        $app['events']->listen(QueryExecuted::class, static function () use ($seen) {
+            $seen->uses_database = true;
+        });
+        $app['events']->listen(RequestHandled::class, static function ($event) use ($keep) {
+            isset($event->response->exception) && $keep($event->response->exception);
+        });
+
+        return is_file($services = "{$release}bootstrap/cache/services.php") ? require $services : null;
+    };
+})();
+
+require $_SERVER['SCRIPT_FILENAME'];

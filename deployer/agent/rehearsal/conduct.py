@@ -1,0 +1,204 @@
+"""One run's rehearsal: what it starts side by side, and what it makes of the answers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, Sequence
+
+from ...protocol.failure import Failure
+from ..background import Background
+from ..php import app as php_app
+from ..php.rehearsal import questions as php
+from ..release import losses
+from ..web import http
+from . import code, queues, verdicts
+from .pages import Pages, missing_assets
+from .runner import Runner
+from .server import Thrown
+from .source import Source
+from .verdicts import BLAME, KNOWN, LATER, PASS, UNSURE, Page
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+_MOST_SHOWN = 20
+_SCHEMA_ERROR = "QueryException"
+
+
+class Outcome(NamedTuple):
+    """Of the pages that were asked for. The first two hold a failure for each URL."""
+
+    broken: dict[str, Failure]
+    bare: dict[str, Failure]  # They lack assets.
+    well: list[str]
+
+
+def listing(lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _MOST_SHOWN} more"] if len(lines) > _MOST_SHOWN else []
+    return "\n".join([*lines[:_MOST_SHOWN], *more])
+
+
+class Rehearsal:
+    def __init__(self, run: Run) -> None:
+        self._run, self._context = run, run.context
+        new, live = run.record.id, run.previous if run.previous != run.record.id else None
+        self._new = Runner(run.context.php, run.site.release(new))
+        self._live_name, self._live = live, None
+        if live:
+            self._live = code.Live(Runner(run.context.php, run.site.release(live)), lambda: run.context.app(live))
+        self._source = Source(self._new.directory, run.trees.source(new), run.trees.source(live) if live else {})
+        self._feeds = losses.feeds_in(run.observations[-1])
+        self._pages: Pages | None = None
+        self._live_pages: Pages | None = None
+        self.urls: list[str] = []
+        self.is_down = False
+        self.put_off: list[str] = []  # The pages that are not checked yet.
+        self.unsure: dict[str, Failure] = {}
+
+    def boot(self) -> None:
+        self._new.booted("artisan", "queue:work")
+        self._new.booted()
+
+    def begin(self) -> None:
+        """Once the release is whole. Everything here goes on in the background."""
+        is_thorough = bool(self._live) and self._source.may_lack_classes
+
+        def examine() -> tuple[code.Findings, queues.Jobs | None]:
+            found = code.examine(self._new, self._source)
+            return found, queues.read(self._new, self._feeds, is_thorough) if self._live else None
+
+        self._code = Background(examine)
+        web, app = self._run.web, self._context.app(self._run.record.id)
+        if web and app.boots:
+            down = php_app.down(app)
+            self.is_down = bool(down and not down.cookie)
+            headers = {"Cookie": f"laravel_maintenance={down.cookie}"} if down else {}
+            pages = self._pages = None if self.is_down else Pages(web, self._run.record.id, headers)
+            self._live_pages = Pages(web, self._live_name, headers) if pages and self._live_name else None
+            self._health = Background(lambda: pages and pages.page(web.url))
+            paths = ["/", php.login_path(app), *web.settings.pages]
+            self.urls = list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)])) if pages else []
+
+    def take_live_answers(self) -> None:
+        for url in self.urls if self._live_pages else []:
+            assert self._live_pages
+            self._live_pages.page(url)
+
+    def live_health_status(self) -> int:
+        return self._live_pages.page(self.urls[0]).visit.answer.status if self._live_pages else 0
+
+    def of_code(self) -> tuple[list[Failure], str]:
+        """What is wrong, and what was seen."""
+        found, jobs = self._code.result()
+        blamed, noted = code.judge(found, self._source, self._live)
+        if noted:
+            self._context.note(
+                f"With no live release to compare it with, this may or may not matter:\n{listing(noted)}"
+            )
+        failures = [Failure(f"The release's code is broken:\n{listing(blamed)}", "Fix it, and deploy again.")] * bool(
+            blamed
+        )
+        seen = f"{len(found.classes) - len(found.unloadable):,} classes load; routes, listeners and schedule resolve"
+        if jobs and self._live:
+            lost = queues.stranded(jobs, self._live)
+            failures += [Failure(f"{listing(lost)}\nWe read {jobs.extent}.", queues.WAYS_OUT)] * bool(lost)
+            if jobs.unseen and self._source.may_lack_classes and not self._run.pending:
+                self._context.note(f"The waiting jobs could not be read on {listing(jobs.unseen)}")
+            seen += f"; read {jobs.extent}"
+        return failures, seen
+
+    def of_health_early(self) -> list[Failure]:
+        """Before any migration: what none could mend."""
+        page = self._health.result() if self.urls else None
+        if not page or page.may_need_migration or (page.has_failed and not page.is_in_the_code):
+            return []
+        url = self.urls[0]
+        return [self._failure(url, page)] if self._verdict(url, page, is_early=True) == BLAME else []
+
+    def of_pages(self, urls: Sequence[str], is_early: bool, is_stale: bool) -> Outcome:
+        """`is_stale`: the health page may have changed since it was first asked for."""
+        outcome, pages, web = Outcome({}, {}, []), self._pages, self._run.web
+        self.put_off = []
+        if not (pages and web):
+            return outcome
+        self._health.result()
+        for url in urls:
+            page = pages.page(url, again=is_stale or url != web.url)
+            verdict = self._verdict(url, page, is_early)
+            if (
+                verdict == BLAME and page.visit.answer.status and not page.is_in_the_code
+            ):  # A provider may have a hiccup.
+                page = pages.page(url, again=True)
+                verdict = self._verdict(url, page, is_early)
+            if verdict == PASS:
+                self._check_assets(url, outcome)
+            elif verdict == LATER:
+                self.put_off.append(url)
+            elif verdict == BLAME:
+                outcome.broken[url] = self._failure(url, page)
+            elif verdict == UNSURE or self._run.is_rollback:
+                self.unsure[url] = self._failure(url, page)
+            elif not page.is_health:
+                self._context.note(f"{http.shown(url)} {page.complaint}, and is no better on the live release.")
+        return outcome
+
+    def _verdict(self, url: str, page: Page, is_early: bool) -> str:
+        live = self._live_pages.page(url) if self._live_pages and page.complaint else None
+        verdict, web = verdicts.judge(page, live, is_early), self._run.web
+        # The health check would fail after the switch, unless only our way of asking makes both releases fail it.
+        if verdict == KNOWN and page.is_health and not page.has_failed and web and web.was_unwell:
+            return LATER if is_early and page.may_need_migration else BLAME
+        return verdict
+
+    def _failure(self, url: str, page: Page) -> Failure:
+        live = self._live_pages.page(url) if self._live_pages and not self._run.is_rollback else None
+        before = f" The live release answers {live.visit.answer.status}." if live and not live.complaint else ""
+        is_setting = page.is_health and not page.has_failed and not before
+        return Failure(
+            f"On release {self._run.record.id}, {http.shown(url)} {page.complaint}.{before}",
+            "Check `health.url` in deploy.toml." if is_setting else "Fix it, and deploy again.",
+            self._describe(page.visit.thrown) if page.visit.thrown and page.has_failed else "",
+        )
+
+    def _describe(self, thrown: Thrown) -> str:
+        line = thrown.line
+        if thrown.file.endswith(".blade.php"):
+            line = php.line_in_view(self._context.app(self._run.record.id), thrown.file, line)
+        return f"{thrown.file}:{line}: {thrown.kind}: {thrown.message}"
+
+    def _check_assets(self, url: str, outcome: Outcome) -> None:
+        assert self._run.web and self._pages
+        missing = missing_assets(self._run.web, url, self._pages, self._live_pages, self.urls, self._source)
+        blamed = [path for path in missing if missing[path]]
+        message = f"{http.shown(url)} links what release {self._run.record.id} does not have:\n"
+        if blamed:
+            fix = "Commit it. Or, if a build makes it, name that in `build.local` and its output in `build.include`."
+            outcome.bare[url] = Failure(message + listing(blamed), fix)
+            return
+        if missing:
+            self._context.note(message + listing(list(missing)))
+        outcome.well.append(url)
+
+    def of_worker(self, is_early: bool) -> tuple[list[Failure], str]:
+        run = self._run
+        if not run.context.needs_workers or run.config.workers.mode == "none":
+            return [], ""
+        failures, seen, timeout = [], "", run.config.workers.start_timeout
+        for connection in queues.in_use(self._new.app.facts, self._feeds):
+            failure = queues.try_worker(self._new, connection, timeout)
+            if not failure:
+                seen = "a worker polls"
+            elif is_early and _SCHEMA_ERROR in failure.detail:
+                seen = "a worker is not checked yet"
+            elif self._live and queues.try_worker(self._live.runner, connection, timeout):
+                self._context.note(f"{failure.message} It is no better on the live release.\n{failure.detail}".strip())
+            else:
+                failures.append(failure)
+        return failures, seen
+
+    def rest(self) -> None:
+        """End the processes. A page that is asked for later starts its server again."""
+        if self._pages:
+            self._health.wait(1)  # Until its server has started, there is none to end.
+        for each in self._new, self._live and self._live.runner, self._pages, self._live_pages:
+            if each:
+                each.close()

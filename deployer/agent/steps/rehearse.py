@@ -1,0 +1,206 @@
+"""The rehearsal's steps. What the release is to blame for stops it before any visitor or job has met it."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager, suppress
+from typing import Iterator, Sequence
+from urllib.parse import urlsplit
+
+from ...protocol.failure import Failure
+from ..background import Background
+from ..rehearsal.conduct import Outcome, Rehearsal
+from ..rehearsal.server import CannotServe
+from ..release.migrations.kinds import LAST
+from ..run import Run
+from ..site.history import Record
+from ..web import beacon, http
+from . import files
+
+_AT_THE_SWITCH = ("before switch", "after switch", "before health")
+_WAYS_PAST = {"deploy": "If the rehearsal is wrong, add --skip-rehearsal.", "env-push": "If you mean it, add --force."}
+
+
+def boot(run: Run) -> None:
+    if not run.options.skip_rehearsal:
+        run.rehearsal = Rehearsal(run)
+        run.rehearsal.boot()
+
+
+def begin(run: Run) -> None:
+    if run.rehearsal:
+        run.rehearsal.begin()
+
+
+def code(run: Run) -> None:
+    """Before any host migrates, which is also the last moment for the live release's own answers."""
+    rehearsal = run.rehearsal
+    if not rehearsal:
+        run.context.note("The rehearsal was skipped (--skip-rehearsal): this release was not tried before its switch.")
+        return
+    with run.context.step("rehearse") as step:
+        _require_reachable(run, rehearsal)
+        failures: list[Failure] = []
+        with suppress(CannotServe):  # The pages' own step says so.
+            if run.pending:
+                rehearsal.take_live_answers()
+            failures = rehearsal.of_health_early() if run.pending else []
+        broken, seen = rehearsal.of_code()
+        _refuse(run, broken or failures)
+        step.summary = seen
+
+
+def pages_and_worker(run: Run) -> None:
+    rehearsal = run.rehearsal
+    if not rehearsal:
+        return
+    run.fleet.check()
+    with run.context.step("rehearse") as step:
+        is_early, outcome = _is_early(run), Outcome({}, {}, [])
+        worker = Background(lambda: rehearsal.of_worker(is_early))
+        with _doubting(run):
+            outcome = rehearsal.of_pages(rehearsal.urls, is_early, is_stale=bool(run.migrates))
+        failures, worker_seen = worker.result()
+        rehearsal.rest()
+        _refuse(run, [*_due(run, outcome, ["before switch"]), *failures])
+        if rehearsal.is_down:
+            run.context.note("The pages were not rehearsed: the site is down, with no --secret to let us in.")
+        seen = [f"{_paths(outcome.well)} answered" * bool(outcome.well), worker_seen]
+        seen += [f"{_paths(rehearsal.put_off)} not checked yet" * bool(rehearsal.put_off)]
+        step.summary = "; ".join(filter(None, seen)) or "no pages and no worker here"
+
+
+def after_hooks(run: Run) -> None:
+    """Those before the switch may have finished the release."""
+    if not run.has_switched and "before switch" in _hooks(run):
+        _again(run)
+
+
+def what_was_put_off(run: Run) -> None:
+    """After the switch: the pages that waited for a migration, and those with nothing to compare with."""
+    _again(run)
+    _ask_the_web_tier(run)
+
+
+def what_is_left(run: Run) -> None:
+    """A migration may have waited for the workers, or be left to another wave or a real deploy."""
+    if run.has_switched:
+        what_was_put_off(run)
+    if run.rehearsal and run.rehearsal.put_off:
+        paths = _paths(run.rehearsal.put_off)
+        run.context.note(f"Not checked: {paths} can work only after a migration or a hook that has not run here.")
+
+
+def after_rollback(run: Run) -> None:
+    """Only once the target is live, so that nothing delays the way back. Its pages must work for an exit 0."""
+    with run.tolerating("rehearse the release"), run.context.step("rehearse") as step:
+        rehearsal = run.rehearsal = Rehearsal(run)
+        rehearsal.begin()
+        outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
+        for failure in rehearsal.of_code()[0]:
+            run.context.note(failure.message)
+        rehearsal.rest()
+        rehearsal.unsure.update(outcome.broken)
+        _ask_the_web_tier(run)
+        run.doubts += outcome.bare.values()
+        step.summary = f"{_paths(outcome.well)} answered" if outcome.well else ""
+
+
+def end(run: Run) -> None:
+    """Its processes would keep a failed release from being removed."""
+    if run.rehearsal:
+        run.rehearsal.rest()
+
+
+def leave_nothing(run: Run) -> None:
+    """For `invoke rehearse`: no release, and no line in the history."""
+    run.config.hooks = []  # Nothing was deployed, so nothing failed to be.
+    end(run)
+    if run.release:
+        files.settle(run)
+        run.context.close_app(run.record.id)
+        run.trees.retire(run.record.id)
+        run.history.records.remove(run.record)
+        run.record = Record("")
+        run.save_history()
+
+
+def _require_reachable(run: Run, rehearsal: Rehearsal) -> None:
+    """A live release of ours has shown this by itself. A hook may yet set the web server up."""
+    is_shown = run.previous and beacon.is_in(run.site.release(run.previous))
+    if is_shown or not (run.web and rehearsal.urls) or run.is_octane or not _hooks(run).isdisjoint(_AT_THE_SWITCH):
+        return
+    from ..web import reach
+
+    try:
+        if run.previous:
+            reach.require_for_takeover(run.web, rehearsal.live_health_status())
+        else:
+            reach.require_for_first_release(run.web)
+    except (http.Silent, CannotServe):
+        pass  # The later steps say so.
+
+
+def _again(run: Run) -> None:
+    rehearsal = run.rehearsal
+    if not rehearsal or not rehearsal.put_off or run.is_going_back or run.is_kept:
+        return
+    with run.context.step("rehearse") as step, _doubting(run):
+        outcome = rehearsal.of_pages(rehearsal.put_off, _is_early(run), is_stale=True)
+        rehearsal.rest()
+        _refuse(run, _due(run, outcome, []))
+        step.summary = f"{_paths(outcome.well)} answered" if outcome.well else "not checked yet"
+
+
+def _ask_the_web_tier(run: Run) -> None:
+    while run.rehearsal and run.rehearsal.unsure and run.web:
+        url, failure = run.rehearsal.unsure.popitem()
+        status = 0
+        with suppress(Failure):
+            status = run.web.get(url).status
+        if not 0 < status < 400 and status not in (401, 403):
+            run.doubts.append(failure)
+
+
+def _is_early(run: Run) -> bool:
+    return any(each.when != LAST and each.name not in run.applied and not each.is_skipped for each in run.pending)
+
+
+def _hooks(run: Run) -> set[str]:
+    """When they run on a server or, as an upload of assets may, on the client."""
+    return {f"before {hook.before}" if hook.before else f"after {hook.after}" for hook in run.config.hooks}
+
+
+def _due(run: Run, outcome: Outcome, ahead: Sequence[str]) -> list[Failure]:
+    """The failures that no hook can mend any more. The other pages are put off."""
+    assert run.rehearsal
+    if run.is_rehearsal and run.pending:
+        ahead = [*ahead, "before migrate", "after migrate"]
+    hooks = _hooks(run)
+    may_mend = not hooks.isdisjoint(ahead)
+    may_publish = may_mend or (not run.has_switched and not hooks.isdisjoint(_AT_THE_SWITCH[1:]))
+    waiting = {**(outcome.broken if may_mend else {}), **(outcome.bare if may_publish else {})}
+    run.rehearsal.put_off += waiting
+    return [failure for url, failure in {**outcome.broken, **outcome.bare}.items() if url not in waiting]
+
+
+def _refuse(run: Run, failures: Sequence[Failure]) -> None:
+    if not failures:
+        return
+    if run.fleet.committed and not run.has_switched:  # A migration has left the live release unable to serve.
+        run.doubts += failures
+        return
+    fixes = [*(failure.fix for failure in failures), _WAYS_PAST.get(run.action, "")]
+    texts = [failure.message for failure in failures], fixes, [failure.detail for failure in failures]
+    raise Failure(*("\n".join(dict.fromkeys(filter(None, each))) for each in texts))
+
+
+@contextmanager
+def _doubting(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except CannotServe as failure:
+        run.doubts.append(Failure(failure.message, "Mend that, or add --skip-rehearsal.", failure.detail))
+
+
+def _paths(urls: Sequence[str]) -> str:
+    return ", ".join(urlsplit(url).path for url in urls)

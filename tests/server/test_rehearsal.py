@@ -1,0 +1,192 @@
+"""A release that can be shown to be broken never meets a visitor or a job, and one that works is never refused."""
+
+import pytest
+
+from lab import SITE, Traffic, faults
+from lab.soaking import app
+from lab.soaking.app import HOME, MIDDLEWARE, PRICE, REPORT, ROUTES, append, php_class
+from lab.soaking.releases import BROKEN
+
+
+@pytest.fixture
+def site(go_live, project):
+    """The app has a dead route, a class that never loads and a lost image, from its first deploy on."""
+    app.furnish(project)
+    project.configure({"workers": {"mode": "none"}})
+    return go_live()
+
+
+def refusal(site, project, *arguments):
+    """Deploy the edits, see that nothing came of them, and take them back."""
+    before = site.releases(), site.current()
+    project.commit()
+    said = project.run(*arguments or ["deploy"]).expect(1).stdout
+    assert (site.releases(), site.current()) == before
+    project.revert()
+    return " ".join(said.split())
+
+
+def line_of(project, path, text):
+    return f"{path}:{project.read(path).partition(text)[0].count(chr(10)) + 1}"
+
+
+def test_broken_code_is_refused_with_every_file_and_line_before_any_migration(site, project):
+    migrations = site.artisan("migrate:status")
+    faults.add_column(project)
+    for kind in (
+        "syntax error in a job",
+        "syntax error in a file of functions",
+        "unclosed @if in a view",
+        "missing trait",
+        "route to a missing method",
+        "route to a missing controller",
+        "route with unknown middleware",
+        "listener without its method",
+        "scheduled command that does not exist",
+        "missing included view",
+    ):
+        BROKEN[kind](project)
+    project.replace("app/Jobs/Digest.php", "class Digest", "class Digest extends Gone")
+    project.replace("app/Jobs/Charge.php", "ShouldQueue", r"ShouldQueue, \Countable")
+    expected = [
+        line_of(project, "app/Jobs/RecordedJob.php", "if ($this->mode") + ": syntax error",
+        "app/helpers.php:3: syntax error",
+        "resources/views/invoice.blade.php:",
+        line_of(project, PRICE, "class Price") + ': Trait "App\\Billing\\Converts" not found',
+        'app/Jobs/Digest.php:5: Class "App\\Jobs\\Gone" not found',
+        "app/Jobs/Charge.php:5: Class App\\Jobs\\Charge contains 1 abstract method",
+        line_of(project, ROUTES, "'invoice'") + ": The route GET /invoice fails",
+        line_of(project, ROUTES, "'/pay'") + ": The route POST /pay fails",
+        line_of(project, ROUTES, "'admins'") + ": The route GET /admin, by its middleware, fails",
+        "App\\Listeners\\Thank has no method handle",
+        "app/Console/Kernel.php:9: The schedule fails: there is no command app:tidy-up",
+        line_of(project, HOME, "@include") + ": there is no view footer",
+    ]
+    said = refusal(site, project)
+    assert [words for words in expected if words not in said] == [], said
+    assert "Telescope" not in said and "removedLongAgo" not in said
+    assert site.artisan("migrate:status") == migrations
+
+
+def test_broken_pages_and_missing_assets_meet_no_visitor(site, project):
+    project.configure({"health": {"pages": ["/report"]}})
+    with Traffic(site, jobs=0, paths=["/", "/up", "/login"]) as traffic:
+        BROKEN["middleware breaks all but /up"](project)
+        assert f"{MIDDLEWARE}:5: Error: Call to a member function id() on null" in refusal(site, project)
+
+        faults.on_boot(project, r"if (PHP_SAPI !== 'cli') throw new \RuntimeException('Every page');")
+        said = refusal(site, project)
+        assert "/up answered 500. The live release answers 200" in said and "RuntimeException: Every page" in said
+        project.git("revert", "--no-commit", "HEAD~2")
+
+        append(project, HOME, "{{ $greeting }}")
+        place = line_of(project, HOME, "$greeting")
+        append(project, "resources/views/login.blade.php", '<link rel=stylesheet href="/css/mix.css?id=1">')
+        project.replace(REPORT, "return ['notes'", "abort(404); return ['notes'")
+        said = refusal(site, project)
+        assert f"{place}: ErrorException: Undefined variable $greeting" in said
+        assert "/login links what release" in said and "/css/mix.css" in said and "lost.png" not in said
+        assert "/report answers 404" in said
+    assert traffic.problems == {}
+    assert site.run("pgrep -f 'router[.]php'; ls /dev/shm | grep deployer-", check=False).stdout == ""
+
+
+def test_an_ordinary_apps_oddities_raise_no_alarm_and_a_fix_reaches_a_broken_site(site, project):
+    php_class(project, "Support/Debugbar", r"class Debugbar { use \Barryvdh\Debugbar\Collects; }")
+    faults.on_boot(project, r"class_exists('Barryvdh\Debugbar\Facade') && new \App\Support\Debugbar;")
+    php_class(project, "Models/Old", r"class Old extends \Collected {}")
+    faults.on_boot(
+        project, r"\Illuminate\Foundation\AliasLoader::getInstance()->alias('Collected', 'App\Events\Paid');"
+    )
+    faults.on_boot(project, r"new \App\Models\Old;")
+    for name in "One", "Two":
+        php_class(project, f"Support/{name}", f"class {name} {{}} function shared() {{}}")
+    php_class(project, "Http/Posts", "class Posts { public function index() {} }")
+    project.write("app/Console/stubs/Model.php", "<?php class {{ name }} {}")
+    append(project, ROUTES, r"Route::resource('posts', App\Http\Posts::class);")
+    append(
+        project,
+        ROUTES,
+        "Route::get('/livewire.js', fn () => response('1', 200, ['Content-Type' => 'text/javascript']));",
+    )
+    append(project, ROUTES, "Route::get('/staff', fn () => abort(401));")
+    append(project, HOME, '<script src="/livewire.js"></script><!-- <script src="/old.js"></script> -->')
+    append(project, HOME, '<img src="/storage/avatars/1.png"> <img src="/photos/{{ rand() }}.png">')
+    append(project, HOME, r"@php(cache()->forever('seen', 1)) @php(dispatch(new App\Jobs\Digest))")
+    project.configure({"health": {"pages": ["/account", "/staff", "/flaky"]}})
+    project.commit()
+    said = project.run("deploy").expect(0).stdout
+    assert "/flaky answers 500, and is no better on the live release" in " ".join(said.split())
+    assert (
+        site.run(
+            "redis-cli -n 0 keys '*queues*'; redis-cli -n 0 keys '*seen'; redis-cli -n 1 keys '*seen'"
+        ).stdout.split()
+        == []
+    )
+
+    append(project, HOME, "{{ $greeting }}")
+    project.commit()
+    report = project.run("deploy", "--skip-rehearsal", "--json").expect(0).json
+    assert any("--skip-rehearsal" in note for note in report["hosts"][0]["notes"])
+    broken = site.current()
+    assert site.get("/").status == 500
+    project.revert()
+    project.run("deploy").expect(0)
+    assert site.get("/").status == 200
+
+    project.configure({"health": {"pages": []}})
+    assert "Undefined variable $greeting" in project.run("rollback").expect(3).stdout
+    assert site.current() == broken
+    site.artisan("down")
+    assert "were not rehearsed" in project.run("deploy").expect(0).stdout
+
+
+@pytest.mark.parametrize("connection", ["redis", "database"])
+def test_waiting_jobs_keep_their_classes_and_a_worker_is_tried_without_taking_one(server, go_live, project, connection):
+    app.furnish(project)
+    inside = r"dispatch((new \App\Jobs\RecordedJob('x', 0, 'sleep'))->chain([new \App\Jobs\Charge])->onQueue('rare'))"
+    append(project, ROUTES, f"Route::get('/chain', function () {{ {inside}; }});")
+    project.commit()
+    server.set_env(QUEUE_CONNECTION=connection, REDIS_BLOCK_FOR=60)
+    site = go_live()
+    for path in ["/queue/Digest?delay=3600"] * 20 + ["/chain", "/dispatch"]:
+        assert site.get(path).status == 200, site.run(f"grep -a ERROR {SITE}/shared/storage/logs/*").stdout
+
+    BROKEN["delayed jobs of a renamed class"](project)
+    (project.path / "app/Jobs/Charge.php").unlink()
+    said = refusal(site, project)
+    assert "20 waiting jobs need App\\Jobs\\Digest, which this release does not have" in said
+    assert "1 waiting job needs App\\Jobs\\Charge" in said
+    assert "We read 22 waiting jobs" in said and "subclass" in said
+
+    BROKEN["delayed jobs of a renamed class"](project)
+    php_class(project, "Jobs/Digest", "class Digest extends WeeklyDigest {}")
+    project.commit()
+    assert "a worker polls" in project.run("rehearse").expect(0).stdout
+    assert site.jobs() == []
+    assert "rehearsal" not in site.run("redis-cli keys '*'").stdout
+
+    if connection == "redis":
+        faults.on_boot(project, r"$this->app['queue']->looping(fn () => throw new \RuntimeException('No loop'));")
+        said = project.run("deploy").expect(1).stdout
+        assert "A worker cannot poll the queue connection redis" in said and "No loop" in said
+
+
+def test_a_page_that_waits_for_its_migration_is_checked_after_it(site, project):
+    project.configure({"health": {"pages": ["/notes"]}, "migrate": {"grace": 0}})
+    faults.rename_column(project)
+    before = site.run(f"cd {SITE}; ls -A . releases; cat .deployer/history.json").stdout
+    project.run("lock", "Friday").expect(0)
+    said = project.run("rehearse").expect(0).stdout
+    assert "Not checked: /notes" in said and "Rehearsed in" in said
+    assert site.run(f"cd {SITE}; ls -A . releases; cat .deployer/history.json").stdout == before
+    assert site.get("/notes").status == 200
+    project.run("unlock").expect(0)
+
+    said = project.run("deploy").expect(0).stdout
+    assert said.index("/notes not checked yet") < said.index("current ->") < said.index("/notes answered")
+
+    faults.rename_column(project, "modern", "newest")
+    project.replace(faults.CONTROLLER, "'newest' =>", "'mistyped' =>")
+    project.commit()
+    assert "no column named mistyped" in " ".join(project.run("deploy").expect(4).stdout.split())
