@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from deployer.client.queues.overview import Status
     from deployer.transport.fabric import Connection
 
-__all__ = ["Failure", "Report", "connections", "deploy", "rollback", "status", "verify"]
+__all__ = ["Failure", "Report", "connections", "deploy", "rehearse", "rollback", "status", "verify"]
 
 
 def deploy(
@@ -38,6 +38,7 @@ def deploy(
     allow_older: bool = False,
     accept_settings: bool = False,
     discard_edits: bool = False,
+    skip_rehearsal: bool = False,
     confirm: str | None = None,
 ) -> Report:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
@@ -50,8 +51,23 @@ def deploy(
         allow_older=allow_older,
         accept_settings=accept_settings,
         discard_edits=discard_edits,
+        skip_rehearsal=skip_rehearsal,
     )
     return deploying.deploy(project, Progress(), ref, str(directory) if directory else None, options, from_stage)
+
+
+def rehearse(
+    config: str | Path | None = None,
+    *,
+    stage: str | None = None,
+    only: Sequence[str] | None = None,
+    ref: str | None = None,
+    directory: str | Path | None = None,
+    lock_wait: float = 0,
+) -> Report:
+    """Build a release and try it beside the live one. Migrates nothing, switches nothing, and keeps nothing."""
+    project = _project(config, stage, only, ref=ref, directory=directory)
+    return deploying.rehearse(project, Progress(), ref, str(directory) if directory else None, lock_wait)
 
 
 def rollback(

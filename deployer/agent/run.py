@@ -22,6 +22,7 @@ from .site.lock import Lock
 from .site.state import State
 
 if TYPE_CHECKING:
+    from .rehearsal.conduct import Rehearsal
     from .release.migrations.kinds import Migration
     from .web.health import Web
 
@@ -61,6 +62,7 @@ class Run:
         self.applied: dict[str, str | None] = {}
         self.last_failed_job: int | None = None
         self.switched_at = 0.0
+        self.rehearsal: Rehearsal | None = None
         self.web: Web | None = None
         self.health: Health | None = None
         self.rows: list[Row] = []
@@ -87,6 +89,10 @@ class Run:
     @property
     def is_rollback(self) -> bool:
         return self.action == "rollback"
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.action == "rehearse"
 
     @property
     def is_returning(self) -> bool:

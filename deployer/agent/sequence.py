@@ -7,13 +7,31 @@ from typing import Callable
 from ..protocol.releasing import Options, RunResult
 from .context import Context
 from .run import Run
-from .steps import build, causes, check, ending, files, go_live, hold, maintenance, migrate, prove, remove, settings
+from .steps import (
+    build,
+    causes,
+    check,
+    ending,
+    files,
+    go_live,
+    hold,
+    maintenance,
+    migrate,
+    prove,
+    rehearse,
+    remove,
+    settings,
+)
 
 Steps = Callable[[Run], None]
 
 
 def deploy(context: Context, options: Options) -> RunResult:
     return conduct(Run(context, "deploy", options), _deploy, go_back, remove.what_only_removes)
+
+
+def rehearsal(context: Context, options: Options) -> RunResult:
+    return conduct(Run(context, "rehearse", options), _rehearsal, on_failure=None)
 
 
 def rollback(context: Context, options: Options) -> RunResult:
@@ -26,20 +44,39 @@ def _deploy(run: Run) -> None:
     build.upload(run)
     build.build(run)
     settings.require_accepted(run)
+    rehearse.code(run)
     hold.keep_jobs_for(run, run.record.id)
     migrate.agree(run)
     migrate.before_switch(run)
+    rehearse.pages_and_worker(run)
     maintenance.begin(run)
     hold.switch(run)
     migrate.after_switch(run)
     go_live.check_health(run)
+    rehearse.what_was_put_off(run)
     prove.restart_and_prove(run, run.record.id)
     migrate.after_restart(run)
+    rehearse.what_is_left(run)
+
+
+@causes.named
+def _rehearsal(run: Run) -> None:
+    try:
+        check.before_deploy(run)
+        build.upload(run)
+        build.build(run)
+        settings.require_accepted(run)
+        rehearse.code(run)
+        rehearse.pages_and_worker(run)
+        rehearse.what_is_left(run)
+    finally:
+        rehearse.leave_nothing(run)
 
 
 def _rollback(run: Run) -> None:
     check.before_rollback(run)
     return_to(run, run.record.id)
+    rehearse.after_rollback(run)
 
 
 def return_to(run: Run, release: str) -> None:
@@ -72,4 +109,5 @@ def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps
     elif once_proven and not run.problems:
         with ending.recorded(run):
             once_proven(run)
+    rehearse.end(run)
     return run.report(ending.conclude(run))

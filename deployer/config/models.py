@@ -46,6 +46,12 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _page(path: str) -> str:
+    if not path.startswith("/") or path.startswith("//"):
+        raise ValueError('must be a path under APP_URL, such as "/pricing"')
+    return path
+
+
 AppPath = Annotated[str, AfterValidator(_inside_app)]
 
 
@@ -97,7 +103,10 @@ class Health(Section):
     )
     status: int | None = Field(default=None, ge=100, le=599, description="The status to expect. Default: any 2xx.")
     text: str | None = Field(default=None, description="Text that the answer must contain.")
-    timeout: Seconds = Field(default=10, description="Seconds for each answer.")
+    pages: list[Annotated[str, AfterValidator(_page)]] = Field(
+        default=[], description="Paths to request in the rehearsal, besides the health path, `/` and the login page."
+    )
+    timeout: Seconds = Field(default=10, description="Seconds that an answer should take. We wait three times that.")
 
 
 class Migrate(Section):

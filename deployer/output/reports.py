@@ -86,6 +86,10 @@ def last_line(report: Report) -> str:
     live = _what_is_live(report)
     why = next((problem.message.splitlines()[0] for _, problem in problems_of(report)), "")
     match report.outcome:
+        case "deployed" if report.action == "rehearse":
+            return f"Rehearsed in {report.seconds:.1f} s: it passed, and {live}."
+        case "aborted" if report.action == "rehearse":
+            return f"The rehearsal failed, and {live}."
         case "deployed" if report.action == "restart":
             count = sum(row.state == "ready" for host in report.hosts for row in host.workers)
             proven = f"{count} new {'process runs' if count == 1 else 'processes run'} it"

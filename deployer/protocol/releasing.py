@@ -28,6 +28,7 @@ class Options:
     allow_older: bool = False
     accept_settings: bool = False
     discard_edits: bool = False
+    skip_rehearsal: bool = False
     to: str | None = None
     yes: bool = False
     composer_auth: str = field(default="", repr=False)
@@ -42,6 +43,12 @@ class RunResult:
 
 @dataclass
 class Deploy(Request[RunResult]):
+    options: Options
+    is_joint = True
+
+
+@dataclass
+class Rehearse(Request[RunResult]):
     options: Options
     is_joint = True
 

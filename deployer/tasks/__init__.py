@@ -4,7 +4,7 @@ from deployer.tasks.environment import env_diff, env_pull, env_push, env_set, en
 from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
 from deployer.tasks.queues import __all__ as _queue_tasks
-from deployer.tasks.releasing import deploy, down, lock, plan, releases, rollback, unlock, up, verify
+from deployer.tasks.releasing import deploy, down, lock, plan, rehearse, releases, rollback, unlock, up, verify
 from deployer.tasks.restarting import restart
 from deployer.tasks.setting_up import assets, config, init
 
@@ -22,6 +22,7 @@ __all__ = [
     "init",
     "lock",
     "plan",
+    "rehearse",
     "releases",
     "restart",
     "rollback",

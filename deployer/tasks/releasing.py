@@ -28,6 +28,7 @@ _DISCARD_EDITS = "Go on although committed files were edited on the server. A co
     allow_older=_ALLOW_OLDER,
     accept_settings=_ACCEPT_SETTINGS,
     discard_edits=_DISCARD_EDITS,
+    skip_rehearsal="Do not try the release before its switch.",
     dry_run="Only show the plan.",
 )
 def deploy(
@@ -42,6 +43,7 @@ def deploy(
     discard_edits: bool = False,
     dry_run: bool = False,
     from_stage: str | None = None,
+    skip_rehearsal: bool = False,
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer.client.deploy import deploy
@@ -54,6 +56,7 @@ def deploy(
         allow_older=allow_older,
         accept_settings=accept_settings,
         discard_edits=discard_edits,
+        skip_rehearsal=skip_rehearsal,
     )
     if call.dry:
         return _plan(call, ref, dir, options, from_stage)
@@ -100,6 +103,17 @@ def _plan(call: Call, ref: str | None, directory: str | None, options: "Options"
     show_plan(call.terminal, made, call.flags["verbose"])
     call.print_json(made.as_dict())
     return 0 if made.ok else 1
+
+
+@command(ref="The commit, branch or tag to try. Default: HEAD.", dir=_DIR, lock_wait=LOCK_WAIT)
+def rehearse(call: Call, ref: str | None = None, dir: str | None = None, lock_wait: str = "0") -> int:
+    """Build a release and try it beside the live one. Migrates nothing, switches nothing, and keeps nothing."""
+    from deployer.client.deploy import rehearse
+
+    if call.dry:
+        call.skip()
+        return 0
+    return call.show(rehearse(call.project, call.progress, ref, dir, number("lock-wait", lock_wait)))
 
 
 @command(wait="Seconds to let a restart finish.")

@@ -22,7 +22,7 @@ from ..site.env_swap import Change, content, last_replaced, standing
 from ..site.lock import Lock
 from ..site.paths import Site
 from ..site.state import State
-from ..steps import build, check, go_live, migrate, prove, settings
+from ..steps import build, check, go_live, migrate, prove, rehearse, settings
 from . import answers
 
 
@@ -163,11 +163,14 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
         build.link_shared(run)
         _point(link, change.path if change.is_installed else change.staged)
         step.summary = f"a copy of {live.id}, with the new .env"
+    run.options.skip_rehearsal = force
     build.build(run)
     migrate.agree(run)
     _require_migrated(run, live.id)
     if not force:
         _require_no_loss(run, live.id)
+        rehearse.code(run)
+        rehearse.pages_and_worker(run)
     change.install()
     _point(link, change.path)
     if change.backup:

@@ -22,7 +22,7 @@ from . import migrate, settings
 def take_lock(run: Run) -> None:
     site, fleet = run.site, run.fleet
     other_tools.require_release_layout(site)
-    if run.action != "deploy":
+    if run.action not in ("deploy", "rehearse"):
         run.context.live()
     make_state_directory(site)
     # Two queued deploys that each held some of the hosts would wait for each other.
@@ -89,7 +89,8 @@ def _recover(run: Run) -> None:
 def before_deploy(run: Run) -> None:
     context = run.context
     with run.step("check") as step:
-        lock.require_unfrozen(run.state)
+        if not run.is_rehearsal:
+            lock.require_unfrozen(run.state)
         env_file.require(run.site)
         if run.previous:
             context.app(run.previous)  # It boots while the files arrive.

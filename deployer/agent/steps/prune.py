@@ -24,7 +24,7 @@ def _prune(run: Run) -> None:
     with run.tolerating("remove old releases"):
         names, live = run.site.names(), run.site.current()
         unwanted = history.surplus(run.history.records, names, run.config.keep, live)
-        if run.problems or run.is_rollback:
+        if run.problems or run.is_rollback or run.is_rehearsal:
             # Whoever investigates, or goes forward again, needs the rest.
             good = [record.id for record in run.history.records if record.status in history.GOOD]
             _remove(run, [name for name in unwanted if name not in good])

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from deployer.client.init.builds import Build, find_builds
 from deployer.client.source import git, vite
 from deployer.protocol import envfile
 from deployer.protocol.cuts import read_text
@@ -19,6 +20,7 @@ class App(NamedTuple):
     uses_vite: bool
     uses_sqlite: bool
     has_no_queue: bool
+    builds: list[Build]
 
 
 def read(root: Path) -> App:
@@ -40,4 +42,5 @@ def read(root: Path) -> App:
         bool(vite.config_file(lambda name: (root / name).exists())),
         (production or example).get("DB_CONNECTION") == "sqlite",
         production.get("QUEUE_CONNECTION") == "sync",
+        find_builds(root),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from deployer.client.init import builds
 from deployer.client.init.app import App
 from deployer.config.reference import toml_value
 from deployer.protocol.plan import Server
@@ -21,7 +22,9 @@ def settings(app: App, path: str, hosts: Sequence[str], ssh_config: str | None, 
         lines += ["# The SQLite database needs no entry: it is kept outside the releases."]
     if ssh_config:
         lines += ["", "[ssh]", f"config = {toml_value(ssh_config)}"]
-    if app.uses_vite:
+    if app.builds:
+        lines += builds.settings(app.root, app.builds, app.uses_vite)
+    elif app.uses_vite:
         lines += ["", "# Vite's assets are built on this machine, and go up with the release. To build them your way:"]
         lines += ["# [build]", '# local = ["npm ci", "npm run build"]']
     if "horizon" in running:

@@ -48,7 +48,7 @@ def start(terminal: Terminal, wishes: Wishes) -> dict[str, object]:
     target = _target(wishes, hosts)
     seen = survey.look(target) if target else {}
     uses = {"Horizon": app.uses_horizon, "Vite": app.uses_vite, "SQLite": app.uses_sqlite}
-    found = [name for name, is_used in uses.items() if is_used]
+    found = [name for name, is_used in uses.items() if is_used] + [build.name for build in app.builds]
     terminal.line(("app", "bold"), ": Laravel", f", with {', '.join(found)}" if found else "")
     for name, each in seen.items():
         survey.show(terminal, name, each)
