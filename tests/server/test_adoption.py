@@ -150,7 +150,9 @@ def test_a_plain_checkout_is_refused_with_steps_that_convert_it(by_hand, project
         sed -i 's#^DB_DATABASE=.*#DB_DATABASE={old}/database/database.sqlite#' {old}/.env
     """)
     project.configure({"path": old})
-    assert f"ln -s {old}/.env {old}/storage <path>/shared/" in project.run("deploy").expect(1).stdout
+    steps = project.run("deploy").expect(1).stdout
+    assert f"ln -s {old}/.env {old}/storage <path>/shared/" in steps
+    assert "the scheduler's cron line" in steps
     assert not by_hand.exists(f"{old}/.deployer")
 
     by_hand.run(f"mkdir {SITE}/shared; ln -s {old}/.env {old}/storage {SITE}/shared/", user="deploy")

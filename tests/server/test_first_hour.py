@@ -70,6 +70,22 @@ def test_no_virtual_host_then_the_printed_one_then_a_wrong_app_url(server, proje
     assert "nginx" not in refusal(project)["message"]
 
 
+def test_web_servers_in_other_states(server, project):
+    server.run("ln -s php-fpm.sock /run/php/php7.4-fpm.sock; sed -i s/php-fpm/php7.4-fpm/ /etc/nginx/sites-available/*")
+    server.run("systemctl restart nginx")
+    assert f"nginx serves {PUBLIC}, with PHP 7.4" in project.run("init").expect(0).stdout
+    server.run("rm /run/php/php7.4-fpm.sock")
+    gone = "/etc/nginx/sites-enabled/default passes PHP to /run/php/php7.4-fpm.sock, which does not exist."
+    assert init(project) == [gone]
+    assert refusal(project)["message"] == gone
+    server.run("rm /etc/nginx/sites-enabled/default")
+    assert "/etc/nginx/sites-available/default is not enabled" in project.run("init").expect(0).stdout
+    server.run("systemctl stop nginx")
+    assert init(project) == ["No web server is running."]
+    server.use_apache()
+    assert f"Apache serves {PUBLIC}" in project.run("init").expect(0).stdout
+
+
 def test_missing_extensions_and_an_old_php(server, project):
     version = server.run("php -r 'echo PHP_VERSION;'").stdout
     original = project.read("composer.lock")

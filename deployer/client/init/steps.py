@@ -38,6 +38,8 @@ def start(terminal: Terminal, wishes: Wishes) -> dict[str, object]:
         raise Failure("--host and --path go together.", "Run `invoke init --host deploy@web1 --path /var/www/example`.")
     if wishes.source and not wishes.workflow:
         raise Failure("--source says where the workflow installs from.", "Add --workflow.")
+    if wishes.stage and not settings_file.exists():
+        raise Failure(f"There is no {settings_file.name} with that stage yet.", "Leave out --stage the first time.")
     hosts = [name.strip() for name in (wishes.host or _EXAMPLE_HOST).split(",") if name.strip()]
     if path and path.startswith(f"{Path.home()}/"):
         terminal.line(("note ", "yellow"), f"If your shell made {path} out of ~/, put it in quotes: '~/...'.")
@@ -53,7 +55,7 @@ def start(terminal: Terminal, wishes: Wishes) -> dict[str, object]:
     for name, each in seen.items():
         survey.show(terminal, name, each)
 
-    servers = {name: each.server for name, each in seen.items()}
+    servers = {name: each.server for name, each in seen.items() if name in hosts}
     texts = {settings_file: files.settings(app, path or _EXAMPLE_PATH, hosts, wishes.ssh_config, servers)}
     texts[app.root / "tasks.py"] = files.TASKS
     workflow = _workflow(app, wishes, texts[settings_file], source, seen) if is_workflow_new else None
@@ -125,7 +127,8 @@ def _next_steps(app: apps.App, seen: Mapping[str, Seen], stage: str | None) -> l
         steps.append(f"Mend the errors above, and check again: `invoke init{flag}`.")
     if not servers or not all(server.has_env for server in servers):
         file = f".env.{stage or 'production'}"
-        steps.append(f"Put the server's settings in {file}, out of git, and upload them: `invoke env-push{flag}`.")
+        put = f"Put the server's settings in {file}, out of git, and upload them"
+        steps.append(f"{f'Upload {file}' if (app.root / file).exists() else put}: `invoke env-push{flag}`.")
     steps.append(f"Release the app: `invoke deploy{flag}`. To look first: `invoke plan{flag}`.")
     if servers and not app.has_no_queue and not any(server.workers for server in servers):
         steps.append(f"Set up the workers: `invoke units --install{flag}`. Then prove them: `invoke verify{flag}`.")

@@ -1,6 +1,8 @@
 """What `init --workflow` writes for apps of each shape, where it installs from, and our own release."""
 
+import io
 import json
+import pty
 import shutil
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from deployer.client.init import app as apps
 from deployer.client.init import origin
 from deployer.client.init.workflow import Workflow
 from deployer.config.load import Project, validate
+from deployer.output.terminal import Terminal
 from deployer.protocol.failure import Failure
 from lab.client import client_environment
 
@@ -103,6 +106,17 @@ def test_a_given_source_must_be_in_a_runners_reach(tmp_path):
         with pytest.raises(Failure) as raised:
             origin.requirement(source, tmp_path)
         assert "me:secret" not in raised.value.message
+
+
+def test_it_asks_at_a_terminal_when_it_came_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(origin, "installed_from", lambda record: None)
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", 0) as keyboard, open(theirs) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        keyboard.write(b" https://git.example.com/a.git \n")
+        screen = io.StringIO()
+        assert origin.choose(None, tmp_path, Terminal(screen)) == "git+https://git.example.com/a.git"
+    assert screen.getvalue().startswith("Where shall the workflow install")
 
 
 def test_a_release_needs_its_version_a_changelog_and_a_licence(tmp_path):

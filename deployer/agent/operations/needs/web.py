@@ -6,7 +6,7 @@ import glob
 import os
 import pwd
 import re
-from typing import Mapping, NamedTuple
+from typing import Mapping, NamedTuple, Sequence
 from urllib.parse import urlsplit
 
 from ....protocol.cuts import read_text
@@ -48,8 +48,8 @@ def check(context: Context, php: Php | None, url: str) -> tuple[str | None, Fail
         is_asked = (context.config.health.url or "/").startswith("/")
         failure = virtual_hosts.gap(server, public, url if url and is_asked else None)
         if not failure:
-            is_seen = any(virtual_hosts.serves(host, public) for host in server.hosts or [])
-            return f"{server.name} serves {public}" if is_seen else None, None, None
+            ours = [host for host in server.hosts or [] if virtual_hosts.serves(host, public)]
+            return f"{server.name} serves {public}{_other_php(ours, php)}" if ours else None, None, None
     elif _is_listening(urlsplit(url).port):
         return None, None, None
     else:
@@ -61,6 +61,14 @@ def check(context: Context, php: Php | None, url: str) -> tuple[str | None, Fail
     failure.fix = f"Install and start {' and '.join(lacking)}. " if lacking else ""
     failure.fix += "Add the virtual host below." if pool else "Then `deployer init` prints a virtual host."
     return None, failure, _site(context, pool, url) if pool else None
+
+
+def _other_php(hosts: Sequence[web_config.VirtualHost], php: Php | None) -> str:
+    """It may well work, but it is not the PHP that was checked, and that Composer installs for."""
+    named = re.findall(r"php(\d\.\d+)-fpm", " ".join(address for host in hosts for address in host.php))
+    if not php or not named or php.series in named:
+        return ""
+    return f', with PHP {named[0]}. To check and deploy with that one, set `php = "php{named[0]}"`'
 
 
 def _is_listening(port: int | None) -> bool:
@@ -76,7 +84,7 @@ def _kernel(path: str) -> str:
         return file.read()
 
 
-def pools_in(file: str, text: str) -> list[Pool]:
+def _pools_in(file: str, text: str) -> list[Pool]:
     pools = []
     for name, body in re.findall(r"(?ms)^\[([^\]\n]+)\](.*?)(?=^\[|\Z)", text):
         values = dict(re.findall(r"(?m)^\s*(user|listen)\s*=\s*[\"']?([^\s;\"']+)", body))
@@ -90,7 +98,7 @@ def _pool(context: Context, php: Php | None) -> Pool | None:
     """One of the PHP that deploys, and if there are several, the site's own."""
     files = sorted(file for pattern in POOL_FILES for file in glob.glob(pattern))
     files = [file for file in files if not (php and file.startswith("/etc/php/")) or f"/{php.series}/" in file]
-    pools = [pool for file in files for pool in pools_in(file, read_text(file))]
+    pools = [pool for file in files for pool in _pools_in(file, read_text(file))]
     user = context.config.web_user or pwd.getpwuid(os.geteuid()).pw_name
     return min(pools, key=lambda pool: (pool.user != user, not pool.file.endswith("/www.conf")), default=None)
 
