@@ -1,11 +1,11 @@
 """A plan, for people."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from deployer.output.reports import show_problem
 from deployer.output.terminal import Terminal
-from deployer.protocol.plan import FoundWorker, HostPlan, Plan
+from deployer.protocol.plan import FoundWorker, HostPlan, Plan, RollbackPlan
 
 _MOST_LISTED = 8
 
@@ -35,6 +35,21 @@ def show_plan(terminal: Terminal, plan: Plan, in_full: bool) -> None:
         show_problem(terminal, problem, name)
     verdict = ("We see nothing that would stop it.", "bold green") if plan.ok else ("A deploy would stop.", "bold red")
     terminal.line(verdict, " Nothing was changed.")
+
+
+def show_rollback_plan(terminal: Terminal, hosts: Mapping[str, RollbackPlan]) -> bool:
+    """Whether nothing is known to stop it."""
+    for name, plan in hosts.items():
+        if plan.target:
+            commit = f" ({plan.commit[:8]} {plan.subject})" if plan.commit else ""
+            move = "stay on" if plan.target == plan.current else f"go from {plan.current} back to"
+            terminal.line((name, "bold"), f" would {move} {plan.target}{commit}.")
+        if plan.migrations:
+            terminal.line(("  These migrations would stay: ", "dim"), ", ".join(plan.migrations))
+        for problem in plan.problems:
+            show_problem(terminal, problem, name)
+    terminal.line("--dry: nothing was changed.")
+    return not any(plan.problems for plan in hosts.values())
 
 
 def _files(host: HostPlan) -> list[str]:

@@ -1,11 +1,13 @@
 """Writing to the terminal. Everything goes through `Text`, so that no one's words are read as markup or escapes."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO, cast
 
+from deployer.output import tables
 from deployer.output.outlet import Outlet
 
 if TYPE_CHECKING:
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
 
 Cell = str | tuple[str, str]  # Text, or text and its style.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_LEAST_PROSE = 16
 _STATE_STYLES = {"ready": "green", "starting": "yellow", "draining": "yellow", "unknown": "yellow"}
 
 
@@ -60,24 +61,11 @@ class Terminal:
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         cells = [[(text.replace("\n", " "), style) for text, style in map(_styled, row)] for row in rows]
-        if self.is_live:
-            from rich.table import Table
-            from rich.text import Text
-
-            table = Table(box=None, header_style="dim", pad_edge=False)
-            # The last column is prose. Where it can be left some room, it alone is wrapped.
-            needed = sum(max(len(text) for text, _ in column) + 2 for column in list(zip(*cells, strict=True))[:-1])
-            for index, heading in enumerate(headings, 1):
-                is_whole = index < len(headings) and needed + _LEAST_PROSE <= self.console.width
-                table.add_column(heading, overflow="fold", no_wrap=is_whole)
-            for row in cells:
-                table.add_row(*(Text(text, style) for text, style in row))
-            self.console.print(table)
-            return
-        texts = [list(headings), *([text for text, _ in row] for row in cells)]
-        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-        for words in texts:
-            self._write("  ".join(word.ljust(width) for word, width in zip(words, widths, strict=True)).rstrip())
+        # A pipe gets a line for each row, as grep and awk want, unless the user has said how wide it is.
+        columns = os.environ.get("COLUMNS", "")
+        width = self.console.width if self.is_live else int(columns) if columns.isdecimal() else None
+        for line in tables.layout(headings, cells, width):
+            self.line(*line)
 
     def json(self, document: object, indent: int | None = 2) -> None:
         """A CI runner finds `##[` anywhere in a line. Escaped, it is the same text to a JSON parser."""

@@ -14,8 +14,16 @@ class Exit:
 
 
 @dataclass
+class Screen:
+    columns: int
+    rows: int
+    term: str
+
+
+@dataclass
 class RunArtisan(Request[Exit]):
     words: list[str]
+    screen: Screen | None = None  # With one, it may ask questions, and its output comes through the link's pipe.
 
 
 @dataclass

@@ -85,6 +85,22 @@ class ReadSource(Request["dict[str, str]"]):
 
 
 @dataclass
+class RollbackPlan:
+    current: str | None
+    target: str | None = None
+    commit: str | None = None
+    subject: str = ""
+    migrations: list[str] = field(default_factory=list)  # Those that ran after the target, and would stay.
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass
+class PlanRollback(Request[RollbackPlan]):
+    options: Options
+    is_joint = True
+
+
+@dataclass
 class Plan:
     commit: str | None
     subject: str

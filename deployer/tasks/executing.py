@@ -18,9 +18,13 @@ _ALL = "On every host. Default: the first."
 @command(changes=True, rest="line", line="What follows `php artisan`, such as: migrate --force", all=_ALL)
 def artisan(call: Call, line: Words | str, all: bool = False) -> int:
     """Run an artisan command in the live release."""
+    from deployer.client import conversation
     from deployer.protocol.execute import RunArtisan
 
-    return _execute(call, all, RunArtisan(artisan_words(words_of(line))))
+    request = RunArtisan(artisan_words(words_of(line)))
+    if conversation.is_possible() and not call.json and not (all and len(call.project.config.hosts) > 1):
+        return conversation.hold(call.project.with_hosts(call.project.config.hosts[:1]), request).code
+    return _execute(call, all, request)
 
 
 def artisan_words(given: list[str]) -> list[str]:

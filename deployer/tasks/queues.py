@@ -1,9 +1,8 @@
 """The tasks that look after the queues."""
 
-from contextlib import suppress
-
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command, number
+from deployer.tasks.logs import logs
 from deployer.tasks.queue_control import pause, ping, release_lock, resume, units
 from deployer.tasks.queue_failed import failed, flush_failed, forget, prune_failed, retry
 
@@ -77,37 +76,3 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
     watch_view.show_report(call.terminal, record, report)
     call.print_json(report.as_dict())
     return report.exit_code
-
-
-@command(
-    only_prints=True,
-    lines="How many lines to show of each log.",
-    follow="Go on showing new lines until Ctrl-C. With --json, one document a line.",
-    source="Only `app` or only `workers`.",
-)
-def logs(call: Call, lines: str = "20", follow: bool = False, source: str | None = None) -> int:
-    """Show the app's and the workers' logs on every host. Changes nothing."""
-    from deployer.client.queues.logs import Unread, read
-    from deployer.output.reports import show_problem
-    from deployer.protocol.failure import Problem
-
-    if source not in (None, "app", "workers"):
-        raise Failure(f"--source takes `app` or `workers`, not {source!r}.")
-    sources, last = [source] if source else ["app", "workers"], int(number("lines", lines, whole=True))
-    shown, problems = [], []
-    with suppress(KeyboardInterrupt):
-        for entry in read(call.project, call.progress, sources, last, follow):
-            if isinstance(entry, Unread):
-                problems.append(vars(entry))
-                show_problem(call.stderr, Problem(entry.problem), entry.host)
-            elif not call.json:
-                call.terminal.line((f"{entry.host} {entry.source} | ", "cyan"), entry.text)
-            elif follow:
-                call.stdout.json(vars(entry), indent=None)
-            else:
-                shown.append(vars(entry))
-            if call.stdout.outlet.error:  # There is nobody left to follow it for.
-                break
-    if not follow:
-        call.print_json({"lines": shown, "problems": problems})
-    return int(bool(problems))

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import termios
 from contextlib import contextmanager, suppress
@@ -18,11 +19,12 @@ class Session:
         with suppress(BlockingIOError):
             while True:
                 self._seen.extend(os.read(self._keyboard, 1 << 16))
-        return self._seen.decode(errors="replace")
+        return re.sub(r"\x1b\[[\d;]*m", "", self._seen.decode(errors="replace"))
 
     def wait_for(self, text):
-        wait_until(lambda: self._child.poll() is not None or text in self.screen, what=repr(text))
-        assert text in self.screen
+        with suppress(TimeoutError):
+            wait_until(lambda: self._child.poll() is not None or text in self.screen)
+        assert text in self.screen, self.screen
 
     def answer(self, question, typed):
         self.wait_for(question)

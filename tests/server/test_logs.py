@@ -1,6 +1,6 @@
 import signal
 
-from lab import SITE, wait_until
+from lab import SITE, faults, wait_until
 
 LOG = f"{SITE}/shared/storage/logs/laravel.log"
 
@@ -27,3 +27,37 @@ def test_files_and_the_journal_are_followed_through_a_rotation(live, project):
     following.signal(signal.SIGINT)
     assert following.wait().expect(0).stdout.count("| third") == 1
     wait_until(lambda: not live.run("pgrep -x journalctl", check=False).stdout, what="journalctl to end")
+
+
+def test_whole_entries_are_merged_over_hosts_and_filtered(servers, project):
+    first, second = servers(2)
+    project.configure({"workers": {"mode": "none"}})
+    zone = "date_default_timezone_set('Asia/Tokyo');"
+    faults.on_boot(project, f"{zone} if (getenv('SAY')) report(new \\Exception(getenv('SAY')));")
+
+    def fail(server, text):
+        server.run(f"SAY={text} php {SITE}/current/artisan env", user="deploy")
+
+    def found(*flags):
+        entries = project.run("logs", "--json", *flags).expect(0).json["lines"]
+        return [(entry["host"], entry["text"].split()[3]) for entry in entries]
+
+    old = project.run("deploy", "--json").expect(0).json["release"]
+    second.write(LOG, "[2020-01-01 09:00:00] production.INFO: Ancient\n", owner="deploy")
+    first.write(LOG, "[2020-01-01 09:00:01] production.WARNING: Later\n", owner="deploy")
+    fail(second, "Before")
+    project.run("deploy").expect(0)
+    fail(first, "After")
+
+    assert found() == [("web2", "Ancient"), ("web1", "Later"), ("web2", "Before"), ("web1", "After")]
+    assert found("--since", "1h") == [("web2", "Before"), ("web1", "After")]
+    assert found("--level", "WARNING", "--until", "2020-01-01T00:00:05Z") == [("web1", "Later")]
+    assert found("--release", old) == [("web2", "Before")]
+    shown = project.run("logs", "--release", "current", "--grep", "after", "--lines", "1").expect(0).stdout
+    written = first.read(LOG).splitlines()[1:]
+    assert len(written) > 10 and shown.splitlines() == [
+        f"web1 laravel.log | {written[0]}",
+        *(f"    {line}" for line in written[1:-1]),
+        f"    {written[-1].rstrip()}",
+    ]
+    assert "There is no release 1" in project.run("logs", "--release", "1").expect(1).stderr

@@ -1,11 +1,22 @@
-import os
-import pty
 import signal
-import subprocess
 
 import pytest
 
-from lab import SITE, wait_until
+from lab import SITE, faults, wait_until
+from tests.server.databases import Database
+from tests.server.terminal import at_terminal
+
+INTERVIEW = r"""<?php
+Illuminate\Support\Facades\Artisan::command('interview', function () {
+    $name = $this->ask('Who is there?');
+    $letters = strlen($this->secret('The password?'));
+    $token = exec('grep API_TOKEN .env | cut -d= -f2');
+    echo "$name has $letters letters on ", exec('stty size </dev/tty'), ': ', substr($token, 0, 9);
+    usleep(300000);
+    echo substr($token, 9);
+    return 7;
+});
+"""
 
 
 def test_artisan_and_run_pass_on_words_output_and_exit_codes(live, project):
@@ -42,31 +53,47 @@ def test_a_command_runs_on_the_first_host_unless_asked(servers, project):
 @pytest.mark.parametrize("transport", ["openssh", "fabric"])
 def test_a_stage_asks_on_the_terminal_and_then_the_shell_opens_in_the_live_release(live, project, transport):
     project.configure({"ssh": {"transport": transport}, "stages": {"production": {"confirm": True}}})
-    ours, theirs = pty.openpty()
-    os.set_blocking(ours, False)
-    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    seen = bytearray()
+    with at_terminal(project, "invoke", "shell", "--stage=production") as terminal:
+        terminal.answer("Type production to go on", "production\n")
+        terminal.answer("deploy@web1:", "pwd -P; exit 5\n")
+        assert f"{SITE}/releases/{live.current()}" in terminal.expect(5)
 
-    def shows(text):
-        try:
-            seen.extend(os.read(ours, 1 << 16))
-        except BlockingIOError:
-            return text.encode() in seen
 
-    child = subprocess.Popen(
-        ["setsid", "--ctty", "invoke", "shell", "--stage=production"], cwd=project.path, env=project.env, **streams
-    )
-    try:
-        wait_until(lambda: shows("Type production to go on"), what="the question")
-        os.write(ours, b"production\n")
-        wait_until(lambda: shows("deploy@web1:"), what="the prompt")
-        os.write(ours, b"pwd -P; exit 5\n")
-        wait_until(lambda: shows(f"{SITE}/releases/{live.current()}"), what="the directory")
-        assert child.wait(60) == 5
-    finally:
-        child.kill()
-        os.close(ours)
-        os.close(theirs)
+def test_artisan_asks_its_questions_at_a_terminal_and_still_hides_secrets(live, project):
+    project.configure({"workers": {"mode": "none"}, "migrate": {"when": "never"}})
+    project.write("routes/interview.php", INTERVIEW)
+    faults.on_boot(project, "require base_path('routes/interview.php');")
+    waits = "echo 'in the migration'; while (! file_exists('/tmp/go')) usleep(20000);"
+    project.migration("slow", f"{waits} Schema::create('finished', fn ($table) => $table->id());")
+    project.run("deploy").expect(0)
+    live.set_env(API_TOKEN="a-secret-of-the-site")
+
+    with at_terminal(project, "sh", "-c", "invoke artisan interview; echo exit $?; stty -a") as terminal:
+        terminal.answer("Who is there?", "Zoë\r")
+        modes = "stty -a -F /proc/$(pgrep -f '^[^ ]*php[^ ]* artisan interview')/fd/0"
+        wait_until(lambda: " -echo " in live.run(modes).stdout, what="the echo to be turned off")
+        terminal.answer("The password?", "unseen\r")
+        screen = terminal.expect(0)
+    assert "Zoë has 6 letters on 24 80: [hidden]" in screen and "exit 7" in screen and " icanon" in screen
+    assert "unseen" not in screen and "a-secret" not in screen
+    with at_terminal(project, "deployer", "artisan", "interview") as terminal:
+        terminal.answer("Who is there?", "\x03")
+        terminal.expect(130)
+
+    with at_terminal(project, "deployer", "artisan", "migrate") as terminal:
+        terminal.answer("run this command?", "y")  # Laravel Prompts takes one key at a time.
+        terminal.answer("● Yes" if "┌" in terminal.screen else "> y", "\r")
+        terminal.answer("in the migration", "\x03")
+        terminal.wait_for("A migration is left to finish")
+        live.run("touch /tmp/go")
+        terminal.expect(0)
+    assert Database(live, "sqlite")("select count(*) from finished;") == ["0"]
+
+    project.migration("typed", "Schema::create('typed', fn ($table) => $table->id());")
+    project.run("deploy").expect(0)
+    project.run("artisan", "migrate").expect(1)  # Nobody is there to say yes.
+    project.run("artisan", "migrate", "--force").expect(0)
+    assert Database(live, "sqlite")("select count(*) from typed;") == ["0"]
 
 
 def test_a_deploy_with_nowhere_to_print_goes_live_and_exits_0(live, project):

@@ -13,14 +13,17 @@ from typing import IO, Sequence
 
 from ...protocol import cuts, hiding, programs
 from ...protocol.events import Output
-from ...protocol.execute import Exit, RunArtisan, RunScript
+from ...protocol.execute import Exit, RunArtisan, RunScript, Screen
 from ..context import Context
+from ..terminal import PseudoTerminal
 from . import answers
 
 
 @answers(RunArtisan)
 def artisan(context: Context, request: RunArtisan) -> Exit:
     is_migration = any(word.startswith("migrate") for word in request.words)
+    if request.screen:
+        return _converse(context, [context.php, "artisan", *request.words], request.screen, not is_migration)
     return _stream(context, [context.php, "artisan", "--no-interaction", *request.words], may_hang_up=not is_migration)
 
 
@@ -29,12 +32,46 @@ def shell(context: Context, request: RunScript) -> Exit:
     return _stream(context, [*programs.STRICT_SHELL, request.script], may_hang_up=True)
 
 
+def _environment(context: Context, live: str) -> dict[str, str]:
+    return {**os.environ, "PHP": context.php, "DEPLOY_PATH": context.site.root, "DEPLOY_RELEASE": live}
+
+
+def _has_hung_up(context: Context, child: subprocess.Popen[bytes], may_hang_up: bool) -> bool:
+    """As when a terminal closes."""
+    if context.link.lost and may_hang_up:
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGHUP)
+        return True
+    return False
+
+
+def _exit(live: str, child: subprocess.Popen[bytes]) -> Exit:
+    code = child.returncode or 0
+    return Exit(live, code if code >= 0 else 128 - code)
+
+
+def _converse(context: Context, argv: Sequence[str], screen: Screen, may_hang_up: bool) -> Exit:
+    live, terminal = context.live(), PseudoTerminal(context, screen, may_interrupt=may_hang_up)
+    child = subprocess.Popen(
+        argv,
+        cwd=context.site.release(live),
+        env={**_environment(context, live), "TERM": screen.term},
+        stdin=terminal.theirs,
+        stdout=terminal.theirs,
+        stderr=terminal.theirs,
+        start_new_session=True,
+        preexec_fn=terminal.take_control,
+    )
+    terminal.relay(lambda: child.poll() is None and not _has_hung_up(context, child, may_hang_up))
+    return _exit(live, child)
+
+
 def _stream(context: Context, argv: Sequence[str], may_hang_up: bool) -> Exit:
     live = context.live()
     child = subprocess.Popen(
         argv,
         cwd=context.site.release(live),
-        env={**os.environ, "PHP": context.php, "DEPLOY_PATH": context.site.root, "DEPLOY_RELEASE": live},
+        env=_environment(context, live),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -45,13 +82,10 @@ def _stream(context: Context, argv: Sequence[str], may_hang_up: bool) -> Exit:
     for relay in relays:
         relay.start()
     while child.poll() is None or any(relay.is_alive() for relay in relays):
-        if context.link.lost and may_hang_up:  # As when a terminal closes.
-            with suppress(OSError):
-                os.killpg(child.pid, signal.SIGHUP)
+        if _has_hung_up(context, child, may_hang_up):
             break
         time.sleep(0.02)
-    code = child.returncode or 0
-    return Exit(live, code if code >= 0 else 128 - code)
+    return _exit(live, child)
 
 
 def _relay(context: Context, stream: str, pipe: IO[bytes]) -> None:

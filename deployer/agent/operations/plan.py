@@ -15,7 +15,9 @@ from ...protocol.plan import (
     MakePlan,
     Offer,
     PlannedMigration,
+    PlanRollback,
     ReadSource,
+    RollbackPlan,
     Server,
 )
 from .. import commands
@@ -27,7 +29,8 @@ from ..release.migrations import pending
 from ..release.migrations.kinds import AFTER, BEFORE, Migration
 from ..release.tree import composer
 from ..release.tree.store import Transfer, Trees
-from ..site import accounts, env_file, lock, other_tools
+from ..run import Run
+from ..site import accounts, env_file, lock, lost_records, other_tools
 from ..site.history import History
 from ..site.state import State
 from ..steps import check, files, hold, migrate, prove, settings
@@ -121,6 +124,20 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
         problems=[context.describe(problem) for problem in obstacles.found],
         cannot_hold=hold.obstacle(is_octane, "config" in context.config.build.caches),
     )
+
+
+@answers(PlanRollback)
+def plan_rollback(context: Context, request: PlanRollback) -> RollbackPlan:
+    run, obstacles = Run(context, "rollback", request.options), Obstacles()
+    run.previous, is_busy = context.live(), lock.is_held(run.state)
+    if is_busy:
+        context.note(f"The site is locked by {lock.holder(run.state)}. The target may be another once that has ended.")
+    lost_records.restore(context, run.history)
+    other_tools.adopt(context.site, run.history)
+    with obstacles.noted():
+        check.choose_rollback_target(run, None if is_busy else run.state.read("journal"))
+    problems = [context.describe(problem) for problem in obstacles.found]
+    return RollbackPlan(run.previous, run.release, run.record.commit, run.record.subject, list(run.applied), problems)
 
 
 def _workers(observation: Observation) -> list[FoundWorker]:

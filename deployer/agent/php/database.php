@@ -96,6 +96,13 @@ return [
         return $source;
     },
 
+    'without_transactions' => function ($app, $given) use ($driverOf, $rows) {
+        $db = $app['db']->connection($given['connection'] ?: null);
+
+        return $driverOf($db) !== 'mysql' ? [] : array_column($rows($db, "select table_name from information_schema.tables
+            join information_schema.engines using (engine) where table_schema = database() and transactions <> 'YES'"), 0);
+    },
+
     // The first of these tables that another session keeps locked for more than a second. Nothing stays locked.
     'locked' => function ($app, $given) use ($driverOf, $existing, $columns) {
         $db = $app['db']->connection($given['connection'] ?: null);

@@ -48,3 +48,7 @@ def source(php: Php, connection: str, tables: Sequence[str] | None) -> Source: .
 
 @question("database")
 def locked(php: Php, connection: str, tables: Sequence[str]) -> str | None: ...
+
+
+@question("database")
+def without_transactions(php: Php, connection: str) -> list[str]: ...

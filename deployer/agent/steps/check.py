@@ -15,6 +15,7 @@ from ..run import Run
 from ..site import env_file, history, lock, lost_records, other_tools
 from ..site.history import Record
 from ..site.paths import Site
+from ..site.state import Stored
 from ..web import beacon
 from . import migrate, settings
 
@@ -132,18 +133,23 @@ def require_no_step_back(context: Context, live: Record | None, source: Commit, 
 def before_rollback(run: Run) -> None:
     """A rollback is an emergency: neither a freeze nor a poor worker set-up stops it."""
     with run.step("check") as step:
-        record = _rollback_target(run)
-        run.record, run.applied = record, migrate.left_applied(run, record.id)
-        if any(run.applied.values()) and not run.options.yes:
-            fix = "A rollback never undoes a migration. If that release can run as it is, add --yes."
-            raise Failure(migrate.harm(record.id, run.applied), fix)
+        record = choose_rollback_target(run, run.lock.interrupted)
         run.observations.append(run.context.census.look())
         settings.before_rollback(run, record.id)
         php.trial(run.context.app(record.id), database=False, tables=False, services=False)
         step.summary = f"{record.id} boots"
 
 
-def _rollback_target(run: Run) -> Record:
+def choose_rollback_target(run: Run, interrupted: Stored | None) -> Record:
+    record = _rollback_target(run, interrupted)
+    run.record, run.applied = record, migrate.left_applied(run, record.id)
+    if any(run.applied.values()) and not run.options.yes:
+        fix = "A rollback never undoes a migration. If that release can run as it is, add --yes."
+        raise Failure(migrate.harm(record.id, run.applied), fix)
+    return record
+
+
+def _rollback_target(run: Run, interrupted: Stored | None) -> Record:
     records, names, wanted = run.history.records, run.site.names(), run.options.to
     good = [record.id for record in records if record.status in history.GOOD and record.id in names]
     unknown = [record.id for record in records if record.status == history.UNKNOWN and record.id in names]
@@ -151,7 +157,7 @@ def _rollback_target(run: Run) -> Record:
     earlier = history.earlier(records, names, run.previous)
     if wanted:
         fallbacks = earlier = [wanted] if wanted in good + unknown else []
-    is_cut_short = lock.left_unsettled(run.lock.interrupted, run.previous)
+    is_cut_short = lock.left_unsettled(interrupted, run.previous)
     for likely in (fallbacks if is_cut_short else earlier)[:1]:
         run.context.app(likely)  # It boots while the hosts agree.
     view = WaysBack(run.previous, fallbacks, earlier, is_cut_short)

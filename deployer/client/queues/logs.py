@@ -1,22 +1,26 @@
-"""`logs`: the lines of all hosts."""
+"""`logs`: the entries of all hosts, in the order of their times."""
 
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from deployer.client.hosts import HostFailure, Hosts
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.queues.logs import ReadLogs, ReadNewLogLines
+from deployer.protocol.failure import Failure
+from deployer.protocol.queues.logs import LogEntry, ReadLogs, ReadNewLogEntries
 
 _POLL_SECONDS = 0.3
+_UNITS = {"seconds secs": 1, "minutes mins": 60, "hours hrs": 3600, "days": 86400, "weeks": 7 * 86400}
 
 
 @dataclass(frozen=True)
-class Line:
+class Entry:
     host: str
-    source: str
-    text: str
+    entry: LogEntry
 
 
 @dataclass(frozen=True)
@@ -25,21 +29,35 @@ class Unread:
     problem: str
 
 
-def read(
-    project: Project, progress: Progress, sources: Sequence[str], last: int, follow: bool
-) -> Iterator[Line | Unread]:
+def moment(flag: str, text: str | None) -> float | str | None:
+    """Seconds ago, or a date as the agent reads one."""
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)(?: ago)?", text.strip().lower()):
+        for names, seconds in _UNITS.items():
+            if any(name.startswith(ago[2]) for name in names.split()):
+                return float(ago[1]) * seconds
+    with suppress(ValueError):
+        if (date := datetime.fromisoformat(text.strip(" []"))).year > 1970:
+            return date.isoformat(timespec="seconds")
+    raise Failure(f"--{flag} takes an age or a date, not {text!r}.", 'Write 15m, 2h or 3d, or "2025-01-31 14:00".')
+
+
+def read(project: Project, progress: Progress, request: ReadLogs) -> Iterator[Entry | Unread]:
     """The others outlast a host that fails."""
     with Hosts(project, progress) as hosts:
-        calls = hosts.start(ReadLogs(list(sources), last, follow))
+        calls = hosts.start(request)
         while calls:
+            found: list[Entry] = []
             for name, answer in hosts.wait(calls).items():
                 if isinstance(answer, HostFailure):
                     del calls[name]
-                    yield Unread(name, answer.message)
+                    yield Unread(name, f"{answer.message} {answer.fix}".strip())
                 else:
                     yield from (Unread(name, problem) for problem in answer.problems)
-                    yield from (Line(name, line.source, line.text) for line in answer.lines)
-            if not follow:
+                    found += [Entry(name, entry) for entry in answer.entries]
+            yield from sorted(found, key=lambda each: each.entry.time)
+            if not request.follow:
                 return
             time.sleep(_POLL_SECONDS)
-            calls = {host.name: host.start(ReadNewLogLines()) for host in hosts.each if host.name in calls}
+            calls = {host.name: host.start(ReadNewLogEntries()) for host in hosts.each if host.name in calls}

@@ -11,12 +11,13 @@ from deployer.client.queues.growth import WorkerLife
 from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.show import show_findings
 from deployer.client.queues.watch import WatchReport, report_of
+from deployer.output import tables
 from deployer.output.terminal import Terminal, inert
 
 if TYPE_CHECKING:
     from rich.console import Group
 
-WIDTH = 30
+WIDTH = 20
 _BARS = "▁▂▃▄▅▆▇█"
 _HEADINGS = ("", "trend", "now", "peak", "")
 _JUDGE_SECONDS, _LINE_SECONDS = 5, 10
@@ -65,7 +66,9 @@ def following(terminal: Terminal) -> Iterator[Callable[[WatchHistory], None]]:
 
         with Live(console=terminal.console, auto_refresh=False, transient=True) as live:
             judged = _Judged()
-            yield lambda record: live.update(_screen(record, judged.report(record)), refresh=True)
+            yield lambda record: live.update(
+                _screen(record, judged.report(record), terminal.console.width), refresh=True
+            )
         return
     said = [-_LINE_SECONDS]
 
@@ -91,9 +94,8 @@ class _Judged:
         return self._last
 
 
-def _screen(record: WatchHistory, report: WatchReport) -> "Group":
+def _screen(record: WatchHistory, report: WatchReport, width: int) -> "Group":
     from rich.console import Group
-    from rich.table import Table
     from rich.text import Text
 
     def finding(found: Finding) -> Text:
@@ -101,8 +103,7 @@ def _screen(record: WatchHistory, report: WatchReport) -> "Group":
             inert(f"{found.id} on {found.host}: {found.message}"), "red" if found.severity == "error" else "yellow"
         )
 
-    table = Table(*_HEADINGS, box=None, header_style="dim", pad_edge=False)
-    for name, line, *rest in rows(record, report):
-        table.add_row(Text(inert(name)), Text(line, "cyan"), *map(Text, rest))
+    cells = [[(inert(text), "cyan" * (at == 1)) for at, text in enumerate(row)] for row in rows(record, report)]
+    table = [Text.assemble(*line) for line in tables.layout(_HEADINGS, cells, width)]
     footer = Text(f"Watching for {words.span(record.seconds)}. Ctrl-C ends with a report.", "dim")
-    return Group(table, *map(finding, report.findings), footer)
+    return Group(*table, *map(finding, report.findings), footer)

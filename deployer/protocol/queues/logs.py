@@ -7,29 +7,43 @@ from dataclasses import dataclass, field
 from ..calls import Request
 
 JOURNAL_LINES = 1000
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 @dataclass
-class LogLine:
+class LogEntry:
     source: str
     text: str
+    time: float
+    level: str | None
+    release: str | None = None
 
 
 @dataclass
-class LogLines:
-    lines: list[LogLine]
+class LogEntries:
+    entries: list[LogEntry]
     problems: list[str] = field(default_factory=list)
 
 
 @dataclass
-class ReadLogs(Request[LogLines]):
-    sources: list[str]
-    last: int
-    follow: bool
+class LogFilter:
+    level: str | None = None
+    since: float | str | None = None  # Seconds ago, or a date. One without an offset is in the app's time zone.
+    until: float | str | None = None
+    text: str | None = None
+    release: str | None = None
 
 
 @dataclass
-class ReadNewLogLines(Request[LogLines]):
+class ReadLogs(Request[LogEntries]):
+    sources: list[str]
+    last: int
+    follow: bool
+    filter: LogFilter
+
+
+@dataclass
+class ReadNewLogEntries(Request[LogEntries]):
     pass
 
 

@@ -6,7 +6,9 @@ import zlib
 import pytest
 
 from deployer.client import bundle
+from deployer.protocol.dump import DumpDatabase
 from deployer.protocol.env import ReadEnv
+from deployer.protocol.execute import RunScript
 from deployer.protocol.plan import DescribeServer
 from deployer.protocol.queues.status import ReadHost
 from deployer.protocol.releasing import Deploy, Options
@@ -16,7 +18,9 @@ def files_of(request):
     return json.loads(zlib.decompress(bundle.payload(request)).decode().rpartition("\nstart(")[2][:-1])
 
 
-@pytest.mark.parametrize("first", [Deploy(Options()), ReadEnv(), DescribeServer(), ReadHost(deep=False)])
+@pytest.mark.parametrize(
+    "first", [Deploy(Options()), ReadEnv(), DescribeServer(), DumpDatabase(""), RunScript(""), ReadHost(deep=False)]
+)
 def test_the_payload_holds_all_that_its_modules_import(tmp_path, first):
     files = files_of(first)
     for name, text in files.items():

@@ -11,7 +11,7 @@ import pytest
 import deployer
 from deployer.agent import commands
 from deployer.agent.processes.report import AppLog
-from deployer.agent.queues.logs import Logs
+from deployer.agent.queues.log_files import LogFile
 from deployer.protocol import cuts, programs, wire
 from deployer.protocol.hiding import hide, secrets_in_url
 from deployer.protocol.link import Link
@@ -81,10 +81,10 @@ def test_a_secret_that_the_app_shortened_is_hidden(mark):
 
 
 def test_following_a_log_shows_no_piece_of_a_secret_in_a_line_longer_than_a_read(tmp_path):
-    log, logs = tmp_path / "laravel.log", Logs(None)
-    logs._patterns = [str(log)]
+    log = tmp_path / "laravel.log"
+    file = LogFile(str(log))
     log.write_text("x" * ((4 << 20) - 4) + f"{SECRET} the end\n")
-    lines = [entry.text for _ in range(3) for entry in logs.more()]
+    lines = [entry.text for _ in range(3) for entry in file.added()]
     assert lines[-1].endswith("the end") and not shows_a_piece(lines[-1])
 
 

@@ -110,3 +110,13 @@ def test_only_takes_names_and_roles(read):
         assert [host.ssh for host in read(BASE, only=[only]).hosts] == hosts
     with pytest.raises(Failure, match="--only web2 matches no host"):
         read(BASE, only=["web2"])
+
+
+def test_a_word_from_a_fixed_set_may_have_any_case_and_other_text_keeps_its_own(tmp_path):
+    text = 'path = "/Srv/App"\nhosts = [{ssh = "Web", roles = ["Web"]}]\nworkers.mode = "Horizon"\n'
+    (tmp_path / "deploy.toml").write_text(
+        text + 'migrate.when = "After-Switch"\n[[hooks]]\nrun = "X"\nafter = "BUILD"\n'
+    )
+    config = load(tmp_path / "deploy.toml").config
+    assert (config.workers.mode, config.migrate.when, config.hooks[0].after) == ("horizon", "after_switch", "build")
+    assert (config.path, config.hosts[0].ssh, config.hosts[0].roles) == ("/Srv/App", "Web", ["web"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from ....protocol.queues.logs import LogLines, ReadLogs, ReadNewLogLines
+from ....protocol.queues.logs import LogEntries, ReadLogs, ReadNewLogEntries
 from ...context import Context
 from ...queues.logs import Logs
 from . import answers_redacted
@@ -13,12 +13,12 @@ _logs_of = lru_cache(maxsize=None)(Logs)
 
 
 @answers_redacted(ReadLogs)
-def read(context: Context, request: ReadLogs) -> LogLines:
+def read(context: Context, request: ReadLogs) -> LogEntries:
     context.live()
     logs = _logs_of(context)
-    return LogLines(list(logs.begin(request.sources, request.last, request.follow)), logs.problems)
+    return LogEntries(list(logs.begin(request)), logs.problems)
 
 
-@answers_redacted(ReadNewLogLines)
-def read_new(context: Context, _: ReadNewLogLines) -> LogLines:
-    return LogLines(list(_logs_of(context).more()))
+@answers_redacted(ReadNewLogEntries)
+def read_new(context: Context, _: ReadNewLogEntries) -> LogEntries:
+    return LogEntries(list(_logs_of(context).more()))
