@@ -70,7 +70,7 @@ def test_artisan_asks_its_questions_at_a_terminal_and_still_hides_secrets(live, 
 
     with at_terminal(project, "sh", "-c", "invoke artisan interview; echo exit $?; stty -a") as terminal:
         terminal.answer("Who is there?", "Zoë\r")
-        modes = "stty -a -F /proc/$(pgrep -f '^[^ ]*php[^ ]* artisan interview')/fd/0"
+        modes = "stty -a -F /proc/$(pgrep -of '^[^ ]*php[^ ]* artisan interview')/fd/0"
         wait_until(lambda: " -echo " in live.run(modes).stdout, what="the echo to be turned off")
         terminal.answer("The password?", "unseen\r")
         screen = terminal.expect(0)

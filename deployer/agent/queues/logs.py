@@ -15,7 +15,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Callable, Iterable, Iterator, Sequence
 
-from ...protocol import cuts
 from ...protocol.failure import Failure
 from ...protocol.queues.logs import JOURNAL_LINES, LEVELS, LogEntry, LogFilter, ReadLogs, journal_command
 from .. import commands
