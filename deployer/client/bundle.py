@@ -15,6 +15,8 @@ _OPTIONAL = {
     "env": ("agent/operations/env", "agent/site/env_swap"),
     "plan": ("agent/operations/plan", "agent/operations/needs/", "protocol/needs"),
     "restart": ("agent/operations/restart", "agent/processes/renewal"),
+    "dump": ("agent/operations/dump",),
+    "execute": ("agent/operations/execute", "agent/terminal"),
 }
 
 # They load while the payload is still on its way.

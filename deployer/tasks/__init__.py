@@ -1,5 +1,6 @@
 """The Invoke tasks: flags in, report out. `from deployer.tasks import *` gives all of them."""
 
+from deployer.tasks.database import db_dump
 from deployer.tasks.environment import env_diff, env_pull, env_push, env_set, env_unset
 from deployer.tasks.executing import artisan, run, shell
 from deployer.tasks.queues import *
@@ -12,6 +13,7 @@ __all__ = [
     "artisan",
     "assets",
     "config",
+    "db_dump",
     "deploy",
     "down",
     "env_diff",

@@ -129,13 +129,22 @@ def verify(call: Call, wait: str = "0") -> int:
     to="The release to go to. Default: the last good one before the live one.",
     yes="Go back even across a migration that the release may not survive.",
     lock_wait=LOCK_WAIT,
+    dry_run="Only name the release that it would go to.",
 )
-def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: str = "0") -> int:
+def rollback(call: Call, to: str | None = None, yes: bool = False, lock_wait: str = "0", dry_run: bool = False) -> int:
     """Go back to an earlier good release, and prove it."""
     from deployer.client.rollback import rollback
     from deployer.protocol.releasing import Options
 
     options = Options(to=to, yes=yes, lock_wait=number("lock-wait", lock_wait))
+    if call.dry:
+        from deployer.output.plans import show_rollback_plan
+        from deployer.protocol.plan import PlanRollback
+
+        hosts = call.ask_hosts(PlanRollback(options))
+        ok = show_rollback_plan(call.terminal, hosts)
+        call.print_json({"dry": True, "ok": ok, "hosts": by_host(hosts)})
+        return 0 if ok else 1
     return call.show(rollback(call.project, call.progress, options))
 
 

@@ -91,7 +91,7 @@ def test_init_reads_the_app_and_overwrites_nothing(app, run):
 
 def test_no_task_that_changes_something_runs_dry_or_unconfirmed(app, run):
     (app / "deploy.toml").write_text(SETTINGS + "[stages.production]\nconfirm = true\n")
-    for words in (["rollback"], ["lock", "why"], ["down"], ["artisan", "x"], ["run", "x"], ["shell"], ["env-pull"]):
+    for words in (["db-dump"], ["lock", "why"], ["down"], ["artisan", "x"], ["run", "x"], ["shell"], ["env-pull"]):
         assert "nothing was changed" in run("deployer", *words, "--dry")
     for words in (["deploy"], ["units", "--install"], ["rollback", "--yes"], ["deploy", "--confirm=staging"]):
         assert "add --confirm production" in run("deployer", *words, "--stage=production", code=1)
@@ -134,3 +134,12 @@ def test_every_example_is_listed_and_used_by_a_test():
         assert file.suffix in (".toml", ".yml") or f"{file.parent.name}/{file.name}" in tests
         if file.suffix == ".py":
             ast.parse(file.read_text())
+
+
+def test_help_puts_every_task_under_a_job_with_the_everyday_ones_first(run):
+    shown = run("deployer", "--help")
+    listed = re.findall(r"(?m)^  ([a-z-]+) ", shown)
+    assert sorted(listed) == sorted(TASKS) and listed[:2] == ["deploy", "rollback"]
+    assert "Other:" not in shown, "Give the new task a place in deployer/cli.py."
+    assert max(map(len, shown.splitlines())) <= 80 and run("deployer") == shown
+    assert "--from-stage" in run("deployer", "--help", "deploy")

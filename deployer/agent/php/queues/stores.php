@@ -152,4 +152,6 @@ return [
     },
 
     'logs' => fn () => $logs(config('logging.default')),
+
+    'time_zone' => fn () => date_default_timezone_get(),
 ];
