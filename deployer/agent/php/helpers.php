@@ -56,11 +56,14 @@ final class DeployerStores
     /** Without the connection's prefix. */
     public static function queueKey(Illuminate\Queue\RedisQueue $queue, ?string $name): string
     {
-        $key = (fn () => method_exists($this, 'getQueueRedisKey') ? $this->getQueueRedisKey($name) : $this->getQueue($name))->call($queue);
+        $key = $queue->getQueue($name);
         $redis = $queue->getConnection();
         $isCluster = $redis instanceof Illuminate\Redis\Connections\PhpRedisClusterConnection
             || $redis instanceof Illuminate\Redis\Connections\PredisClusterConnection;
         $isTagged = fn (string $key) => preg_match('/^[^{]*\{[^}]+\}/', $key);
+        if ($isCluster && method_exists($redis, 'hasHashTag') && ! $redis::hasHashTag($key)) {
+            return 'queues:{'.substr($key, strlen('queues:')).'}'; // A Laravel that has that method adds the tag.
+        }
         // The tag may be in the prefix, which the client adds on the way.
         if ($isCluster && ! $isTagged($key) && ! $isTagged($redis->eval('return KEYS[1]', 1, $key))) {
             $name = substr($key, strlen('queues:'));

@@ -23,8 +23,26 @@ $chooses = function (string $name, string $path): bool {
     }
 };
 
+// Only a migrator knows what the app gave to withoutMigrations(). This one chooses, and runs nothing.
+$notLeftOut = function ($app, array $files): array {
+    $noneRan = new class($app['db'], '') extends Illuminate\Database\Migrations\DatabaseMigrationRepository
+    {
+        public function getRan()
+        {
+            return [];
+        }
+    };
+
+    return (new class($noneRan, $app['db'], $app['files']) extends Illuminate\Database\Migrations\Migrator
+    {
+        public function requireFiles(array $files) {}
+
+        public function runPending(array $migrations, array $options = []) {}
+    })->run(array_values($files));
+};
+
 return [
-    'status' => function ($app) use ($chooses) {
+    'status' => function ($app) use ($chooses, $notLeftOut) {
         $migrator = $app['migrator'];
         $directories = [...$migrator->paths(), $app->databasePath('migrations')];
         try {
@@ -35,8 +53,7 @@ return [
         }
         $files = array_diff_key($migrator->getMigrationFiles($directories), array_flip($ran));
         $pending = [];
-        // The migrator leaves out those that the app gave to withoutMigrations().
-        foreach ((fn () => $this->pendingMigrations($files, []))->call($migrator) as $path) {
+        foreach ($notLeftOut($app, $files) as $path) {
             $name = $migrator->getMigrationName($path);
             $pending[] = ['name' => $name, 'path' => $path, 'is_skipped' => ! $chooses($name, $path)];
         }

@@ -49,7 +49,20 @@ $running = function ($app, $given): ?array {
 return [
     // Another account may have made the file cache's directories.
     'may_stamp' => function ($app) {
-        $path = (fn () => $this->path('illuminate:queue:restart'))->call($app['cache']->getStore());
+        // The store tells nobody but its file system where a key is kept.
+        $files = new class extends Illuminate\Filesystem\Filesystem
+        {
+            public $asked;
+
+            public function exists($path)
+            {
+                $this->asked = $path;
+
+                return false;
+            }
+        };
+        (new Illuminate\Cache\FileStore($files, $app['cache']->getStore()->getDirectory()))->forget('illuminate:queue:restart');
+        $path = $files->asked;
         while (! file_exists($path)) {
             $path = dirname($path);
         }
