@@ -12,10 +12,10 @@ from deployer.protocol.releasing import Verify
 from deployer.protocol.reports import Report
 
 
-def verify(project: Project, progress: Progress, wait: float = 0) -> Report:
+def verify(project: Project, progress: Progress, wait: float = 0, watch: float = 0) -> Report:
     started = time.time()
     with Hosts(project, progress) as hosts:
-        results = hosts.wait(hosts.start(Verify(wait)))
+        results = hosts.wait(hosts.start(Verify(wait, watch)))
     report = runs.report("verify", results, progress, started)
     live = {host.host: host.current for host in report.hosts if host.seen}
     if len(set(live.values())) > 1:

@@ -14,6 +14,7 @@ _FILTERS = {
     "queue": "Only those from this queue.",
     "class_": "Only those of this job class, with or without its namespace.",
     "error": "Only those whose exception contains this text.",
+    "release": "Only those that failed on this release.",
 }
 _IDS = "Ids of failed jobs, separated by commas."
 _YES = "Really delete them."
@@ -44,6 +45,7 @@ def failed(
     queue: str | None = None,
     class_: str | None = None,
     error: str | None = None,
+    release: str | None = None,
     limit: str = "25",
 ) -> None:
     """List the failed jobs, newest first. Changes nothing."""
@@ -51,7 +53,8 @@ def failed(
     from deployer.client.queues.failed import failed_jobs
     from deployer.protocol.queues.failed import Filter
 
-    most, filter = max(1, int(number("limit", limit, whole=True))), Filter(queue or None, class_ or None, error or None)
+    most = max(1, int(number("limit", limit, whole=True)))
+    filter = Filter(queue or None, class_ or None, error or None, release or None)
     with failed_jobs(call.project, call.progress) as store:
         if show is not None:
             host, job = store.show(show.strip())
@@ -82,16 +85,17 @@ def retry(
     queue: str | None = None,
     class_: str | None = None,
     error: str | None = None,
+    release: str | None = None,
     all: bool = False,
 ) -> int:
     """Put failed jobs back on their queues."""
     from deployer.client.queues.failed import failed_jobs
     from deployer.protocol.queues.failed import Filter, RetryFailed
 
-    filter = Filter(queue or None, class_ or None, error or None)
+    filter = Filter(queue or None, class_ or None, error or None, release or None)
     is_filtered = filter != Filter()
     if (ids is not None) + is_filtered + all != 1:
-        raise Failure("Say which jobs to retry, in one way.", "Give --ids, or --queue, --class and --error, or --all.")
+        raise Failure("Say which jobs to retry, in one way.", "Give --ids, or filters such as --class, or --all.")
     with failed_jobs(call.project, call.progress) as store:
         chosen = store.matching(filter) if ids is None else store.locate(_ids(ids))
         if is_filtered and not any(chosen.values()):

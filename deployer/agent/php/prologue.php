@@ -151,3 +151,105 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         $running = $event->job instanceof Illuminate\Queue\Jobs\SyncJob ? $running : null;
     });
 })();
+
+// The trail tells a deploy how each request, job and poll ended. Nothing is written unless it has the file locked.
+(static function () {
+    $path = __DIR__.'/trail.log';
+    $app = class_exists(Illuminate\Container\Container::class, false) ? Illuminate\Container\Container::getInstance() : null;
+    if (! $app || ! $app->bound('events') || (PHP_SAPI !== 'cli' && ! @file_exists($path))) {
+        return;
+    }
+
+    $tell = static function (string $event, string $name = '', ?Throwable $error = null, array $more = []) use ($path): bool {
+        $file = @file_exists($path) ? @fopen($path, 'ae') : false;
+        if (! $file || flock($file, LOCK_SH | LOCK_NB) || fstat($file)['size'] > 8 << 20) {
+            return false;
+        }
+        if ($error) {
+            while ($error->getPrevious()) {
+                $error = $error->getPrevious();
+            }
+            $frames = array_filter($error->getTrace(), static fn ($frame) => isset($frame['file']));
+            $more['error'] = [get_class($error), substr($error->getMessage(), 0, 2000), [
+                [$error->getFile(), $error->getLine()],
+                ...array_map(static fn ($frame) => [$frame['file'], $frame['line']], array_slice($frames, 0, 200)),
+            ]];
+        }
+        $line = ['event' => $event, 'name' => $name, 'pid' => getmypid(), 'at' => microtime(true)] + $more;
+
+        return (bool) @fwrite($file, json_encode($line, JSON_INVALID_UTF8_SUBSTITUTE | JSON_UNESCAPED_SLASHES)."\n");
+    };
+    $harmless = static fn (Closure $listener) => static function ($event = null) use ($listener) {
+        try {
+            $listener($event);
+        } catch (Throwable $ignored) {
+        }
+    };
+    $on = static fn ($events, Closure $listener) => $app['events']->listen($events, $harmless($listener));
+
+    $reported = null;
+    $app->resolving(Illuminate\Contracts\Debug\ExceptionHandler::class, $harmless(static function ($handler) use (&$reported, $harmless, $tell) {
+        $note = $harmless(static function ($error) use (&$reported, $tell) {
+            $reported = isset($_SERVER['REQUEST_METHOD']) ? $error : null;
+            if (strpos(implode(' ', array_column(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 20), 'function')), 'report getNextJob')) {
+                $tell('poll', '', $error);
+            }
+        });
+        $handler->reportable(static fn (Throwable $error) => $note($error));
+    }));
+
+    $isAnswered = false;
+    $answered = static function ($request, int $status, ?Throwable $error) use (&$isAnswered, $tell) {
+        $isAnswered = true;
+        $route = $request->route();
+        $name = $request->getRealMethod().' '.(is_object($route) ? '/'.ltrim($route->uri(), '/') : '(no route)');
+        $tell('request', $name, $status >= 500 ? $error : null, ['status' => $status, 'is_ours' => isset($_SERVER['HTTP_X_DEPLOYER_TOKEN'])]);
+    };
+    $on(Illuminate\Foundation\Http\Events\RequestHandled::class, static function ($event) use (&$reported, $answered) {
+        $answered($event->request, $event->response->getStatusCode(), $event->response->exception ?? $reported);
+    });
+    if (PHP_SAPI !== 'cli') {
+        // After a fatal error. The second registration puts this behind Laravel's own handler.
+        register_shutdown_function('register_shutdown_function', $harmless(static function () use (&$isAnswered, &$reported, $answered, $app) {
+            if (! $isAnswered && $reported) {
+                $answered($app['request'], (int) http_response_code(), $reported);
+            }
+        }));
+
+        return;
+    }
+
+    [$booted, $turns, $options, $sleep] = [null, 0, null, 0];
+    $on(Illuminate\Queue\Events\Looping::class, static function () use (&$booted, &$turns, &$options, &$sleep, $tell) {
+        if ($options) {
+            [$options->sleep, $options] = [$sleep, null];
+        }
+        $age = microtime(true) - ($booted ??= microtime(true));
+        $isNew = ++$turns < 10 || $age < 2;
+        if (! $tell('turn', '', null, ['age' => $age]) || ! $isNew) {
+            return;
+        }
+        // A new worker that finds no job polls again sooner, so that the deploy need not wait for its --sleep.
+        foreach (array_merge(...array_column(debug_backtrace(0, 20), 'args')) as $argument) {
+            if (! $options && $argument instanceof Illuminate\Queue\WorkerOptions && $argument->sleep > 0.5) {
+                [$options, $sleep] = [$argument, $argument->sleep];
+                $options->sleep = $age > 1 && $age < 1.5 ? 1.5 - $age : 0.5;
+            }
+        }
+    });
+
+    $running = null;
+    $on(Illuminate\Queue\Events\JobProcessing::class, static function ($event) use (&$running, $tell) {
+        if (! $event->job instanceof Illuminate\Queue\Jobs\SyncJob) {
+            $running = $tell('job', $event->job->resolveName(), null, ['id' => $event->job->uuid()]) ? $event->job : null;
+        }
+    });
+    $ends = [Illuminate\Queue\Events\JobProcessed::class, Illuminate\Queue\Events\JobExceptionOccurred::class, Illuminate\Queue\Events\JobFailed::class];
+    $on($ends, static function ($event) use (&$running, $tell) {
+        if ($event->job === $running) {
+            $running = null;
+            $tell($event->job->isReleased() && ! isset($event->exception) ? 'released' : 'ended', '', $event->exception ?? null);
+        }
+    });
+    $on(Illuminate\Queue\Events\WorkerStopping::class, static fn ($event) => $tell('stop', '', null, ['status' => $event->status]));
+})();

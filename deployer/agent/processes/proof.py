@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Callable, Sequence
 
 from ..app import App
 from ..php import app as php
+from ..watch import lately, polls
 from . import expect, jobs, kinds, privileges, restart
 from .census import UNKNOWN, Observation, Worker
 from .horizon import Horizon
@@ -17,11 +18,13 @@ from .ways import Ways
 
 if TYPE_CHECKING:
     from ..context import Context
+    from ..watch.trail import Trail
 
 _EAGER_SECONDS, _CALM_SECONDS = 0.02, 0.1
 # What `verify` allows a worker that is between two lives.
 _RESPAWN_SECONDS = 8
 _DRAIN_MARGIN = 10
+_FAILOVER_SECONDS = 4
 
 
 class Watch:
@@ -32,6 +35,8 @@ class Watch:
     ) -> None:
         self.context, self.target, self._wait = context, target, wait
         self.rows: list[Row] = []
+        self.trail: Trail | None = None
+        self.counts_turns, self.is_long = True, False
         self.ways, self._mode = Ways(context, target), mode or context.config.workers.mode
         self.first = self.look()
         seen = [each.under(self._mode) for each in [*earlier, self.first]]
@@ -50,31 +55,52 @@ class Watch:
         return [worker for worker in observation.workers if worker.release != self.target and worker.basis != UNKNOWN]
 
     def limits(self) -> Limits:
-        return Limits(max(self._wait, _RESPAWN_SECONDS), self._wait, self._wait, restarted=False)
+        boot = self.context.config.workers.start_timeout
+        return Limits(max(self._wait, _RESPAWN_SECONDS), self._wait, self._wait, restarted=False, boot=boot)
 
-    def until_settled(self, on_round: Callable[[], object] = bool, fail_fast: bool = False) -> str:
+    def hopeless(self) -> list[Row]:
+        """The rows of workers that keep dying, or cannot poll. One that somebody has stopped may yet be started."""
+        return [row for row in self.rows if row.verdict == FAIL and (row.state == "crashed" or polls.is_about(row))]
+
+    def until_settled(
+        self, on_round: Callable[[], object] = bool, fail_fast: bool = False, goes_on: Callable[[], bool] = bool
+    ) -> str:
         """Without `fail_fast`, one failure does not stop us from seeing every other worker through."""
         app, settings = self.context.app(self.target), self.context.config.workers
         has_pcntl = not self.first.workers or not app.boots or app.facts.pcntl
         is_down = self._has_max_time() and app.boots and bool(php.down(app))
-        limits = self.limits()._replace(has_pcntl=has_pcntl, is_down=is_down)
+        limits = self.limits()._replace(
+            has_pcntl=has_pcntl, is_down=is_down, counts_turns=self.counts_turns, is_long=self.is_long
+        )
         judge, observation, said, waiting_since = Judge(self.target, limits, self.first), self.first, "", time.time()
+        proven = lately.read(self.context)
+        suspects = set() if limits.restarted or self.is_long else lately.suspects(self.context, self.first, proven)
+        polling, loops = polls.Polls(_FAILOVER_SECONDS * (limits.restarted or self.is_long)), {}
         while True:
+            if self.trail:
+                self.trail.read()
+                loops = self.trail.loops
             app = self.context.app(self.target)
             new = [worker for worker in observation.workers if worker.release == self.target]
             of_horizon, unready = self.horizon.watch(new, app)
-            polls = {worker.process.pid: _poll(app, worker) for worker in new}
+            seconds = {worker.process.pid: _poll(app, worker) for worker in new}
+            unready.update(polling.against(app, new, loops))
+            polling.hurry(app, new, loops)
             busy = self.busy(observation)
             unready.update(self.ways.verdicts(observation))
-            word = Word({**self.expected, **of_horizon}, polls, busy, unready, self.unstartable(observation))
-            self.rows = judge.see(observation, word)
+            word = Word({**self.expected, **of_horizon}, seconds, busy, unready, self.unstartable(observation))
+            known = {worker.process.pid for worker in new if proven.has(worker) and not limits.restarted}
+            self.rows = judge.see(observation, word._replace(loops=loops, proven=known, suspects=suspects))
+            if self.trail:
+                self.trail.bury(judge.deaths)
             if any(row.verdict == WAIT for row in self.rows):
                 waiting_since = observation.at
             if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
                 is_late = observation.at - waiting_since >= (1 if limits.restarted else self._wait)
                 self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
             self.rows += [Row("unknown", DOUBT, why, "systemd") for why in self.context.census.silences()]
-            if all(row.verdict != WAIT for row in self.rows) or (fail_fast and verdict(self.rows) == FAIL):
+            is_settled = not goes_on() and all(row.verdict != WAIT for row in self.rows)
+            if is_settled or (fail_fast and verdict(self.rows) == FAIL):
                 return verdict(self.rows)
             on_round()
             held_up = [row for row in self.rows if row.state == "draining"]
@@ -82,7 +108,8 @@ class Watch:
             if draining and draining.evidence != said and observation.at - self.first.at > 1:
                 said = draining.evidence
                 self.context.status(f"{draining.pool} is on old code, {said}")
-            time.sleep(_CALM_SECONDS if self.is_calm(observation) else _EAGER_SECONDS)
+            is_calm = self.is_calm(observation) and not any(loop.is_nearly_proven for loop in loops.values())
+            time.sleep(_CALM_SECONDS if is_calm else _EAGER_SECONDS)
             observation = self.look()
 
     def _has_max_time(self) -> bool:

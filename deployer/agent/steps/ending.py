@@ -20,7 +20,7 @@ from ..fleet import Stopped
 from ..php import app as php
 from ..run import ABORTED, DEPLOYED, NEEDS_ATTENTION, ROLLED_BACK, UNPROVEN, Run
 from ..site import other_tools
-from . import maintenance, migrate, prune
+from . import maintenance, migrate, prune, watch
 
 _MAY_SERVE, _GOING_BACK = "back: may serve", "back: going regardless"
 
@@ -127,6 +127,7 @@ def conclude(run: Run) -> Outcome:
     run.fleet.retreat()
     run.fleet.post(LEFT)
     run.gates.lift()
+    watch.end(run)
     if not run.is_locked:
         return ABORTED
     outcome = _judge(run)

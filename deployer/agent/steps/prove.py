@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import Counter
 from typing import Sequence
 
@@ -12,12 +13,13 @@ from ..context import Context
 from ..php import workers as php
 from ..processes import one_offs, privileges, refusals, report, restart
 from ..processes.census import Observation
-from ..processes.judge import DOUBT, FAIL
+from ..processes.judge import FAIL, PASS
 from ..processes.proof import Proof, has_queue_workers
 from ..processes.refusals import Powers, Refusal
+from ..release.migrations.kinds import AFTER, HELD, LAST
 from ..run import Run
 from ..site.history import History
-from . import maintenance
+from . import maintenance, migrate, watch
 
 
 def worker_refusals(
@@ -49,7 +51,11 @@ def require_restartable_workers(run: Run) -> None:
 
 
 def restart_and_prove(run: Run, release: str) -> None:
-    proof = Proof(run.context, release, run.observations)
+    proof, watcher = Proof(run.context, release, run.observations), watch.follow(run, release)
+    # What only removes cannot be undone, so each worker must also last a whole poll first.
+    proof.trail, proof.counts_turns = watcher.trail, run.is_going_back or LAST not in run.migrates
+    if not _awaits_a_migration(run):
+        watcher.migrated_at = min(watcher.migrated_at, time.time())
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
     proposed = restart.propose_stamp(proof.apps()) if run.config.workers.mode != "none" else 0
     second = max(run.meet("healthy", proposed).values())
@@ -57,6 +63,7 @@ def restart_and_prove(run: Run, release: str) -> None:
         run.context.note(note)
     if not proof.has_work:
         maintenance.end(run)
+        watch.judge(run)
         return
     try:
         _restart(run, proof, second)
@@ -68,6 +75,10 @@ def restart_and_prove(run: Run, release: str) -> None:
         from .ping import ping
 
         ping(run)
+
+
+def _awaits_a_migration(run: Run) -> bool:
+    return bool(migrate.left_to_last_wave(run)) or run.migrates >= {HELD, AFTER}
 
 
 def _restart(run: Run, proof: Proof, second: int) -> None:
@@ -83,13 +94,15 @@ def _restart(run: Run, proof: Proof, second: int) -> None:
 def _prove(run: Run, proof: Proof) -> None:
     with run.step("verify") as step:
         try:
-            outcome = proof.until_settled(run.fleet.check, fail_fast=not run.is_returning)
+            outcome = proof.until_settled(lambda: watch.check(run), not run.is_returning, lambda: watch.needs_time(run))
         finally:
             run.rows = proof.rows
             step.summary = report.summary(run.rows)
-        if outcome == FAIL:
+        if outcome == FAIL and not watch.is_excused(run, run.rows):
             raise report.explain(run.rows, run.app_log.errors())
-        if outcome == DOUBT:
+        watch.judge(run)
+        watch.remember(run, proof.target)
+        if outcome != PASS:
             run.doubts.append(report.explain(run.rows))
         elif run.context.needs_workers and not has_queue_workers(run.rows):
             _note_no_workers(run)

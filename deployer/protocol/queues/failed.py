@@ -13,6 +13,7 @@ class Filter:
     queue: str | None = None
     job: str | None = None
     error: str | None = None
+    release: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,14 @@ $brief = function ($job) use ($key): array {
 };
 
 /** Newest first. */
-$each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $key, $brief): Generator {
+$each = function ($app, int $page = 1000, ?string $queue = null, ?string $release = null) use ($table, $key, $brief): Generator {
+    // A trace names the files of the release that ran the job.
+    $place = $release === null ? '' : "/$release/";
     if (! $table()) {
         foreach ($app['queue.failer']->all() as $job) {
-            yield $brief((object) $job);
+            if (str_contains(((object) $job)->exception, $place)) {
+                yield $brief((object) $job);
+            }
         }
 
         return;
@@ -48,6 +52,7 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
         $jobs = DeployerStores::byIndex($table(), fn ($all) => $all->select(array_unique(['id', $key, 'connection', 'queue', 'failed_at']))
             ->selectRaw("{$field('displayName', 800)} as payload, {$field('timeout', 30)} as timeout, ".DeployerStores::excerpt($all, 'exception', 2000))
             ->when($queue !== null, fn ($query) => $query->where('queue', $queue))
+            ->when($place, fn ($query) => $query->whereRaw("exception like ? escape '!'", ['%'.preg_replace('/[!%_[]/', '!$0', $place).'%']))
             ->when($before, fn ($query) => $query->where('id', '<', $before))->orderByDesc('id')->limit($page)->get());
         foreach ($jobs as $job) {
             $before = $job->id;
@@ -58,7 +63,7 @@ $each = function ($app, int $page = 1000, ?string $queue = null) use ($table, $k
 
 $matching = function ($app, array $filter) use ($each): Generator {
     $class = ltrim($filter['job'] ?? '', '\\');
-    foreach ($each($app, 1000, $filter['queue']) as $job) {
+    foreach ($each($app, 1000, $filter['queue'], $filter['release']) as $job) {
         if (in_array($filter['queue'], [null, $job['queue']], true)
             && ($class === '' || $job['job'] === $class || str_ends_with($job['job'], "\\$class"))
             && stripos($job['exception'], $filter['error'] ?? '') !== false) {
