@@ -45,8 +45,8 @@ def failed(
     queue: str | None = None,
     class_: str | None = None,
     error: str | None = None,
-    release: str | None = None,
     limit: str = "25",
+    release: str | None = None,
 ) -> None:
     """List the failed jobs, newest first. Changes nothing."""
     from deployer.client.queues import show_failed
@@ -85,8 +85,8 @@ def retry(
     queue: str | None = None,
     class_: str | None = None,
     error: str | None = None,
-    release: str | None = None,
     all: bool = False,
+    release: str | None = None,
 ) -> int:
     """Put failed jobs back on their queues."""
     from deployer.client.queues.failed import failed_jobs
