@@ -34,6 +34,7 @@ def deploy(
     directory: str | Path | None = None,
     lock_wait: float = 0,
     batch: int = 0,
+    watch: float = 0,
     maintenance: bool = False,
     allow_older: bool = False,
     accept_settings: bool = False,
@@ -47,6 +48,7 @@ def deploy(
     options = Options(
         lock_wait=lock_wait,
         batch=batch,
+        watch=watch,
         maintenance=maintenance,
         allow_older=allow_older,
         accept_settings=accept_settings,
@@ -87,10 +89,15 @@ def rollback(
 
 
 def verify(
-    config: str | Path | None = None, *, stage: str | None = None, only: Sequence[str] | None = None, wait: float = 0
+    config: str | Path | None = None,
+    *,
+    stage: str | None = None,
+    only: Sequence[str] | None = None,
+    wait: float = 0,
+    watch: float = 0,
 ) -> Report:
     """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
-    return verifying.verify(_project(config, stage, only), Progress(), wait=wait)
+    return verifying.verify(_project(config, stage, only), Progress(), wait=wait, watch=watch)
 
 
 def status(

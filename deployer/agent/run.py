@@ -24,6 +24,7 @@ from .site.state import State
 if TYPE_CHECKING:
     from .rehearsal.conduct import Rehearsal
     from .release.migrations.kinds import Migration
+    from .watch.watcher import Watcher
     from .web.health import Web
 
 T = TypeVar("T")
@@ -58,6 +59,7 @@ class Run:
         self.migrates: set[str] = set()  # The moments at which some host has a migration.
         self.backups: list[Backup] = []
         self.gates = Gates()
+        self.watchers: dict[str, Watcher] = {}  # By release.
         self.is_proven = False  # Nothing that fails from here on is rolled back.
         self.applied: dict[str, str | None] = {}
         self.last_failed_job: int | None = None

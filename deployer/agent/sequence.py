@@ -21,6 +21,7 @@ from .steps import (
     rehearse,
     remove,
     settings,
+    watch,
 )
 
 Steps = Callable[[Run], None]
@@ -42,6 +43,7 @@ def rollback(context: Context, options: Options) -> RunResult:
 def _deploy(run: Run) -> None:
     check.before_deploy(run)
     build.upload(run)
+    watch.begin(run)
     build.build(run)
     settings.require_accepted(run)
     rehearse.code(run)
@@ -50,6 +52,7 @@ def _deploy(run: Run) -> None:
     migrate.before_switch(run)
     rehearse.pages_and_worker(run)
     maintenance.begin(run)
+    watch.follow(run, run.record.id)
     hold.switch(run)
     migrate.after_switch(run)
     go_live.check_health(run)
@@ -57,6 +60,7 @@ def _deploy(run: Run) -> None:
     prove.restart_and_prove(run, run.record.id)
     migrate.after_restart(run)
     rehearse.what_is_left(run)
+    watch.go_on(run)
 
 
 @causes.named
@@ -100,7 +104,8 @@ def go_back(run: Run) -> None:
 
 def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps | None = None) -> RunResult:
     with ending.recorded(run):
-        check.take_lock(run)
+        with watch.ending_a_watch(run):
+            check.take_lock(run)
         steps(run)
         run.fleet.meet("proven")
     if run.problems and run.has_switched and on_failure:

@@ -24,6 +24,7 @@ class Options:
     now: float = 0  # The client's clock names the release, so that all hosts agree.
     lock_wait: float = 0
     batch: int = 0
+    watch: float = 0
     maintenance: bool = False
     allow_older: bool = False
     accept_settings: bool = False
@@ -62,6 +63,7 @@ class Rollback(Request[RunResult]):
 @dataclass
 class Verify(Request[RunResult]):
     wait: float
+    watch: float = 0
 
 
 @dataclass

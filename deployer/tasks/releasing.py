@@ -24,6 +24,7 @@ _DISCARD_EDITS = "Go on although committed files were edited on the server. A co
     dir=_DIR,
     lock_wait=LOCK_WAIT,
     batch="Switch this many hosts at a time, and stop at the first failure.",
+    watch="Seconds to go on watching after the proof, and roll back if the release is to blame for what fails.",
     maintenance=_MAINTENANCE,
     allow_older=_ALLOW_OLDER,
     accept_settings=_ACCEPT_SETTINGS,
@@ -44,6 +45,7 @@ def deploy(
     dry_run: bool = False,
     from_stage: str | None = None,
     skip_rehearsal: bool = False,
+    watch: str = "0",
 ) -> int:
     """Release the app, prove that the web tier and every worker run it, and roll back if not."""
     from deployer.client.deploy import deploy
@@ -52,6 +54,7 @@ def deploy(
     options = Options(
         lock_wait=number("lock-wait", lock_wait),
         batch=int(number("batch", batch, whole=True)),
+        watch=number("watch", watch),
         maintenance=maintenance,
         allow_older=allow_older,
         accept_settings=accept_settings,
@@ -116,12 +119,12 @@ def rehearse(call: Call, ref: str | None = None, dir: str | None = None, lock_wa
     return call.show(rehearse(call.project, call.progress, ref, dir, number("lock-wait", lock_wait)))
 
 
-@command(wait="Seconds to let a restart finish.")
-def verify(call: Call, wait: str = "0") -> int:
+@command(wait="Seconds to let a restart finish.", watch="Seconds to count failed requests and jobs, by cause.")
+def verify(call: Call, wait: str = "0", watch: str = "0") -> int:
     """Check that the site is healthy and that every worker runs the live release. Changes nothing."""
     from deployer.client.verify import verify
 
-    return call.show(verify(call.project, call.progress, number("wait", wait)))
+    return call.show(verify(call.project, call.progress, number("wait", wait), number("watch", watch)))
 
 
 @command(

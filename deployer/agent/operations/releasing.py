@@ -65,6 +65,10 @@ def verify(context: Context, request: Verify) -> RunResult:
                     doubts.append(unshown(health))
     except Failure as failure:
         problems.append(failure)
+    if request.watch and not problems:
+        from ..watch import verifying
+
+        verifying.watch(context, live, request.watch, problems, doubts)
     if context.site.current() != live:
         problems.append(Failure(f"`current` moved to {context.site.current()} during the check.", "Verify again."))
     ending: Outcome = "aborted" if problems else "unproven" if doubts else "deployed"

@@ -74,14 +74,14 @@ class Gate:
 
     def has_requests(self) -> bool:
         """Of those that began while it had orders."""
-        return _is_locked(os.path.dirname(self._cache))
+        return is_locked(os.path.dirname(self._cache))
 
     def has_work(self) -> bool:
         """A job, or the scheduler."""
-        return _is_locked(self._cache)
+        return is_locked(self._cache)
 
 
-def _is_locked(directory: str) -> bool:
+def is_locked(directory: str) -> bool:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

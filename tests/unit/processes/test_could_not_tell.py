@@ -37,9 +37,9 @@ def context_of(app, *workers):
     notes = []
     return SimpleNamespace(
         app=lambda _: app,
-        site=SimpleNamespace(current=lambda: "new", switched_at=lambda: 200),
+        site=SimpleNamespace(current=lambda: "new", switched_at=lambda: 200, state="/nowhere"),
         census=SimpleNamespace(look=lambda: Observation(300, list(workers), [], {})),
-        config=SimpleNamespace(workers=SimpleNamespace(expect=None, mode="auto")),
+        config=SimpleNamespace(workers=SimpleNamespace(expect=None, start_timeout=30, mode="auto")),
         note=notes.append,
         notes=notes,
     )
