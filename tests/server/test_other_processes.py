@@ -5,7 +5,7 @@ from tests.server.checks import UNTIL_STARTED
 
 # Each waits as its package does: for a key in the cache to change, or for a signal.
 STAND_INS = r"""
-foreach (['reverb:start' => 'reverb', 'pulse:work' => 'pulse', 'pulse:check' => 'pulse', 'inertia:start-ssr' => 'ssr', 'octane:start' => 'octane'] as $name => $key) {
+foreach (['reverb:start' => 'reverb', 'pulse:work' => 'pulse', 'pulse:check' => 'pulse', 'inertia:start-ssr' => 'ssr'] as $name => $key) {
     \Illuminate\Support\Facades\Artisan::command($name, function () use ($key) {
         for ($stamp = cache()->get("stand-in:$key"); cache()->get("stand-in:$key") == $stamp; ) usleep(200000);
         \App\Support\Lab::record(['event' => "$key left when asked"]);
@@ -53,7 +53,7 @@ def test_a_listeners_child_that_is_born_during_the_restart_finishes_its_job(live
     assert before not in {process.release for process in live.processes()}
 
 
-def test_stand_ins_for_octane_reverb_pulse_and_inertia_restart_in_their_own_way(server, project, go_live):
+def test_stand_ins_for_reverb_pulse_and_inertia_restart_in_their_own_way(server, project, go_live):
     project.write("routes/console.php", project.read("routes/console.php") + STAND_INS)
     project.commit()
     commands = [
@@ -62,9 +62,8 @@ def test_stand_ins_for_octane_reverb_pulse_and_inertia_restart_in_their_own_way(
         "pulse:work",
         "pulse:check",
         "inertia:start-ssr",
-        "octane:start",
     ]
     deploy_onto(go_live(), project, commands)
     records = server.read("/var/lib/lab/jobs.jsonl")
-    asked = {key: records.count(f"{key} left when asked") for key in ("reverb", "pulse", "ssr", "octane")}
-    assert asked == {"reverb": 1, "pulse": 2, "ssr": 1, "octane": 0}
+    asked = {key: records.count(f"{key} left when asked") for key in ("reverb", "pulse", "ssr")}
+    assert asked == {"reverb": 1, "pulse": 2, "ssr": 1}

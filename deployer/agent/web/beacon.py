@@ -24,6 +24,7 @@ class Signal(NamedTuple):
     script: str
     pid: int
     writable: bool
+    preloaded: str = ""  # A script of another release that PHP has preloaded.
 
 
 def secret(state: State, create: bool = False) -> str:

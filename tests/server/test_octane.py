@@ -1,0 +1,100 @@
+"""Octane follows the switch. It is the lab's stand-in for Octane on Swoole, unless LAB_APP has the real one."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lab import CURRENT, SITE, Traffic, faults, octane, wait_until
+
+UNDER_OCTANE = "getenv('LARAVEL_OCTANE')"
+
+
+@pytest.fixture
+def site(project, go_live):
+    octane.install(project)
+    project.configure({"workers": {"mode": "none"}})
+    return go_live()
+
+
+def starter(server, port=8000):
+    return server.run(f"systemctl show -p MainPID --value octane-{port}").stdout
+
+
+def post(server, seconds):
+    """nginx never sends a POST again, so it shows a request that was cut off."""
+    return server.run(f"curl -s -d a=b -H 'Host: app.test' 'http://127.0.0.1/slow?seconds={seconds}'").stdout
+
+
+def test_a_reload_loses_no_request_and_comes_before_a_drop(site, project):
+    octane.start(site)
+    first, pid = site.current(), starter(site)
+    assert "Requests fail" not in project.run("plan").expect(0).output
+    project.change()
+    with Traffic(site, jobs=0) as traffic, Traffic(site, jobs=0, paths=["/slow?seconds=1"]) as slow_traffic:
+        report = project.run("deploy", "--json").expect(0).json
+        assert octane.releases(site) == {site.current()} != {first}
+        project.run("rollback").expect(0)
+        assert octane.releases(site) == {first}
+        faults.drop_column(project)
+        project.run("deploy").expect(0)
+    assert (traffic.problems, slow_traffic.problems, starter(site)) == ({}, {}, pid)
+    assert "legacy" not in site.run(f"sqlite3 {SITE}/shared/database.sqlite '.schema notes'").stdout
+    assert report["hosts"][0]["health"]["evidence"] == "the release named itself"
+    assert [row["release"] for row in report["hosts"][0]["workers"]] == [report["release"]]
+
+    # The control: a switch alone leaves its workers behind, and `verify` sees that.
+    project.run("verify").expect(0)
+    site.run(f"ln -sfn releases/{first} {CURRENT}", user="deploy")
+    assert "octane-8000.service (pid" in project.run("verify").expect(1).stdout
+
+    # A reload would leave the server's own settings as they are.
+    project.replace("config/octane.php", "'tables' => [", "'tables' => ['added:10' => ['n' => 'int'], ")
+    project.commit()
+    assert "since `octane.tables` has changed" in " ".join(project.run("deploy").expect(0).output.split())
+    assert octane.releases(site) == {site.current()}
+    assert starter(site) != pid
+
+
+def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one(site, project):
+    ports = (8001, 8002)
+    octane.start(site, ports, reloads=False, upstream="fail_timeout=2s")
+    assert "Requests fail" not in project.run("plan").expect(0).output
+    project.change()
+    with Traffic(site, jobs=0) as traffic, ThreadPoolExecutor() as pool:
+        deploy = project.start("deploy")
+        before = site.current()
+        posts = [pool.submit(post, site, 0.5)]
+        while site.current() == before:
+            posts.append(pool.submit(post, site, 0.5))
+            posts[-2].result()
+        deploy.wait().expect(0)
+        good = site.current()
+        assert [octane.releases(site, port) for port in ports] == [{good}] * 2
+
+        second = starter(site, 8002)
+        faults.on_boot(project, rf"if ({UNDER_OCTANE}) throw new \RuntimeException('Not under Octane');")
+        assert "did not come up" in project.run("deploy").expect(2).stdout
+    assert traffic.problems == {}
+    assert [each.result() for each in posts if "release=" not in each.result()] == []
+    assert ([octane.releases(site, port) for port in ports], starter(site, 8002)) == ([{good}] * 2, second)
+
+
+def test_a_lone_server_is_named_gets_its_fix_when_dead_and_keeps_its_binary(site, project):
+    octane.start(site, reloads=False)
+    first = site.current()
+    site.run(f"cd {CURRENT}; echo binary >rr; chmod +x rr; touch .rr.yaml public/frankenphp-worker.php", user="deploy")
+    assert f"APP_BASE_PATH={CURRENT}" in project.run("plan").expect(0).output
+
+    site.run("systemctl stop octane-8000")
+    site.allow_sudo("/usr/bin/systemctl")
+    faults.on_boot(project, f"if ({UNDER_OCTANE}) sleep(2);")
+    project.configure({"keep": 2})
+    project.run("deploy").expect(0)
+    assert octane.releases(site) == {site.current()} != {first}
+
+    project.revert()
+    said = project.run("deploy").expect(0).output
+    assert "Requests fail while" in said
+    assert "never pruned" not in said
+    assert site.run(f"test -x {CURRENT}/rr; cat {CURRENT}/rr {CURRENT}/.rr.yaml").stdout == "binary\n"
+    wait_until(lambda: first not in site.releases())
