@@ -16,7 +16,7 @@ DEPLOYS = 50
 ROUTE = """
 Route::get('/opcache', fn () => [
     'uncached' => count(array_filter(
-        get_included_files(), fn ($file) => is_file($file) && ! opcache_is_script_cached($file)
+        get_included_files(), fn ($file) => $file[0] === '/' && ! opcache_is_script_cached($file)
     )),
     'restarts' => array_sum(array_intersect_key(opcache_get_status(false)['opcache_statistics'] ?? [], array_flip(
         ['oom_restarts', 'hash_restarts', 'manual_restarts']

@@ -50,7 +50,7 @@ def test_preloaded_classes_move_by_a_graceful_reload_or_the_deploy_is_refused(si
     assert site.current() == before
 
     site.allow_sudo("/usr/bin/kill")
-    with Traffic(site, jobs=0, requests=100) as traffic, Traffic(site, jobs=0, paths=["/slow?seconds=1"]) as slow:
+    with Traffic(site, jobs=0) as traffic, Traffic(site, jobs=0, paths=["/slow?seconds=1"]) as slow:
         project.run("deploy").expect(0)
         assert (site.get("/").version, site.get("/").release) == (version, site.current())
         project.run("rollback").expect(0)
