@@ -20,6 +20,7 @@ from .release.tree.store import Trees
 from .site.history import History, Record
 from .site.lock import Lock
 from .site.state import State
+from .web import preload
 
 if TYPE_CHECKING:
     from .rehearsal.conduct import Rehearsal
@@ -107,7 +108,12 @@ class Run:
 
     @property
     def is_octane(self) -> bool:
-        return any(worker.kind is kinds.OCTANE for observation in self.observations for worker in observation.workers)
+        return any(observation.runs(kinds.OCTANE) for observation in self.observations)
+
+    @cached_property
+    def preloaders(self) -> list[preload.Fpm]:
+        """Kept for the way back, by when one may have died."""
+        return preload.find(self.context, self.observations[-1].table)
 
     @contextmanager
     def step(self, name: str) -> Iterator[Step]:

@@ -33,7 +33,7 @@ from ..run import Run
 from ..site import accounts, env_file, lock, lost_records, other_tools
 from ..site.history import History
 from ..site.state import State
-from ..steps import check, files, hold, migrate, prove, settings
+from ..steps import check, files, hold, migrate, prove, servers, settings
 from ..web.health import Web
 from . import answers
 
@@ -99,8 +99,9 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
     with obstacles.noted():
         for refusal in prove.worker_refusals(context, observation, [live] if live else [], history):
             obstacles.found.append(Failure(refusal.message, refusal.fix))
-    is_octane = any(worker.kind is kinds.OCTANE for worker in observation.workers)
-    if live and context.serves_web:
+    obstacles.found += servers.foretell(context, observation)
+    is_octane = observation.runs(kinds.OCTANE)
+    if live and context.serves_web and not servers.is_octane_down(site, observation):
         with obstacles.noted():
             Web(context, live).require_passable(is_octane)
     migrations = None

@@ -56,7 +56,7 @@ def verify(context: Context, request: Verify) -> RunResult:
     try:
         if context.serves_web:
             with context.step("health") as step:
-                is_octane = any(worker.kind is kinds.OCTANE for worker in context.census.look().workers)
+                is_octane = context.census.look().runs(kinds.OCTANE)
                 health = Web(context, live).check(is_octane)
                 step.summary = str(health)
                 # Another tool's release has no beacon, and this check may write none.

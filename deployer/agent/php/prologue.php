@@ -5,13 +5,25 @@
 // The beacon says which release answered. It does nothing without the site's secret, of which this is the hash.
 if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sha256', $_SERVER['HTTP_X_DEPLOYER_TOKEN']))) {
     $release = dirname(__DIR__, __DEPTH__);
+    $opcache = function_exists('opcache_get_status') ? @opcache_get_status(isset($_SERVER['HTTP_X_DEPLOYER_EVICT'])) : [];
+    $ofOtherReleases = '~^'.preg_quote(dirname($release), '~').'/(?!'.preg_quote(basename($release), '~').'/)~';
     header('Cache-Control: no-store');
     header('X-Deployer-Beacon: '.base64_encode(json_encode([
         'release' => basename($release),
         'script' => $_SERVER['SCRIPT_FILENAME'] ?? '',
         'pid' => getmypid(),
         'writable' => is_writable("$release/storage/logs"),
-    ])));
+        'preloaded' => current(preg_grep($ofOtherReleases, $opcache['preload_statistics']['scripts'] ?? [])) ?: '',
+    ], JSON_INVALID_UTF8_SUBSTITUTE)));
+    if (isset($_SERVER['HTTP_X_DEPLOYER_EVICT'])) {
+        // Their room is won back when OPcache starts afresh, which it does by itself once it is full.
+        $stale = function_exists('opcache_invalidate') ? preg_grep($ofOtherReleases, array_keys($opcache['scripts'] ?? [])) : [];
+        array_map(static fn ($script) => @opcache_invalidate($script, true), $stale);
+        if ($stale && $opcache['cache_full'] && function_exists('opcache_reset')) {
+            opcache_reset();
+        }
+        exit;
+    }
     if (isset($_SERVER['HTTP_X_DEPLOYER_FORGET'])) {
         // This PHP process remembers where `current` led. OPcache remembers it for all of them.
         clearstatcache(true);
@@ -23,8 +35,37 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         usleep(20000); // Stay busy, so that the requests sent beside this one reach the other processes.
         exit;
     }
-    unset($release);
+    unset($release, $opcache, $ofOtherReleases);
 }
+
+// Octane loads this once. Its locks show which release each worker has, and whether a reload loads the live one.
+(static function () {
+    $app = class_exists(Illuminate\Container\Container::class, false) ? Illuminate\Container\Container::getInstance() : null;
+    $release = dirname(__DIR__, 2);
+    $lock = static fn (string $path) => ($GLOBALS['deployerOctane'][] = $handle = @fopen($path, 're')) && flock($handle, LOCK_SH | LOCK_NB);
+
+    if ($app && $app->bound('Laravel\Octane\Contracts\Client')) {
+        // OPcache may have given it the autoloader of another release.
+        $autoloaders = preg_filter('~/vendor/autoload\.php$~', '', get_included_files());
+        array_map(static fn ($top) => is_dir("$top/public") && $lock("$top/public"), array_unique([$release, ...$autoloaders]));
+        $app['events']->listen(Illuminate\Foundation\Http\Events\RequestHandled::class, static function ($event) use ($release) {
+            if (($token = $event->request->headers->get('X-Deployer-Token')) && hash_equals('__HASH__', hash('sha256', $token))) {
+                $signal = ['release' => basename($release), 'script' => '', 'pid' => getmypid(), 'writable' => true];
+                $event->response->headers->add(['Cache-Control' => 'no-store', 'X-Deployer-Beacon' => base64_encode(json_encode($signal))]);
+            }
+        });
+    } elseif ($app && preg_match('/^octane:(start|swoole|roadrunner)$/', $_SERVER['argv'][1] ?? '')) {
+        // Octane hands its workers base_path(), in which PHP has resolved `current`. Only if asked to, we undo that.
+        $app->booted(static function () use ($app, $release, $lock) {
+            $link = rtrim(getenv('APP_BASE_PATH') ?: $app->basePath(), '/');
+            $server = preg_match('/swoole|roadrunner|frankenphp/', implode(' ', array_slice($_SERVER['argv'], 1)), $named) ? $named[0] : config('octane.server');
+            if ($server !== 'frankenphp' && basename($link) === 'current' && realpath($link) === $release) {
+                $app->setBasePath($link);
+                $lock($release);
+            }
+        });
+    }
+})();
 
 // The gate makes requests, jobs and the scheduler wait during a deploy.
 (static function () {

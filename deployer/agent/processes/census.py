@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Container, NamedTuple, Sequence
 
 from ..site.paths import Site
+from ..web.octane import marks
 from . import kinds, privileges, procfs, supervisor, systemd, upkeep
 from .kinds import Invocation, Kind
 from .procfs import Process, Table
@@ -64,6 +65,12 @@ class Observation(NamedTuple):
     slots: list[Slot]
     table: Table
     one_offs: Sequence[Worker] = ()
+
+    def runs(self, kind: Kind) -> bool:
+        """Or should, and is down."""
+        return any(each.kind is kind for each in self.workers) or any(
+            each.kind is kind and each.wanted for each in self.slots
+        )
 
     def under(self, mode: str) -> Observation:
         """What a deploy moves with that `workers.mode`."""
@@ -142,7 +149,10 @@ class Census:
                 if worker and not (worker.slot or invocation.kind.is_child) and procfs.has_ended(process):
                     continue
             if worker and not self._is_exempt(invocation, worker.slot):
-                workers[process.pid] = worker._replace(process=process)
+                worker = worker._replace(process=process)
+                workers[process.pid] = (
+                    marks.as_served(self._site, worker, table) if worker.kind is kinds.OCTANE else worker
+                )
         unknown = [worker for pair in others if (worker := self._identify_unknown(*pair, table))]
         workers.update((worker.process.pid, worker) for worker in unknown if worker.slot)
         one_offs = [worker for worker in unknown if not (worker.slot or _descends_from(workers, worker.process, table))]

@@ -34,8 +34,7 @@ HORIZON = Kind("horizon", TERMINATE, shows_loop=True)
 HORIZON_SUPERVISOR = Kind("horizon:supervisor", WITH_PARENT, shows_loop=True, is_child=True)
 HORIZON_WORKER = Kind("horizon:work", STAMP, takes_jobs=True, shows_loop=True, is_child=True)
 LISTENER = Kind("queue:listen", BETWEEN_CHILDREN, takes_jobs=True)
-# octane:reload would reload the release that it started in, so Octane is restarted whole.
-OCTANE = Kind("octane:start", SIGNAL)
+OCTANE = Kind("octane:start", SIGNAL, way="octane")
 SSR = Kind("inertia:start-ssr", SIGNAL, "inertia:stop-ssr")
 
 SCHEDULE = Kind("schedule:work", BETWEEN_CHILDREN)

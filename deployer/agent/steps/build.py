@@ -14,7 +14,7 @@ from ..run import Run
 from ..site import accounts, databases, history, open_up
 from ..site.paths import VIEW_CACHE, own_views
 from ..web import assets
-from . import edit_guard, files, go_live, migrate, prove, rehearse
+from . import edit_guard, files, go_live, migrate, prove, rehearse, servers
 
 _CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
@@ -60,6 +60,7 @@ def build(run: Run) -> None:
         app = context.app(run.record.id)  # It boots while the release is finished.
         rehearse.boot(run)
         _finish(run, app)
+        servers.require_movable(run)
         go_live.prepare(run, run.record.id)
         rehearse.begin(run)
         with meanwhile(lambda: go_live.flush_release(run)), meanwhile(lambda: go_live.try_health_url(run)):

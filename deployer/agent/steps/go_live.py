@@ -13,7 +13,7 @@ from ..run import Run
 from ..web import assets
 from ..web.follow import follow_switch, resolves_afresh
 from ..web.health import Overloaded, Web, unshown
-from . import files, rehearse
+from . import files, rehearse, servers
 
 
 def prepare(run: Run, release: str) -> None:
@@ -23,7 +23,7 @@ def prepare(run: Run, release: str) -> None:
 
 def try_health_url(run: Run) -> None:
     """Ask the live site, so that a URL that cannot pass stops a deploy before it migrates."""
-    if run.web:
+    if run.web and not servers.is_octane_down(run.site, run.observations[-1]):
         has_pool = any(process.argv[0].startswith("php-fpm: pool") for process in run.observations[-1].table.values())
         run.web.require_passable(run.is_octane, has_pool)
 
@@ -55,7 +55,7 @@ def commit(run: Run) -> None:
 
 def move(run: Run, release: str) -> None:
     before = run.site.current()
-    with run.context.step("switch") as step:
+    with run.context.step("switch") as step, servers.switching(run, release):
         _move_link(run, release)
         run.were_live.update(filter(None, [before, release]))
         step.summary = f"current -> {release}"
@@ -68,6 +68,7 @@ def follow(run: Run, release: str, before: str | None, is_resolved_afresh: bool 
     if before and run.is_returning:
         with run.tolerating("keep the newer assets reachable"):
             assets.carry(run.site, run.trees, [before], release, run.config.build.assets)
+    servers.move_octane(run, release)
     if run.web:
         run.web.is_resolved_afresh = is_resolved_afresh
         follow_switch(run.web, before)
@@ -109,10 +110,8 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
     if not run.web:
         return
     with run.step("health") as step:
-        # Until we restart it, Octane runs the old release, which may be the very thing that is being rolled back.
-        is_too_early = run.is_octane and not is_restarted
         try:
-            run.health = None if is_too_early else run.web.check(run.is_octane)
+            run.health = run.web.check(run.is_octane)
         except Overloaded as failure:
             step.summary = "no answer"
             run.doubts.append(failure)
@@ -120,6 +119,8 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
         except Failure as failure:
             failure.detail = failure.detail or run.app_log.errors()
             raise
-        step.summary = str(run.health or "left until Octane has restarted")
-        if run.health and not run.health.release and not is_restarted:
+        step.summary = str(run.health)
+        if not (run.health.release or is_restarted or run.is_octane):
             run.doubts.append(unshown(run.health))
+        if not is_restarted:
+            servers.evict_other_releases(run)

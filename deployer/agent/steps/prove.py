@@ -106,8 +106,6 @@ def _prove(run: Run, proof: Proof) -> None:
             run.doubts.append(report.explain(run.rows))
         elif run.context.needs_workers and not has_queue_workers(run.rows):
             _note_no_workers(run)
-        if run.web and run.is_octane:
-            run.health = run.web.check(is_octane=True)
         if not run.is_going_back:
             _count_failed_jobs(run, proof.target)
 

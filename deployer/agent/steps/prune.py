@@ -10,6 +10,7 @@ from ..run import Run
 from ..site import history
 from ..site.paths import Site
 from ..web.beacon import STAND_IN_PREFIX
+from ..web.octane.binaries import INSTALLED
 from . import edit_guard, files
 
 
@@ -58,7 +59,7 @@ def _remove(run: Run, unwanted: Sequence[str]) -> list[str]:
 
 def _holds_data(run: Run, release: str) -> bool:
     ours = (*(f"{directory}/" for directory in run.config.build.assets), f"public/{STAND_IN_PREFIX}", "BAD_RELEASE")
-    strays = [path for path in files.only_copies(run, release) if not path.startswith(ours)]
+    strays = [path for path in files.only_copies(run, release) if not (path.startswith(ours) or path in INSTALLED)]
     if strays:
         run.context.note(
             f"The app wrote {', '.join(strays[:3])}{' and more' if len(strays) > 3 else ''} into release {release}, "

@@ -122,8 +122,13 @@ class Web:
         headers = {**self._headers, **beacon.request(self.token, forget)}
         return http.get(url, self.is_explicit, headers, self.patience)
 
+    def evict(self) -> None:
+        """Have OPcache give up the scripts of every other release."""
+        headers = {**self._headers, **beacon.request(self.token, None), "X-Deployer-Evict": "1"}
+        http.get(self.url, self.is_explicit, headers, self.settings.timeout)
+
     def check(self, is_octane: bool) -> Health:
-        """Octane loads its config once, so its answers cannot name their release."""
+        """An answer of Octane's need not name its release: its processes show that."""
         pauses, deadline = list(_RETRY_PAUSES), time.monotonic() + self.patience
         while True:
             try:
@@ -154,6 +159,11 @@ class Web:
         signal, site = beacon.read(answer.headers), self.context.site
         if signal and signal.release != self.release:
             raise Failure(f"{answer.url} is still answered by release {signal.release}.", STALE_FIX)
+        if signal and signal.preloaded:
+            raise Failure(
+                f"{answer.url} is answered with classes of another release: PHP has preloaded {signal.preloaded}.",
+                "Reload PHP, now and in a hook after `switch`. Or turn `opcache.preload` off.",
+            )
         # A prerendered maintenance page is sent before the app loads its config.
         is_down = is_down and answer.status == 503
         is_mute = not signal and (

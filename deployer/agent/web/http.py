@@ -70,7 +70,7 @@ def shown(url: str) -> str:
 
 
 def get(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
-    return follow(url, headers, lambda url, sent: _get_once(url, is_explicit, sent, timeout))
+    return follow(url, headers, lambda url, sent: get_once(url, is_explicit, sent, timeout))
 
 
 def follow(url: str, headers: Mapping[str, str], ask: Callable[[str, Mapping[str, str]], Answer]) -> Answer:
@@ -94,7 +94,7 @@ def follow(url: str, headers: Mapping[str, str], ask: Callable[[str, Mapping[str
     raise Failure(f"{shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", "Check `health.url`.")
 
 
-def _get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
+def get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:
     own_address = [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2]
     errors, has_listener = [], False
     for door in doors(url, is_explicit, own_address):
