@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from .failure import Problem
@@ -21,6 +21,14 @@ class Request(Generic[T]):
 
 
 @dataclass
+class Stages:
+    """Those of deploy.toml, each as its name, a line break and its path."""
+
+    own: list[str]  # This one, then any other name for the same site.
+    others: list[str]
+
+
+@dataclass
 class Hello:
     """The client's first frame."""
 
@@ -28,6 +36,7 @@ class Hello:
     host: str
     by: str
     is_partial: bool  # --only left out some hosts.
+    stages: Stages = field(default_factory=lambda: Stages([""], []))
 
 
 @dataclass

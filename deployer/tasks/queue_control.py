@@ -64,19 +64,19 @@ def release_lock(call: Call, key: str) -> None:
 
 
 @command(
-    install="Write the files and start the workers. Needs root or sudo.",
+    install="Write the files and start what they describe. Needs root or sudo.",
     confirm="With --install, the stage's name, in place of the question that `confirm = true` asks.",
 )
 def units(call: Call, install: bool = False, confirm: str | None = None) -> None:
-    """Print Supervisor programs or systemd units for the workers, and the sudoers lines that deploys need."""
+    """Print the files that run the workers, daemons and scheduler, and the sudoers lines that deploys need."""
     from deployer.client import confirmation
     from deployer.client.queues.units import prepare
 
     installs = install and not call.dry
     if installs:
         confirmation.require(call.project, call.name, confirm, may_ask=True)
-    hosts = prepare(call.project, call.progress, installs)
-    for host in hosts:
+    site = prepare(call.project, call.progress, installs)
+    for host in site.hosts:
         for file in host.plan.files:
             state = (": written" if file.path in host.changed else ": unchanged") if installs else ""
             call.terminal.line((f"# {host.host}: {file.path}{state}", "cyan"))
@@ -84,6 +84,9 @@ def units(call: Call, install: bool = False, confirm: str | None = None) -> None
         for path in host.removed:
             call.terminal.line((f"# {host.host}: {path}: removed", "cyan"))
         for path in host.others:
-            call.terminal.line((f"# {host.host}: {path} also runs workers of this site.", "yellow"))
+            call.terminal.line((f"# {host.host}: {path} also runs processes of this site.", "yellow"))
+    if site.scheduler_note:
+        call.terminal.line((f"# {site.scheduler_note}", "yellow"))
     call.terminal.line("# Installed. Check them with `invoke doctor`." if installs else "# Apply these with --install.")
-    call.print_json({"installed": installs, "hosts": [host.as_dict() for host in hosts]})
+    hosts = [host.as_dict() for host in site.hosts]
+    call.print_json({"installed": installs, "hosts": hosts, "scheduler_note": site.scheduler_note or None})

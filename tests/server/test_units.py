@@ -1,8 +1,12 @@
+import json
+import shlex
+
 import pytest
 
 from lab import CURRENT, faults, wait_until
 from tests.server.checks import assert_all_on
 from tests.server.queue_tools import complaints, doctor
+from tests.server.terminal import at_terminal
 
 POOLS = [{"name": "main", "processes": 1, "sleep": 1}, {"name": "mail", "queues": ["mail"], "processes": 1, "sleep": 1}]
 AS_ROOT = {"stages": {"root": {"hosts": ["root@web1"]}}}
@@ -73,3 +77,41 @@ def test_the_start_limit_passes_frequent_restarts_and_stops_a_crash_loop(live, p
     live.run(f"echo '<?php echo \"Broken\"; exit(1);' >{CURRENT}/artisan; kill {live.workers()[0].pid}")
     wait_until(lambda: live.run("systemctl is-failed app-worker@1", check=False).returncode == 0)
     assert "Broken" in doctor(project)["worker-down"]
+
+
+ECHO = r"""
+Artisan::command('lab:echo {words*}', function ($words) {
+    file_put_contents(storage_path('echo'), json_encode($words));
+    while (true) sleep(1);
+});
+"""
+PASSWORD = "an 'odd' $ecret \\ é"
+
+
+def test_daemons_get_their_words_as_typed_and_sudo_its_password(project, go_live):
+    words = ["100%", "$HOME", "two words", 'a"b', "it's", "back\\slash", "%(x)s"]
+    project.write("routes/console.php", project.read("routes/console.php") + ECHO)
+    project.commit()
+    daemon = {"name": "echo", "command": f"php artisan lab:echo {shlex.join(words)}"}
+    project.configure({"workers": {"mode": "none"}, "units": {"daemons": [daemon], "scheduler": "none"}})
+    live = go_live()
+    live.run("chpasswd", stdin=f"deploy:{PASSWORD}\n")
+    live.write("/etc/sudoers.d/deploy", "Defaults logfile=/var/log/sudo.log\ndeploy ALL=(ALL) ALL\n", mode=0o440)
+    assert "needs root, or a password" in project.run("units", "--install").expect(1).stderr
+
+    for manager in ("systemd", "supervisor"):
+        project.configure({"units": {"manager": manager}})
+        with at_terminal(project, "invoke", "units", "--install", "--verbose") as session:
+            if manager == "systemd":
+                session.answer("sudo password on web1: ", "wrong\n")
+                session.wait_for("not accepted.\r\nsudo password")
+            session.answer("sudo password on web1: ", f"{PASSWORD}\n")
+            shown = session.expect(0)
+        wait_until(lambda: live.run(f"test -s {CURRENT}/storage/echo", check=False).returncode == 0)
+        assert json.loads(live.run(f"cat {CURRENT}/storage/echo; rm {CURRENT}/storage/echo").stdout) == words
+        written = live.run("cat /var/log/sudo.log /etc/sudoers.d/* /etc/supervisor/conf.d/* || true").stdout
+        logs = [path.read_text() for path in project.path.parent.rglob("*.log")]
+        assert logs and not any("ecret" in text for text in [shown, written, *logs])
+
+    release = project.run("deploy", "--json").expect(0).json["release"]
+    assert [(process.command, process.release) for process in live.processes()] == [("lab:echo", release)]

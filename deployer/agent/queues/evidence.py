@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import time
@@ -10,6 +9,7 @@ from contextlib import suppress
 from typing import Sequence
 
 from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
 from ...protocol.queues import snapshot
 from .. import commands
 from ..context import Context
@@ -21,8 +21,10 @@ from ..processes.supervisor import Supervisor
 from ..site import access, accounts
 from ..site.history import History
 from ..site.state import State
+from ..steps import own_queue
 from ..steps.prove import worker_refusals
-from . import memory
+from ..web import beacon
+from . import memory, neighbours
 
 RESTART_WINDOW = 600
 # A slot whose process is older than this is not restarting often now.
@@ -44,7 +46,8 @@ def gather(context: Context, observation: Observation, app: Description | None) 
         memory=memory.gather(observation),
         env_age=observation.at - os.path.getmtime(env) if env else None,
         config_age=observation.at - os.path.getmtime(cached) if cached else None,
-        root_schedulers=_root_schedulers(context),
+        queue_sharers=_queue_sharers(context, observation),
+        sqlite_waits=not app or app.sqlite_waits or "begin immediate" in beacon.cached_config(context.site.link),
         unwritable=_unwritable(context, observation, app.logs if app else []),
     )
 
@@ -116,17 +119,11 @@ def exits_in_log(log: str, process: str, since: float) -> list[str]:
     return [how for moment, name, how in _EXITED.findall(log) if name == process and moment >= earliest]
 
 
-def _root_schedulers(context: Context) -> list[str]:
-    """The cron files that run this site's scheduler as root. Root's own crontab shows only to root."""
-    of_root = ["/var/spool/cron/crontabs/root", "/var/spool/cron/root"]
-    found = []
-    for path in ["/etc/crontab", *glob.glob("/etc/cron.d/*"), *of_root]:
-        account = "" if path in of_root else r"root\s"
-        for line in re.findall(rf"^\s*(?:@\w+\s+|(?:[\d*]\S*\s+)(?:\S+\s+){{4}}){account}(.*)", read_text(path), re.M):
-            is_ours = any(context.site.route(word) for word in re.findall(r"/[^\s;&'\"]+", line))
-            if is_ours and "schedule:run" in line and not re.search(r"\b(sudo|su|runuser|setpriv)\b", line):
-                found.append(path)
-    return list(dict.fromkeys(found))
+def _queue_sharers(context: Context, observation: Observation) -> list[str]:
+    deployed: list[str] = []
+    with suppress(Failure):  # A Redis that cannot be read is a finding of its own.
+        deployed = own_queue.other_sites(context, context.app(context.live()))
+    return deployed or [f"the site {path}" for path in neighbours.on_our_queue(context.site, observation)]
 
 
 def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[snapshot.Unwritable]:

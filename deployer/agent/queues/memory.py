@@ -21,11 +21,12 @@ _OF_A_KILL = re.compile(r"oom-kill:|Killed process")
 
 def gather(observation: Observation) -> MemoryKills:
     # A container's counters and log are those of the machine around it.
-    total = 0 if os.path.exists("/run/systemd/container") else _count("/proc/vmstat")
+    is_container = os.path.exists("/run/systemd/container")
+    total = None if is_container else _count("/proc/vmstat")
     return MemoryKills(
         total=total,
         uptime=time.monotonic(),
-        log=_kernel_log() if total else [],
+        log=[] if is_container or total == 0 else _kernel_log(),
         places=[_place(slot) for slot in observation.slots],
     )
 
@@ -54,15 +55,15 @@ def _killed(slots: Iterable[Slot]) -> list[int]:
     return [pid for slot in slots for pid, code in slot.exits.items() if code == -SIGKILL]
 
 
-def _cgroup_count(group: str) -> int:
-    return _count(f"/sys/fs/cgroup{group}/memory.events") if group else 0
+def _cgroup_count(group: str) -> int | None:
+    return _count(f"/sys/fs/cgroup{group}/memory.events") if group else None
 
 
-def _count(path: str) -> int:
-    """The kills that this file shows us. A count only ever adds a finding: none is taken as proof of no kill."""
+def _count(path: str) -> int | None:
+    """The kills that this file shows us. None if it is closed to us, or does not count them."""
     with suppress(OSError), open(path) as file:
-        return sum(int(line.split()[1]) for line in file if line.startswith("oom_kill "))
-    return 0
+        return next((int(line.split()[1]) for line in file if line.startswith("oom_kill ")), None)
+    return None
 
 
 def _kernel_log() -> list[str]:

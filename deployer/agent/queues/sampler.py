@@ -9,7 +9,9 @@ import os
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
+from ...protocol.failure import Failure
 from ...protocol.queues.watch import Sample, WorkerSample
 from ..app import App
 from ..context import Context
@@ -34,15 +36,18 @@ class Sampler:
         app, booted, last = None, "", None
         costs = deque([0.0], maxlen=5)  # One slow answer, as at the boot, is not the queue's doing.
         while True:
-            if booted != self.release:  # Its own boot, since an App answers one caller at a time.
+            # Its own boot, since an App answers one caller at a time.
+            if booted != self.release or (app and app.has_died):
                 if app:
                     app.close()
                 app, booted = App(self._context.php, self._context.site.release(self.release)), self.release
+                with suppress(Failure):
+                    _ = app.facts  # Only one that has booted is worth booting again.
             started, feeds = time.monotonic(), self.feeds
             memory = {pid: procfs.read(pid, "statm").split()[1:2] for pid in feeds}
             held = {feed: jobs.reserved(app, feed) for feed in set(feeds.values())} if app else {}
             workers = [
-                WorkerSample(pid, int(pages[0]) * _PAGE, held.get(feeds[pid]) or {})
+                WorkerSample(pid, int(pages[0]) * _PAGE, held.get(feeds[pid]))
                 for pid, pages in memory.items()
                 if pages and pages != ["0"]
             ]

@@ -59,7 +59,7 @@ def examine(context: Context, observation: Observation, app: App) -> Scheduler:
         schedule, orphaned = Schedule(error=(failure.detail or failure.message) if app.boots else ""), []
     return replace(
         recorded(context),
-        recorded_for=_recorded_for(context, observation),
+        recorded_for=_recorded_for(context, observation.at),
         starters=starters.find(context.site, observation),
         sees_all_crontabs=os.geteuid() == 0,
         schedule=schedule,
@@ -67,11 +67,10 @@ def examine(context: Context, observation: Observation, app: App) -> Scheduler:
     )
 
 
-def _recorded_for(context: Context, observation: Observation) -> float | None:
+def _recorded_for(context: Context, now: float) -> float | None:
     if _RECORD not in beacon.cached_config(context.site.link):
         return None
-    booted = observation.table[1].started if 1 in observation.table else 0
-    return observation.at - max(booted, os.path.getmtime(f"{context.site.link}/{CONFIG_CACHE}"))
+    return min(now - os.path.getmtime(f"{context.site.link}/{CONFIG_CACHE}"), time.clock_gettime(time.CLOCK_BOOTTIME))
 
 
 def _orphaned_locks(app: App, tasks: Sequence[Task]) -> list[str]:

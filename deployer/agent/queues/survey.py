@@ -20,6 +20,7 @@ from ..processes.census import Observation, Worker
 from ..processes.judge import FAIL, WAIT, Row
 from ..processes.proof import Watch
 from ..processes.slots import Slot
+from . import scheduler
 
 # A worker that is between two lives must not make its queue look unserved.
 _RESPAWN_SECONDS = 2
@@ -37,6 +38,9 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
     rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0)
     observation = context.census.look()
     host = snapshot.Host(context.host.ssh, release=live, workers=_workers(context, rows, observation, deep))
+    host = replace(
+        host, scheduler=scheduler.examine(context, observation, app) if deep else scheduler.recorded(context)
+    )
     described = None
     try:
         described = stores.describe(app, host.name)
@@ -44,9 +48,11 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
     except Failure as failure:
         host = replace(host, app_problem=context.describe(failure))
     if deep:
-        from .evidence import gather
+        from . import evidence, hangs
 
-        host = replace(host, evidence=gather(context, observation, described))
+        stuck = hangs.find(context, observation.workers)
+        workers = [replace(worker, stuck_for=stuck.get(worker.pid or 0, 0)) for worker in host.workers]
+        host = replace(host, workers=workers, evidence=evidence.gather(context, observation, described))
     return host
 
 
@@ -131,6 +137,7 @@ def _app(context: Context, app: App, described: stores.Description) -> snapshot.
         described.failed,
         described.locks,
         environment=described.environment,
+        debug=described.debug,
         pcntl=app.facts.pcntl,
         down=described.down,
         down_error=described.down_error,

@@ -26,4 +26,9 @@ def doctor(project: "Project", progress: "Progress", *, all_hosts: bool = True) 
     snapshot = take(project, progress, deep=True, all_hosts=all_hosts)
     from deployer.client.queues.rules import diagnose
 
-    return diagnose(snapshot, project.config.doctor)
+    diagnosis = diagnose(snapshot, project.config.doctor)
+    if all_hosts and any("doctor" in hook.tasks for hook in project.config.notify):
+        from deployer.client.queues.announce import announce
+
+        announce(project, progress, diagnosis)
+    return diagnosis

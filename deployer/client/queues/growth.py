@@ -26,6 +26,7 @@ class MemorySample:
     at: float
     memory: int
     jobs: Mapping[str, str]  # The names of those reserved on the worker's queues, by id.
+    is_blind: bool = False  # The queue could not say which.
 
 
 @dataclass
@@ -74,7 +75,7 @@ def culprits(growing: Iterable[tuple[WorkerLife, Growth]]) -> list[str]:
     by expectation-maximisation, so a job that merely runs beside the leaking one gets none.
     """
     exposure: dict[str, float] = defaultdict(float)
-    seconds = 0.0
+    seconds = unseen = 0.0
     steps: Counter[frozenset[tuple[str, int]]] = Counter()
     for life, growth in growing:
         kept = retained(life.samples)
@@ -86,8 +87,9 @@ def culprits(growing: Iterable[tuple[WorkerLife, Growth]]) -> list[str]:
             seconds += after.at - before.at if before.jobs else 0
             for name in before.jobs.values():
                 exposure[name] += after.at - before.at
+            unseen += min(rise, largest) if before.is_blind or after.is_blind else 0
             present = Counter({**before.jobs, **after.jobs}.values())
-            if present and rise:
+            if present and rise and not (before.is_blind or after.is_blind):
                 steps[frozenset(present.items())] += min(rise, largest)
     rates = {name: 1.0 for present in steps for name, _ in present}
     shares: dict[str, float] = {}
@@ -99,6 +101,8 @@ def culprits(growing: Iterable[tuple[WorkerLife, Growth]]) -> list[str]:
                 shares[name] += grown * rates[name] * count / expected
         rates = {name: max(share / max(exposure[name], 0.01), 1e-9) for name, share in shares.items()}
     total = steps.total()
+    if total < unseen:  # Most of it may be another job's.
+        return []
     # One that is often absent, yet was there for nearly all of the growth, is not ruled out.
     there = {name: sum(grown for mix, grown in steps.items() if name in dict(mix)) / total for name in shares}
     likely = [name for name in shares if there[name] >= 0.95 and exposure[name] < 0.75 * seconds]
@@ -111,6 +115,9 @@ def slowing(life: WorkerLife) -> dict[str, tuple[float, float]]:
     began: dict[str, float] = {}
     runs: dict[str, list[float]] = defaultdict(list)
     for before, after in pairwise(life.samples):
+        if before.is_blind or after.is_blind:  # A job may have begun or ended at any moment of that.
+            began.clear()
+            continue
         began.update(dict.fromkeys(after.jobs.keys() - before.jobs.keys(), after.at))
         for id in (before.jobs.keys() - after.jobs.keys()) & began.keys():
             runs[before.jobs[id]].append(after.at - began.pop(id))

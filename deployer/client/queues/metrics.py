@@ -10,6 +10,7 @@ _HELP = {
     "host_up": "Whether the host could be read.",
     "release_info": "The live release.",
     "maintenance": "Whether the site is in maintenance mode.",
+    "scheduler_last_run_age_seconds": "How long ago schedule:run last started.",
     "read_problems": "Hosts and stores that could not be read.",
     "workers": "Workers, by state.",
     "worker_uptime_seconds": "The age of a worker.",
@@ -33,6 +34,7 @@ def _samples(status: Status) -> Iterator[tuple[str, Mapping[str, object], float 
         if host.seen:
             yield "release_info", {**on, "release": host.release}, 1
             yield "maintenance", on, host.maintenance
+            yield "scheduler_last_run_age_seconds", on, host.scheduler.last_run_age if host.scheduler else None
             states = Counter(worker.state for worker in host.workers)
             yield from (("workers", {**on, "state": state}, states[state]) for state in _STATES)
         places: Counter[str] = Counter()

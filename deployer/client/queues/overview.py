@@ -27,12 +27,19 @@ class WorkerStatus:
 
 
 @dataclass(frozen=True)
+class SchedulerStatus:
+    last_run_age: float
+    release: str
+
+
+@dataclass(frozen=True)
 class HostStatus:
     host: str
     release: str | None
     seen: bool
     maintenance: bool
     workers: list[WorkerStatus]
+    scheduler: SchedulerStatus | None = None  # None when no run is on record.
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ def status_of(snapshot: Snapshot) -> Status:
             not host.problem,
             bool(host.app and host.app.down),
             [_worker(snapshot, host, worker) for worker in host.workers],
+            next((SchedulerStatus(round(run.age, 1), run.release) for run in host.scheduler.runs), None),
         )
         for host in snapshot.hosts
     ]

@@ -1,7 +1,7 @@
 """What `watch` has seen so far: its series, each worker's life, and the thresholds that were crossed."""
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from deployer.client.queues.findings import Finding
 from deployer.client.queues.growth import MemorySample, WorkerLife
@@ -55,10 +55,10 @@ class WatchHistory:
             self.series.setdefault(name, deque(maxlen=_MOST_POINTS)).append(points.get(name, absent))
 
     def _note_thresholds(self, snapshot: Snapshot) -> None:
-        for found in app.unreadable(snapshot):
+        for found in [*app.unreadable(snapshot), *jobs.hung(snapshot, self.settings)]:
             self.crossed.setdefault((found.id, found.host), found)
         for queue in snapshot.queues:
-            for rule in (jobs.backlog, jobs.unmoved):
+            for rule in (jobs.blocked, jobs.backlog, jobs.unmoved):
                 for found in (found for found in rule(snapshot, queue, self.settings) if found.severity != "info"):
                     self.crossed[found.id, queue.store, queue.name] = found
         for host in (host for host in snapshot.hosts if not host.problem):
@@ -76,8 +76,9 @@ class WatchHistory:
         for sample in look.samples:
             for seen in (seen for seen in sample.workers if seen.pid in pools):
                 life = self.lives.setdefault((host.name, seen.pid), WorkerLife(host.name, pools[seen.pid], seen.pid))
-                if not life.samples or (life.samples[-1].memory, life.samples[-1].jobs) != (seen.memory, seen.jobs):
-                    life.samples.append(MemorySample(sample.at, seen.memory, seen.jobs))
+                new = MemorySample(sample.at, seen.memory, seen.jobs or {}, is_blind=seen.jobs is None)
+                if not life.samples or replace(life.samples[-1], at=new.at) != new:
+                    life.samples.append(new)
                     del life.samples[:-_MOST_SAMPLES]
         for key in list(self.lives)[:-_MOST_LIVES]:
             del self.lives[key]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding
 from deployer.client.queues.overview import QueueStatus, Status, WorkerStatus
+from deployer.client.queues.rules.scheduler import QUIET_SECONDS
 from deployer.output.terminal import Cell, Terminal, state_cell
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "dim"}
@@ -55,6 +56,12 @@ def show_status(terminal: Terminal, status: Status) -> None:
     for host in status.hosts:
         state = (" (maintenance mode)", "yellow") if host.maintenance else ""
         terminal.line((host.host, "cyan"), f" runs {host.release}" if host.seen else " was not seen", state)
+        if ran := host.scheduler:
+            where = "" if ran.release == host.release else f", in {ran.release}"
+            style = "yellow" if ran.last_run_age > QUIET_SECONDS else ""
+            terminal.line((f"  The scheduler last ran {words.span(ran.last_run_age)} ago{where}.", style))
+    if all(host.seen and not host.scheduler for host in status.hosts):
+        terminal.line(("No run of the scheduler is on record.", "dim"))
     first = 0 if len(status.hosts) > 1 else 1
     tables = {
         ("host", "pid", "worker", "release", "state", "uptime", "memory", "queues", "job"): [

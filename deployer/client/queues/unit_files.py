@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from deployer.config.queues import Pool, Units
+from deployer.client.queues import unit_scheduler
+from deployer.config.queues import Daemon, Pool, Units
 from deployer.protocol.failure import Failure
 from deployer.protocol.queues.logs import journal_command
-from deployer.protocol.queues.units import File, Plan, UnitFacts
+from deployer.protocol.queues.units import File, Plan, UnitFacts, mark_of
 
 _STOP_MARGIN = 30
 _RETRY_MARGIN = 5
@@ -27,24 +29,35 @@ class _Program:
     memory: int | None = None
 
 
-def plan(settings: Units, mode: str, facts: UnitFacts) -> Plan:
+def plan(
+    settings: Units, mode: str, facts: UnitFacts, roles: Collection[str] = ("worker",), scheduler: str = ""
+) -> Plan:
+    """`scheduler` is "cron" or "timer" on the host that gets one."""
     if facts.user == "root":
         raise Failure("Workers must not run as root, which owns the site.", "Set `units.user` in deploy.toml.")
     for path in (facts.root, facts.php):
         if not re.fullmatch(r"/[\w./+@-]+", path):
             raise Failure(f"`invoke units` needs a full path with no spaces or quotes, not {path}.")
     site = settings.name or re.sub(r"[^A-Za-z0-9]+", "-", facts.root.rpartition("/")[2]).strip("-") or "laravel"
-    manager, programs = _manager(settings, facts), _programs(settings, mode, site, facts)
-    mark = f"# Written by `invoke units` for {facts.root} (version 1). It replaces any edit."
+    manager, mark = _manager(settings, facts), mark_of(facts.root)
+    programs = _programs(settings, mode, site, facts) if "worker" in roles else []
+    programs += [_daemon(daemon, site, manager) for daemon in settings.daemons if set(daemon.roles) & set(roles)]
     if manager == "supervisor":
         names = [f"{one.name}:{one.name}_{number:02}" for one in programs for number in range(one.processes)]
         texts = {facts.supervisor_pattern.replace("*", site): "\n".join(_program(one, facts) for one in programs)}
     else:
         names = [f"{one.name}@{number + 1}.service" for one in programs for number in range(one.processes)]
         texts = {f"/etc/systemd/system/{one.name}@.service": _unit(one, facts) for one in programs}
-    files = [File(manager, path, f"{mark}\n{text}") for path, text in texts.items()]
-    rules = "".join(f"{line}\n" for line in _sudoers(manager, names, facts))
-    return Plan(manager, mark, names, [*files, File("sudoers", f"/etc/sudoers.d/{site}-workers", f"{mark}\n{rules}")])
+    files = [File(manager, path, f"{mark}\n{text}") for path, text in texts.items() if text]
+    if scheduler:
+        files += [
+            File(scheduler, path, f"{mark}\n{text}")
+            for path, text in unit_scheduler.texts(scheduler, site, facts).items()
+        ]
+    if names:
+        rules = "".join(f"{line}\n" for line in _sudoers(manager, names, facts))
+        files.append(File("sudoers", f"/etc/sudoers.d/{site}-workers", f"{mark}\n{rules}"))
+    return Plan(manager, mark, names, files)
 
 
 def _manager(settings: Units, facts: UnitFacts) -> str:
@@ -60,6 +73,8 @@ def _programs(settings: Units, mode: str, site: str, facts: UnitFacts) -> list[_
     if mode == "horizon" and not has_horizon:
         raise Failure('`workers.mode` is "horizon", but the live release has no config/horizon.php.')
     pools = [_pool(pool, site, facts) for pool in settings.pools]
+    if mode == "none":
+        return pools
     if mode == "horizon" or (mode != "queue" and has_horizon and not pools):
         return [_Program(f"{site}-horizon", "horizon", 1, facts.horizon_timeout or 3600), *pools]
     return pools or [_pool(Pool(), site, facts)]
@@ -83,6 +98,17 @@ def _pool(pool: Pool, site: str, facts: UnitFacts) -> _Program:
     words += [f"--memory={pool.memory}", f"--max-time={pool.max_time}"]
     arguments = " ".join(str(word) for word in words if word)
     return _Program(f"{site}-{pool.name}", arguments, pool.processes, timeout, pool.sleep, pool.memory)
+
+
+def _daemon(daemon: Daemon, site: str, manager: str) -> _Program:
+    words = shlex.split(daemon.command)
+    if manager == "systemd":  # It has quotes of its own, and expands $ inside them.
+        escaped = (re.sub(r'["\\]', r"\\\g<0>", word).replace("$", "$$") for word in words)
+        arguments = " ".join(word if re.fullmatch(r"[\w:=,./@+-]+", word) else f'"{word}"' for word in escaped)
+    else:
+        arguments = shlex.join(words)
+    timeout = daemon.stop_timeout - _STOP_MARGIN
+    return _Program(f"{site}-{daemon.name}", arguments.replace("%", "%%"), daemon.processes, timeout)
 
 
 def _program(program: _Program, facts: UnitFacts) -> str:

@@ -2,12 +2,13 @@
 
 from dataclasses import asdict, dataclass, field, replace
 
+from deployer.client import stage_sites
 from deployer.client.hosts import Host, HostFailure, Hosts, side_by_side
-from deployer.client.queues import unit_files
+from deployer.client.queues import unit_files, unit_scheduler, unit_sudo
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.failure import Failure
-from deployer.protocol.queues.units import CheckUnits, InstallUnits, Plan, ReadUnitFacts
+from deployer.protocol.queues.units import CheckUnits, InstallUnits, Plan, ReadScheduler, ReadUnitFacts
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,24 @@ class HostUnits:
         }
 
 
-def prepare(project: Project, progress: Progress, install: bool) -> list[HostUnits]:
-    config = project.config
-    workers = [host for host in config.hosts if "worker" in host.roles]
-    if not workers:
+@dataclass(frozen=True)
+class SiteUnits:
+    hosts: list[HostUnits]
+    scheduler_note: str  # Why none is written.
+
+
+def prepare(project: Project, progress: Progress, install: bool) -> SiteUnits:
+    config, settings = project.config, project.config.units
+    roles = {"worker", *(role for daemon in settings.daemons for role in daemon.roles)}
+    if not any(roles.intersection(host.roles) for host in config.hosts):
         raise Failure("No host has the role `worker`.", "Give one that role in deploy.toml.")
 
     def plan(host: Host) -> HostUnits:
         facts = asked[host.name].result()
         try:
-            planned = unit_files.plan(config.units, config.workers.mode, facts)
+            has_scheduler = host.name in placement.hosts
+            kind = unit_scheduler.kind_for(settings.scheduler, seen[host.name], facts) if has_scheduler else ""
+            planned = unit_files.plan(settings, config.workers.mode, facts, host.roles, kind)
         except Failure as failure:
             raise HostFailure(host.name, failure.as_problem()) from None
         if install:
@@ -46,12 +55,18 @@ def prepare(project: Project, progress: Progress, install: bool) -> list[HostUni
         return HostUnits(host.name, planned, [path for path in facts.slot_files if path not in ours])
 
     def apply(host: Host) -> HostUnits:
-        found = plans[hosts.each.index(host)]
+        found = plans[served.index(host)]
         done = host.call(InstallUnits(found.plan))
         others = [path for path in found.others if path not in done.removed]
         return replace(found, others=others, changed=done.changed, removed=done.removed)
 
-    with Hosts(project.with_hosts(workers), progress) as hosts:
-        asked = hosts.start(ReadUnitFacts())
-        plans = side_by_side(plan, hosts.each)
-        return side_by_side(apply, hosts.each) if install else plans
+    with Hosts(project, progress) as hosts:
+        served = [host for host in hosts.each if roles.intersection(host.roles)]
+        asked = {host.name: host.start(ReadUnitFacts()) for host in served}
+        if install:
+            unit_sudo.become_root(served)
+        seen = hosts.call(ReadScheduler())  # Any host may have one.
+        candidate = next((host.name for host in served if "worker" in host.roles), None)
+        placement = unit_scheduler.place(settings.scheduler, seen, candidate, stage_sites.has_all_hosts(project))
+        plans = side_by_side(plan, served)
+        return SiteUnits(side_by_side(apply, served) if install else plans, placement.why_not)

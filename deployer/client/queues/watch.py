@@ -104,6 +104,8 @@ def _leak(host: str, growing: list[tuple[WorkerLife, growth.Growth]], names: lis
     pools = words.some(f"{life.pool} by {words.size(grown.grown)}" for life, grown in growing)
     cause = f"It grows with {' or '.join(names)}." if names else "No job could be seen to go with it."
     effect = "Jobs slow as the worker ages." if slower else "Jobs were not seen to slow as the worker ages."
+    if not names and any(sample.is_blind for life, _ in growing for sample in life.samples):
+        cause, effect = "The queue could not say which jobs ran,", "so none is named."
     fix = "Look for what that job keeps: a static array, a singleton, a listener that it registers, or the query log."
     return Finding("memory-leak", "warning", host, f"Memory grew steadily: {pools}. {cause} {effect}", fix)
 

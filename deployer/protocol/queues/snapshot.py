@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Iterator, Sequence
 
 from ..failure import Problem
+from .schedule import Scheduler
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Worker:
     fix: str = ""
     log: str = ""
     supervisor: str | None = None  # Horizon's.
+    stuck_for: float = 0  # For how long it was watched, and neither polled nor had a job.
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Store:
     missing: bool = False
     queue: str = "default"
     retry_after: float | None = None
+    packs_with: str = ""  # The phpredis options that change a value on its way.
+    is_sqlite: bool = False
 
     @property
     def is_readable(self) -> bool:
@@ -86,6 +90,7 @@ class App:
     failed: Store
     locks: Store
     environment: str = "production"
+    debug: bool = False
     pcntl: bool = True
     down: bool = False
     down_error: str = ""  # Why it is not known whether the site is down.
@@ -108,8 +113,8 @@ class SlotKills:
     result: str = ""
     policy: str = ""
     restarts: int = 0
-    own_count: int = 0  # Kills in the unit since its start, or in all of its template's since the boot.
-    slice_count: int = 0
+    own_count: int | None = 0  # Kills in the unit since its start, or in all of its template's since the boot.
+    slice_count: int | None = 0
     killed: list[int] = field(default_factory=list)  # Its processes that ended by SIGKILL, from whomever.
     others_killed: list[int] = field(default_factory=list)  # Those of its manager's other slots.
 
@@ -120,7 +125,7 @@ class SlotKills:
 
 @dataclass(frozen=True)
 class MemoryKills:
-    total: int = 0  # Since the boot.
+    total: int | None = 0  # Since the boot. A count is None where it cannot be read.
     uptime: float = 0
     log: list[str] = field(default_factory=list)  # Empty where the kernel's log is closed to us.
     places: list[SlotKills] = field(default_factory=list)
@@ -150,7 +155,8 @@ class Evidence:
     memory: MemoryKills = field(default_factory=MemoryKills)
     env_age: float | None = None
     config_age: float | None = None
-    root_schedulers: list[str] = field(default_factory=list)
+    queue_sharers: list[str] = field(default_factory=list)  # Other sites on its Redis queue.
+    sqlite_waits: bool = True  # Whether a transaction takes its write lock first.
     unwritable: list[Unwritable] = field(default_factory=list)
 
 
@@ -165,6 +171,7 @@ class Host:
     workers: list[Worker] = field(default_factory=list)
     evidence: Evidence = field(default_factory=Evidence)
     clock: tuple[float, float] | None = None  # The least and the most that it can be ahead of ours.
+    scheduler: Scheduler = field(default_factory=Scheduler)
 
     @property
     def takers(self) -> list[Worker]:
@@ -183,7 +190,10 @@ class Host:
         if not self.app:
             return {}
         names = [*(worker.connection for worker in self.takers), self.app.default]
-        return {name: self.app.connections[name] for name in names if name in self.app.connections}
+        unknown = Store("unknown", error="config/queue.php has no connection of that name.")
+        # Laravel takes these two for the driver that drops every job.
+        known = {"": Store("null"), "null": Store("null"), **self.app.connections}
+        return {name: known.get(name, unknown) for name in names}
 
 
 @dataclass(frozen=True)
@@ -209,6 +219,7 @@ class QueueCounts:
     oldest_wait: int | float | None = None
     exact: bool = True
     alias: str | None = None  # `{mail}` for `mail`, or the reverse, where Laravel adds a cluster's hash tag itself.
+    blocked_by: int | None = None  # The id of a row whose count of attempts cannot be raised.
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..calls import Request
+from .schedule import Scheduler
 from .snapshot import Store
+
+
+def mark_of(root: str) -> str:
+    """The line by which a later run knows the files for its own."""
+    return f"# Written by `invoke units` for {root} (version 1). It replaces any edit."
+
+
+@dataclass(frozen=True)
+class SchedulerFacts:
+    scheduler: Scheduler
+    own_kind: str = ""  # "cron" or "timer", if an earlier run wrote one here.
+    cron_runs: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class File:
 @dataclass(frozen=True)
 class Plan:
     manager: str
-    mark: str  # The line by which a later run knows these files for its own.
+    mark: str
     names: list[str]  # As the manager calls the processes.
     files: list[File]
 
@@ -50,6 +63,16 @@ class Installed:
 @dataclass
 class ReadUnitFacts(Request[UnitFacts]):
     pass
+
+
+@dataclass
+class ReadScheduler(Request[SchedulerFacts]):
+    """After BecomeRoot, it reads every account's crontab."""
+
+
+@dataclass
+class BecomeRoot(Request[bool]):
+    password: str | None = field(default=None, repr=False)  # For sudo.
 
 
 @dataclass

@@ -12,7 +12,7 @@ from .snapshot import Host
 class WorkerSample:
     pid: int
     memory: int
-    jobs: dict[str, str]  # The names of those reserved on its queues, by id.
+    jobs: dict[str, str] | None  # The names of those reserved on its queues, by id. None if they cannot be read.
 
 
 @dataclass

@@ -6,16 +6,28 @@ import glob
 import os
 import pwd
 import shutil
+from dataclasses import replace
+from fnmatch import fnmatch
 
-from ....protocol import programs
 from ....protocol.cuts import read_text
 from ....protocol.failure import Failure
 from ....protocol.queues.snapshot import Store
-from ....protocol.queues.units import CheckUnits, Installed, InstallUnits, ReadUnitFacts, UnitFacts
-from ... import commands
+from ....protocol.queues.units import (
+    BecomeRoot,
+    CheckUnits,
+    Installed,
+    InstallUnits,
+    ReadScheduler,
+    ReadUnitFacts,
+    SchedulerFacts,
+    UnitFacts,
+    mark_of,
+)
 from ...context import Context
 from ...php.queues import stores
 from ...processes import privileges, supervisor, supervisor_config
+from ...queues import scheduler, starters
+from ...queues.root import Root
 from ...site import accounts
 from . import answers_redacted
 
@@ -24,6 +36,7 @@ _UNITS = "/etc/systemd/system"
 _PROGRAMS = ("supervisorctl", "systemctl", "journalctl", "kill", "readlink")
 # A stop waits for the running job.
 _APPLY_SECONDS = 3600
+_root = Root()
 
 
 @answers_redacted(ReadUnitFacts)
@@ -69,28 +82,33 @@ def _versioned(php: str) -> str:
     return real if os.path.basename(real).startswith("php") else php
 
 
-def _as_root(*argv: str, stdin: str = "", timeout: float = 60) -> str:
-    sudo = ["sudo", "-n"] if os.geteuid() else []
-    return programs.require(commands.run([*sudo, *argv], stdin=stdin.encode(), timeout=timeout), " ".join(argv[:3]))
+@answers_redacted(BecomeRoot)
+def become_root(context: Context, request: BecomeRoot) -> bool:
+    context.secrets += filter(None, [request.password])
+    return _root.reach(request.password)
 
 
-def _read_as_root(path: str) -> str:
-    return _as_root("sh", "-c", 'test ! -e "$1" || cat -- "$1"', "sh", path)
+@answers_redacted(ReadScheduler)
+def read_scheduler(context: Context, _: ReadScheduler) -> SchedulerFacts:
+    observation, mark = context.census.look(), mark_of(context.site.root)
+    listed = _root.attempt("find", *starters.SPOOLS, "-maxdepth", "1", "-type", "f").output if _root.is_reached else ""
+    closed = {path: _root.read(path) for path in listed.splitlines() if path.startswith(starters.SPOOLS)}
+    found = starters.find(context.site, observation, closed)
+    own = [one.kind for one in found if one.kind != "schedule:work" and mark in read_text(one.name).splitlines()]
+    seen = replace(scheduler.recorded(context), starters=found)
+    return SchedulerFacts(seen, next(iter(own), ""), starters.cron_runs(observation))
 
 
 @answers_redacted(CheckUnits)
 def check(_: Context, request: CheckUnits) -> None:
     """Refuse before any host is changed."""
-    if os.geteuid() and not commands.run(["sudo", "-n", "sh", "-c", ":"]).ok:
-        fix = "Use a stage whose hosts log in as root, or copy the files that `invoke units` prints."
-        raise Failure("--install needs root, or sudo without a password.", fix)
     for file in request.plan.files:
-        before = _read_as_root(file.path)
+        before = _root.read(file.path)
         if before and request.plan.mark not in before.splitlines():
             fix = "Move it away, or set another `units.name` in deploy.toml."
             raise Failure(f"{file.path} exists, and `invoke units` did not write it for this site.", fix)
         if file.kind == "sudoers":
-            _as_root("visudo", "-cf", "-", stdin=file.content)
+            _root.run("visudo", "-cf", "-", stdin=file.content)
 
 
 @answers_redacted(InstallUnits)
@@ -98,46 +116,53 @@ def install(context: Context, request: InstallUnits) -> Installed:
     """Write the files, remove those that an earlier run wrote and this one does not, and apply them."""
     files, manager, names = request.plan.files, request.plan.manager, request.plan.names
     pattern = facts(context, ReadUnitFacts()).supervisor_pattern
-    places = [*glob.glob(f"{_UNITS}/*.service"), *(glob.glob(pattern) if pattern else [])]
+    places = [
+        path
+        for one in (f"{_UNITS}/*.service", f"{_UNITS}/*.timer", "/etc/cron.d/*", pattern)
+        for path in glob.glob(one)
+    ]
+    timers = [os.path.basename(file.path) for file in files if file.path.endswith(".timer")]
     earlier = [path for path in places if request.plan.mark in read_text(path).splitlines()]
     programs = {
         section[8:]
         for path in earlier
+        if fnmatch(path, pattern)
         for section in supervisor_config.read_config(path)[0]
         if section[:8] == "program:"
     }
     enabled = [os.path.basename(link) for link in glob.glob(f"{_UNITS}/*.wants/*") if os.path.realpath(link) in earlier]
-    retired = [unit for unit in enabled if unit not in names]
+    retired = [unit for unit in enabled if unit not in [*names, *timers]]
     if retired:
-        _as_root("systemctl", "disable", "--now", *retired, timeout=_APPLY_SECONDS)
-    changed = [file.path for file in files if _read_as_root(file.path) != file.content]
+        _root.run("systemctl", "disable", "--now", *retired, timeout=_APPLY_SECONDS)
+    changed = [file.path for file in files if _root.read(file.path) != file.content]
     for file in (file for file in files if file.path in changed):
         # Neither sudo nor a manager reads a name that ends so.
         script = 'cat >"$1.next~" && chmod "$2" "$1.next~" && mv "$1.next~" "$1"'
-        _as_root("sh", "-c", script, "sh", file.path, "440" if file.kind == "sudoers" else "644", stdin=file.content)
+        _root.run("sh", "-c", script, "sh", file.path, "440" if file.kind == "sudoers" else "644", stdin=file.content)
     removed = [path for path in earlier if all(path != file.path for file in files)]
     if removed:
-        _as_root("rm", "--", *removed)
-    if manager == "supervisor":
+        _root.run("rm", "--", *removed)
+    if manager == "supervisor" and names:
         _start_supervisor()
         programs.update(name.partition(":")[0] for name in names)
     if programs:  # Named, so that another site's pending changes stay pending.
-        _as_root("supervisorctl", "update", *sorted(programs), timeout=_APPLY_SECONDS)
-    if manager == "systemd" or enabled:
-        _as_root("systemctl", "daemon-reload")
-    if manager == "systemd":
+        _root.run("supervisorctl", "update", *sorted(programs), timeout=_APPLY_SECONDS)
+    if any(path.startswith(_UNITS) for path in [*changed, *removed]) or (manager == "systemd" and names):
+        _root.run("systemctl", "daemon-reload")
+    if timers:
+        _root.run("systemctl", "enable", "--now", *timers)
+    if manager == "systemd" and names:
         outdated = [
             unit for unit in enabled if unit in names and f"{_UNITS}/{unit.partition('@')[0]}@.service" in changed
         ]
         if outdated:
-            _as_root("systemctl", "try-restart", *outdated, timeout=_APPLY_SECONDS)
-        _as_root("systemctl", "enable", "--now", *names)
+            _root.run("systemctl", "try-restart", *outdated, timeout=_APPLY_SECONDS)
+        _root.run("systemctl", "enable", "--now", *names)
     return Installed(changed, removed)
 
 
 def _start_supervisor() -> None:
-    sudo = ["sudo", "-n"] if os.geteuid() else []
-    if not commands.run([*sudo, "supervisorctl", "pid"]).ok:
+    if not _root.attempt("supervisorctl", "pid").ok:
         unit = "supervisor" if os.path.isdir("/etc/supervisor") else "supervisord"
-        _as_root("systemctl", "enable", "--now", unit)
-        _as_root("sh", "-c", "until supervisorctl pid; do sleep 0.1; done", timeout=30)
+        _root.run("systemctl", "enable", "--now", unit)
+        _root.run("sh", "-c", "until supervisorctl pid; do sleep 0.1; done", timeout=30)

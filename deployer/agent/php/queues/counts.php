@@ -7,7 +7,7 @@ $rows = 5000;
 /** The first rows of a queue that holds $total, in the order of their ids. */
 $first = function (string $connection, string $name, int $total, int $limit, string $order) {
     $jobs = fn () => DeployerStores::jobs($connection);
-    $columns = ['id', 'reserved_at', 'available_at'];
+    $columns = ['id', 'reserved_at', 'available_at', 'attempts'];
     if ($jobs()->getConnection()->getDriverName() !== 'pgsql') {
         return $jobs()->where('queue', $name)->orderBy('id', $order)->limit($limit)->get($columns);
     }
@@ -20,11 +20,23 @@ $first = function (string $connection, string $name, int $total, int $limit, str
     return count($found) === $limit ? $found : $jobs()->where('queue', $name)->orderByRaw("id + 0 $order")->limit($limit)->get($columns);
 };
 
-$ofTable = function (string $connection, array $known, int $sample) use ($rows, $first): array {
+/** In strict mode, MySQL and MariaDB refuse to count past what the column holds. Every poll then fails on that row. */
+$blocker = function ($jobs, $due): ?int {
+    [$db, $row] = [$jobs->getConnection(), $due->first(fn ($row) => in_array($row->attempts, [127, 255, 65535]))];
+    if (! $row || ! in_array($db->getDriverName(), ['mysql', 'mariadb']) || ! str_contains($db->selectOne('select @@sql_mode as mode', [], false)->mode, 'STRICT')) {
+        return null;
+    }
+    $type = array_values((array) $db->selectOne('show columns from '.$db->getQueryGrammar()->wrapTable($jobs->from)." like 'attempts'", [], false))[1];
+    $most = ['tinyint' => 127, 'tinyint unsigned' => 255, 'smallint unsigned' => 65535][preg_replace('/\(\d+\)/', '', $type)] ?? null;
+
+    return $due->firstWhere('attempts', $most ?? -1)->id ?? null;
+};
+
+$ofTable = function (string $connection, array $known, int $sample) use ($rows, $first, $blocker): array {
     $jobs = fn () => DeployerStores::jobs($connection);
     $expiry = config("queue.connections.$connection.retry_after", 60);
 
-    return array_map(function ($name) use ($connection, $jobs, $rows, $sample, $expiry, $first) {
+    return array_map(function ($name) use ($connection, $jobs, $rows, $sample, $expiry, $first, $blocker) {
         $now = time();
         $total = $jobs()->where('queue', $name)->count();
         $isDelayed = fn ($row) => $row->reserved_at === null && $row->available_at > $now;
@@ -54,6 +66,7 @@ $ofTable = function (string $connection, array $known, int $sample) use ($rows, 
             'expired_for' => count($reserved) ? max(0, $now - $expiry - $reserved->min('reserved_at')) : 0,
             'oldest_wait' => count($due) ? $now - $due->min('available_at') : ($rest > $restDelayed ? null : 0),
             'exact' => ! $rest,
+            'blocked_by' => $blocker($jobs(), $head->filter(fn ($row) => $row->reserved_at ? $row->reserved_at <= $now - $expiry : ! $isDelayed($row))),
         ];
 
         return [

@@ -61,16 +61,29 @@ $table = function ($app, string $host, ?string $connection, string $table): arra
             'id' => "database:$where/{$db->getDatabaseName()}/{$db->getTablePrefix()}$table",
             'table' => $table,
             'missing' => ! $db->getSchemaBuilder()->hasTable($table),
+            'is_sqlite' => $db->getDriverName() === 'sqlite',
         ];
     } catch (Throwable $error) {
         return ['id' => '', 'error' => $error->getMessage()];
     }
 };
 
-$connection = function ($app, array $config, string $host) use ($redis, $table): array {
-    $driver = $config['driver'] ?? 'null';
+/** A job is reserved by a script, as it is, and deleted by a command, for which phpredis packs it first. */
+$packing = function ($client): string {
+    $options = $client instanceof Redis || $client instanceof RedisCluster
+        ? ['serializer' => Redis::OPT_SERIALIZER, 'compression' => Redis::OPT_COMPRESSION] : [];
+
+    return implode(' and ', array_keys(array_filter($options, fn ($option) => $client->getOption($option))));
+};
+
+$connection = function ($app, $config, string $host) use ($redis, $table, $packing): array {
+    $driver = $config['driver'] ?? null;
+    if (! is_string($driver) || ($driver === 'database' && ! isset($config['table']))) {
+        return ['driver' => 'unknown', 'error' => 'config/queue.php gives it no '.(is_string($driver) ? 'table.' : 'driver.')];
+    }
     if ($driver === 'redis') {
         $store = $redis($app, $config['connection'] ?? null, $host);
+        $store['packs_with'] = $store['id'] ? $packing($app['redis']->connection($config['connection'] ?? null)->client()) : '';
     } elseif ($driver === 'database') {
         $store = $table($app, $host, $config['connection'] ?? null, $config['table']);
     } else {
@@ -79,7 +92,7 @@ $connection = function ($app, array $config, string $host) use ($redis, $table):
 
     return $store + [
         'driver' => $driver,
-        'queue' => (string) ($config['queue'] ?? 'default'),
+        'queue' => is_scalar($config['queue'] ?? null) ? (string) $config['queue'] : 'default',
         'retry_after' => (float) ($config['retry_after'] ?? (in_array($driver, ['redis', 'database']) ? 60 : 0)) ?: null,
     ];
 };
@@ -120,6 +133,12 @@ $logs = function (?string $name) use (&$logs): array {
     }
 };
 
+/** Laravel heeds transaction_mode from 12.26, and only on PHP 8.4. */
+$sqliteWaits = fn ($app) => PHP_VERSION_ID >= 80400 && version_compare($app->version(), '12.26', '>=') && in_array(
+    strtoupper((string) config('database.connections.'.(config('queue.connections.'.config('queue.default').'.connection') ?: config('database.default')).'.transaction_mode')),
+    ['IMMEDIATE', 'EXCLUSIVE']
+);
+
 $maintenance = function ($app): array {
     try {
         return ['down' => $app->isDownForMaintenance()];
@@ -134,6 +153,8 @@ return [
         'failed' => $failed($app, $given['host']),
         'locks' => $locks($app, $given['host']),
         'environment' => $app->environment(),
+        'debug' => config('app.debug'),
+        'sqlite_waits' => $sqliteWaits($app),
         'can_pause' => DeployerQueues::hasPauses(),
         'cache_path' => DeployerStores::cacheConfig()['path'] ?? null,
         'config_cache' => $app->configurationIsCached() ? $app->getCachedConfigPath() : null,

@@ -18,6 +18,8 @@ class Description:
     cache_path: str | None
     config_cache: str | None
     logs: list[str]
+    debug: bool = False
+    sqlite_waits: bool = False  # By its own config.
     down: bool = False
     down_error: str = ""
 

@@ -35,12 +35,49 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def inline_jobs(host: Host) -> Iterator[Finding]:
-    store = host.app.connections.get(host.app.default) if host.app else None
+    store = host.connections_in_use()[host.app.default] if host.app else None
     if store and store.driver in ("sync", "null"):
         effect = "run inside the request that dispatches them" if store.driver == "sync" else "are thrown away"
         message = f"The default queue connection has the driver {store.driver}, so jobs {effect}."
         fix = "Set QUEUE_CONNECTION=redis (or database) in .env, and run `invoke deploy`."
         yield Finding("sync-driver", "warning" if host.needs_workers else "info", host.name, message, fix)
+
+
+def development_settings(host: Host) -> Iterator[Finding]:
+    if host.app and host.app.environment == "local":
+        message = (
+            "APP_ENV is local. Horizon and Telescope then let everyone in, "
+            "and commands such as migrate:fresh ask no question."
+        )
+        fix = "Set APP_ENV=production (or staging) in .env, and run `invoke deploy`."
+        yield Finding("local-environment", "warning", host.name, message, fix)
+    if host.app and host.app.debug:
+        message = "APP_DEBUG is on, so an error page shows visitors the app's code and queries."
+        yield Finding(
+            "debug-mode", "warning", host.name, message, "Set APP_DEBUG=false in .env, and run `invoke deploy`."
+        )
+
+
+def shared_queue(host: Host) -> Iterator[Finding]:
+    if sharers := host.evidence.queue_sharers:
+        message = f"This site's Redis queue is also that of {words.some(sharers)}, so each runs the other's jobs."
+        fix = "Give the site that matters less a REDIS_PREFIX of its own, or another REDIS_DB, and deploy it."
+        yield Finding("shared-queue", "error", host.name, message, fix)
+
+
+def unsafe_store(host: Host) -> Iterator[Finding]:
+    for name, store in host.connections_in_use().items():
+        if store.packs_with:
+            message = (
+                f"The Redis behind the queue connection {name} has phpredis's {store.packs_with} set. "
+                "Laravel then cannot delete a job that has finished, and it comes back after retry_after."
+            )
+            fix = "In config/database.php, set it only in the `options` of the cache's own Redis connection."
+            yield Finding("redis-serializer", "error", host.name, message, fix)
+        if store.is_sqlite and host.takers and not host.evidence.sqlite_waits:
+            message = f'The queue connection {name} is in SQLite, so jobs fail with "database is locked" under load.'
+            fix = 'Run `invoke deploy`, with "config" among `build.caches`: transactions then wait their turn.'
+            yield Finding("sqlite-queue", "warning", host.name, message, fix)
 
 
 def stale_config(host: Host) -> Iterator[Finding]:
@@ -72,7 +109,7 @@ def cache_unshared(host: Host) -> Iterator[Finding]:
 
 def halted(host: Host) -> Iterator[Finding]:
     if host.app and host.app.down:
-        message = "The site is in maintenance mode, in which workers take no jobs without --force."
+        message = "The site is in maintenance mode, so scheduled tasks are skipped, and workers without --force wait."
         yield Finding("maintenance-mode", "warning", host.name, message, "Run `invoke up`.")
     if host.app and host.app.horizon_paused:
         yield Finding("queue-paused", "warning", host.name, "Horizon is paused.", "Run `invoke resume`.")

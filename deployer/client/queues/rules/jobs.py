@@ -36,7 +36,63 @@ def paused(_: Snapshot, queue: Queue, __: Doctor) -> Iterator[Finding]:
         yield Finding("queue-paused", "warning", queue.host, message, fix)
 
 
+def blocked(snapshot: Snapshot, queue: Queue, _: Doctor) -> Iterator[Finding]:
+    if queue.blocked_by is not None:
+        app = next(host.app for host in snapshot.hosts if host.name == queue.host)
+        table = app.connections[queue.connection].table if app else "jobs"
+        message = (
+            f"Row {queue.blocked_by} of the table {table} has as many attempts as its column can count, "
+            f"so every poll of {queue.label} fails on it, and the jobs behind it wait."
+        )
+        fix = f"Run this SQL: update {table} set attempts = 0 where id = {queue.blocked_by}\n"
+        fix += "Then limit that job's tries, or widen the column in a migration."
+        yield Finding("queue-blocked", "error", queue.host, message, fix)
+
+
+def hung(snapshot: Snapshot, settings: Doctor) -> Iterator[Finding]:
+    fix = "Run `invoke restart --force`. Then give the job a timeout, and its connections one too."
+    for host in snapshot.hosts:
+        if stuck := [worker for worker in host.takers if worker.stuck_for]:
+            names = words.some(f"{worker.pool} (pid {worker.pid})" for worker in stuck)
+            message = (
+                f"{names} did not finish a poll in {words.span(stuck[0].stuck_for)}, and the reserved jobs do not "
+                "account for that: a worker hangs in a connection, or in a job that was handed out again."
+            )
+            yield Finding("worker-hung", "error", host.name, message, fix)
+    for queue in (queue for queue in snapshot.queues if _is_outlasted(snapshot, queue, settings)):
+        readers = list(snapshot.readers(queue))
+        names = words.some(f"{worker.pool} (pid {worker.pid} on {host.name})" for host, worker in readers)
+        held = words.some(job.name for job in queue.running or []) or "a job"
+        message = (
+            f"{queue.label} has had {held} reserved for {words.span(queue.expired_for)} past retry_after, "
+            f"and its workers have not polled since: {names}. One hangs inside a job."
+        )
+        yield Finding("worker-hung", "error", readers[0][0].name, message, fix)
+
+
+def _is_outlasted(snapshot: Snapshot, queue: Queue, settings: Doctor) -> bool:
+    """A worker that was there when the job expired, and is free to poll, would have taken it again."""
+    if not queue.expired or queue.expired_for <= settings.max_overdue or queue.paused or queue.blocked_by is not None:
+        return False
+    readers = list(snapshot.readers(queue))
+    others = {other.label: other for host, worker in readers for other in snapshot.queues_of(host, worker)}.values()
+    is_halted = any(host.has_paused(worker) or (host.app and host.app.down) for host, worker in readers)
+    has_priority = any(worker.queues[0] not in queue.names for _, worker in readers)
+    if is_halted or (has_priority and any(other.waiting for other in others if other is not queue)):
+        return False
+    lasting = [worker for _, worker in readers if (worker.uptime or 0) > queue.expired_for]
+    return len(lasting) > sum((other.reserved or 0) - other.expired for other in others)
+
+
+def _has_known_cause(snapshot: Snapshot, queue: Queue, settings: Doctor) -> bool:
+    """One that has its own finding, and that more workers would not mend."""
+    is_stuck = any(worker.stuck_for for _, worker in snapshot.readers(queue))
+    return is_stuck or queue.blocked_by is not None or _is_outlasted(snapshot, queue, settings)
+
+
 def backlog(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Finding]:
+    if _has_known_cause(snapshot, queue, settings):
+        return
     if queue.waiting > settings.max_waiting or (queue.oldest_wait or 0) > settings.max_wait:
         age = f", the oldest for {words.span(queue.oldest_wait)}" if queue.oldest_wait else ""
         workers = sum(1 for _ in snapshot.readers(queue))
@@ -48,6 +104,8 @@ def backlog(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Find
 
 def unmoved(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Finding]:
     """A due or expired job moves only when a worker polls its queue, which a busy worker does not."""
+    if _has_known_cause(snapshot, queue, settings):
+        return
     busy = [
         sum((other.reserved or 0) - other.expired for other in snapshot.queues_of(host, worker))
         for host, worker in snapshot.readers(queue)

@@ -43,7 +43,8 @@ def kills_in(log: Sequence[str], uptime: float) -> list[Kill]:
 def oom_kill(host: Host) -> Iterator[Finding]:
     traces = host.evidence.memory
     kills, first = kills_in(traces.log, traces.uptime), _STAMP.match(traces.log[0]) if traces.log else None
-    is_whole = first is not None and (len(kills) >= traces.total or traces.uptime - float(first[1]) > WINDOW)
+    has_all = traces.total is not None and len(kills) >= traces.total
+    is_whole = first is not None and (has_all or traces.uptime - float(first[1]) > WINDOW)
     recent = [kill for kill in reversed(kills) if kill.age < WINDOW]
     ours = [(kill, place) for kill in recent if (place := _place_of(kill, traces.places))]
     # systemd-oomd also ends a unit with this result, and the kernel logs nothing of that.
@@ -67,6 +68,9 @@ def oom_kill(host: Host) -> Iterator[Finding]:
         message += " since the boot, and we cannot read which."
         message += f" Workers of {suspects} may be among them." if suspects else ""
         yield finding("warning" if suspects else "info", message, "See them with: sudo dmesg -T", _FIX_OF_LOG)
+    elif not is_whole and traces.total is None and (killed := words.some(_uncounted(traces))):
+        message = f"{killed} ended by SIGKILL, and we cannot read whether that was for lack of memory."
+        yield finding("info", message, "See the kernel's kills with: sudo dmesg -T")
     if others := [kill for kill in recent if all(kill is not own for own, _ in ours)]:
         message = f"The kernel killed other processes for lack of memory: {words.some(map(_describe, others))}."
         yield finding("info", message, "If the host is short of memory, workers may be next. See: sudo dmesg -T")
@@ -87,7 +91,11 @@ def _place_of(kill: Kill, places: Sequence[SlotKills]) -> SlotKills | None:
 
 
 def _count(traces: MemoryKills) -> int:
-    return traces.total or max((place.slice_count for place in traces.places), default=0)
+    return traces.total or max((place.slice_count or 0 for place in traces.places), default=0)
+
+
+def _uncounted(traces: MemoryKills) -> list[str]:
+    return [place.slot for place in traces.places if place.killed and place.slice_count is None]
 
 
 def _describe(kill: Kill, place: SlotKills | None = None) -> str:

@@ -67,8 +67,8 @@ def run_by_root(host: Host) -> Iterator[Finding]:
         files = words.some(slot.file for slot in host.evidence.slots if slot.user == "root")
         fix = f"Name the site's account as the user in {files}." if files else "Start it as the site's account."
         yield Finding("root-worker", "warning", host.name, f"{words.some(pools)} runs {harm}", fix)
-    for file in host.evidence.root_schedulers:
-        fix = f"Move that line of {file} to the site's account."
+    for file in (one.name for one in host.scheduler.starters if one.user == "root" and one.kind != "schedule:work"):
+        fix = f"In {file}, run it as the site's account."
         yield Finding("root-worker", "warning", host.name, f"{file} runs the scheduler {harm}", fix)
 
 
