@@ -59,14 +59,19 @@ def test_growth_while_the_queue_cannot_be_read_is_blamed_on_no_job():
     assert growth.culprits([(life, growth.growth_of(life))]) == []
 
 
-@pytest.mark.parametrize("command", ["", "a | b", "a >log", "a\nb", "a 'b", "a ;b", "schedule:work", "php artisan horizon"])
+@pytest.mark.parametrize(
+    "command", ["", "a | b", "a >log", "a\nb", "a 'b", "a ;b", "schedule:work", "php artisan horizon"]
+)
 def test_a_daemon_that_would_not_run_as_typed_is_refused(command):
     with pytest.raises(ValidationError):
         Units.model_validate({"daemons": [{"name": "x", "command": command}]})
 
 
 def test_a_daemon_runs_on_its_roles_beside_the_pools():
-    daemons = [{"name": "ws", "command": "reverb:start", "processes": 2}, {"name": "o", "command": "o", "roles": ["web"]}]
+    daemons = [
+        {"name": "ws", "command": "reverb:start", "processes": 2},
+        {"name": "o", "command": "o", "roles": ["web"]},
+    ]
     names = ["worker@1", "worker@2", "ws@1", "ws@2"]
     assert plan(daemons=daemons).names == [f"example-com-{name}.service" for name in names]
     with pytest.raises(ValidationError, match="taken"):

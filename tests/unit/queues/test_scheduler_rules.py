@@ -150,5 +150,5 @@ def test_a_restart_at_any_moment_is_over_before_the_next_minute_and_after_the_la
     moments = [6000 + tenth / 10 for tenth in range(600)]
     allowed = [now for now in moments if next_move(now, respawn_delay, has_tasks=False) is Move.TERMINATE]
     # It starts a run whenever it is up in second 0, and may take 9 s to boot.
-    assert len(allowed) > 100 and all(6001 < now and now + respawn_delay + 9 < 6060 for now in allowed)
+    assert len(allowed) > 100 and all(now > 6001 and now + respawn_delay + 9 < 6060 for now in allowed)
     assert Move.TERMINATE not in {next_move(now, respawn_delay, has_tasks=True) for now in moments}
