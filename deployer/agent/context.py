@@ -34,7 +34,7 @@ class Context:
         self.config: Config = json.loads(hello.config, object_hook=lambda fields: SimpleNamespace(**fields))
         self.host: Host = next(host for host in self.config.hosts if host.ssh == hello.host)
         self.is_partial = hello.is_partial  # --only left out some hosts.
-        self.by = hello.by
+        self.by, self.stages = hello.by, hello.stages
         self.secrets = hiding.secrets_in_url(self.config.health.url)
         self.notes: list[str] = []
         self.steps_begun: set[str] = set()

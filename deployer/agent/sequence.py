@@ -17,6 +17,7 @@ from .steps import (
     hold,
     maintenance,
     migrate,
+    own_queue,
     prove,
     rehearse,
     remove,
@@ -46,6 +47,7 @@ def _deploy(run: Run) -> None:
     watch.begin(run)
     build.build(run)
     settings.require_accepted(run)
+    own_queue.require(run, run.options.accept_settings)
     rehearse.code(run)
     hold.keep_jobs_for(run, run.record.id)
     migrate.agree(run)
@@ -61,6 +63,7 @@ def _deploy(run: Run) -> None:
     migrate.after_restart(run)
     rehearse.what_is_left(run)
     watch.go_on(run)
+    own_queue.claim(run)
 
 
 @causes.named
@@ -70,6 +73,7 @@ def _rehearsal(run: Run) -> None:
         build.upload(run)
         build.build(run)
         settings.require_accepted(run)
+        own_queue.require(run, run.options.accept_settings)
         rehearse.code(run)
         rehearse.pages_and_worker(run)
         rehearse.what_is_left(run)

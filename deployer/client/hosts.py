@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from deployer.client import bundle
+from deployer.client import bundle, stage_sites
 from deployer.client.session import Session
 from deployer.config.load import Project
 from deployer.config.models import Role
@@ -101,9 +101,9 @@ class Hosts:
         self.each = [
             Host(Session(project, host.ssh, self._receive), host.roles, self._on_call) for host in project.config.hosts
         ]
-        config, by = project.config.model_dump_json(), identity.describe()
+        config, by, stages = project.config.model_dump_json(), identity.describe(), stage_sites.names(project)
         for host in self.each:
-            host.session.start(Hello(config, host.name, by, project.is_partial), self._agent)
+            host.session.start(Hello(config, host.name, by, project.is_partial, stages), self._agent)
         threading.Thread(target=self._relay, daemon=True).start()
 
     def __enter__(self) -> Self:

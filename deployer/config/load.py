@@ -33,6 +33,7 @@ class Project:
     stage: str | None = None
     is_partial: bool = False  # --only left out some of the stage's hosts.
     stages: Mapping[str, Config] = field(default_factory=dict)  # Every stage of the file, this one too.
+    unstaged: Config | None = None  # The file without a stage, where that is a site too.
 
     @property
     def ssh_config(self) -> Path | None:
@@ -65,8 +66,10 @@ def load(file: str | Path | None = None, stage: str | None = None, only: Sequenc
     # A mistake in another stage shows now, not on the day that stage is deployed.
     configs = {name: validate(path.name, settings, table, f"stages.{name}.") for name, table in stages.items()}
     config = validate(path.name, settings) if stage is None else configs[stage]
-    narrowed = _narrow(config, only)
-    return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts), configs)
+    narrowed, unstaged = _narrow(config, only), None if stage else config
+    with suppress(Failure):
+        unstaged = unstaged or validate(path.name, settings)
+    return Project(path.parent, narrowed, stage, len(narrowed.hosts) < len(config.hosts), configs, unstaged)
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -184,8 +184,9 @@ class Notify(Section):
         default="auto", description="`auto` knows Slack and Discord by their URLs, and sends others the JSON report."
     )
     on: list[Outcome] = Field(default=list(get_args(Outcome)), description="The outcomes to announce.")
-    tasks: list[Literal["deploy", "rollback", "env-push", "verify"]] = Field(
-        default=["deploy", "rollback", "env-push"], description="The tasks to announce."
+    tasks: list[Literal["deploy", "rollback", "env-push", "verify", "doctor"]] = Field(
+        default=["deploy", "rollback", "env-push"],
+        description="The tasks to announce. `doctor` reports when its findings change.",
     )
     timeout: Seconds = Field(default=5, description="Seconds to wait for the webhook.")
 

@@ -1,8 +1,10 @@
 """The tables of deploy.toml for the queue tasks."""
 
-from typing import Annotated, Literal
+import re
+import shlex
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from deployer.config.section import Seconds, Section
 
@@ -44,6 +46,24 @@ FindingId = Literal[
     "clock-drift",
     "memory-leak",
     "jobs-slowing",
+    "worker-hung",
+    "queue-blocked",
+    "shared-queue",
+    "redis-serializer",
+    "sqlite-queue",
+    "local-environment",
+    "debug-mode",
+    "no-scheduler",
+    "scheduler-stopped",
+    "scheduler-pinned",
+    "scheduler-gaps",
+    "scheduler-twice",
+    "scheduler-paused",
+    "schedule-broken",
+    "task-failing",
+    "task-locked",
+    "task-clock-change",
+    "task-excluded",
 ]
 # These end up in unit files and in sudoers, where anything else would need escaping.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]
@@ -80,6 +100,32 @@ def _distinct(pools: list[Pool]) -> list[Pool]:
     return pools
 
 
+def _artisan_command(command: str) -> str:
+    command = re.sub(r"^(\S*php[\d.]* +)?(\S*/)?artisan +", "", command.strip())
+    # Supervisor would read the last two as the start of a comment.
+    if not command.isprintable() or re.search(r"(^| )([|<>;#]|&|2>)", command):
+        raise ValueError("must be one artisan command on one line: no shell runs it")
+    try:
+        name = next(iter(shlex.split(command)), "")
+    except ValueError:
+        raise ValueError("has a quote that is never closed") from None
+    if name in ("queue:work", "horizon", "schedule:work", "schedule:run"):
+        raise ValueError(f"must not be {name}: `units.pools` and `units.scheduler` set that up")
+    if not re.fullmatch(r"\w[\w:.-]*", name):
+        raise ValueError('must be an artisan command, such as "reverb:start"')
+    return command
+
+
+class Daemon(Section):
+    name: Name = Field(description="Part of the program's or the unit's name.")
+    command: Annotated[str, AfterValidator(_artisan_command)] = Field(
+        description="What follows `php artisan`, such as `reverb:start --port=8080`."
+    )
+    processes: int = Field(default=1, ge=1, le=200, description="Copies on each of its hosts.")
+    roles: list[Literal["web", "worker"]] = Field(default=["worker"], min_length=1, description="The hosts to run on.")
+    stop_timeout: int = Field(default=30, ge=1, le=86400, description="Seconds from its stop signal to SIGKILL.")
+
+
 class Units(Section):
     manager: Literal["auto", "supervisor", "systemd"] = Field(
         default="auto",
@@ -93,6 +139,19 @@ class Units(Section):
     pools: Annotated[list[Pool], AfterValidator(_distinct)] = Field(
         default=[], description="The pools of `queue:work`. Default: Horizon if the app has it, or else one pool."
     )
+    daemons: list[Daemon] = Field(default=[], description="The app's other long-running commands.")
+    scheduler: Literal["auto", "cron", "timer", "none"] = Field(
+        default="auto", description="What starts `schedule:run`. `auto` is cron if it runs, else a systemd timer."
+    )
+
+    @model_validator(mode="after")
+    def _has_distinct_names(self) -> Self:
+        taken = {"scheduler", "horizon", *(pool.name for pool in self.pools or [Pool()])}
+        for daemon in self.daemons:
+            if daemon.name in taken:
+                raise ValueError(f"needs another `name` for the daemon {daemon.name}: that one is taken")
+            taken.add(daemon.name)
+        return self
 
 
 class QueueSettings(Section):

@@ -22,7 +22,7 @@ from ..site.env_swap import Change, content, last_replaced, standing
 from ..site.lock import Lock
 from ..site.paths import Site
 from ..site.state import State
-from ..steps import build, check, go_live, migrate, prove, rehearse, settings
+from ..steps import build, check, go_live, migrate, own_queue, prove, rehearse, settings
 from . import answers
 
 
@@ -167,6 +167,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     build.build(run)
     migrate.agree(run)
     _require_migrated(run, live.id)
+    own_queue.require(run, force, "--force")
     if not force:
         _require_no_loss(run, live.id)
         rehearse.code(run)
@@ -178,6 +179,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     go_live.switch(run, run.record.id)
     go_live.check_health(run)
     prove.restart_and_prove(run, run.record.id)
+    own_queue.claim(run)
 
 
 def _require_migrated(run: Run, live: str) -> None:

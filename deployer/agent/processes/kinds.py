@@ -37,7 +37,7 @@ LISTENER = Kind("queue:listen", BETWEEN_CHILDREN, takes_jobs=True)
 OCTANE = Kind("octane:start", SIGNAL, way="octane")
 SSR = Kind("inertia:start-ssr", SIGNAL, "inertia:stop-ssr")
 
-SCHEDULE = Kind("schedule:work", BETWEEN_CHILDREN)
+SCHEDULE = Kind("schedule:work", BETWEEN_CHILDREN, way="schedule")
 
 KINDS = {
     kind.command: kind

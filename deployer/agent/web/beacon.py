@@ -48,7 +48,8 @@ def install(release: str, token: str) -> None:
     with open(os.path.join(release, CONFIG_CACHE), "r+b") as config:
         cached = config.read()
         config.seek(0)
-        config.write(source(token).encode() + cached.replace(b"<?php", b"", 1))
+        upkeep = php_source("php/upkeep").replace("<?php", "", 1)
+        config.write((source(token) + upkeep).encode() + cached.replace(b"<?php", b"", 1))
 
 
 def is_in(release: str) -> bool:
