@@ -164,5 +164,5 @@ def test_a_file_cache_that_we_cannot_write_is_refused_when_we_cannot_signal_eith
     before = go_live().current()
     without_signals(server)
     server.run(f"cd {SITE}/shared/storage/framework/cache/data; setfacl -Rb .; chown -R www-data .; chmod -R go-w .")
-    assert "may not write to it" in project.run("deploy").expect(1).stdout
+    assert "closed to us" in " ".join(project.run("deploy").expect(1).stdout.split())
     assert_all_on(server, before, 2)
