@@ -20,7 +20,7 @@ class Setup:
     evidence: str = "cwd and open script"
     recycles: bool = False  # So a worker may be between two lives.
     is_managed: bool = True  # By Supervisor or systemd.
-    outlives_kills: bool = False  # Its manager has no start limit that a dying worker soon reaches.
+    outlives_kills: bool = False  # Its manager soon replaces a worker that keeps dying. Horizon waits a minute.
 
     def untruth(self, server: Server, release: str, is_dying: bool = False) -> str:
         """Right after a deploy: what belies that this release runs, or nothing."""
@@ -116,7 +116,7 @@ SETUPS = {
         lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0), recycles=True
     ),
     "horizon": Setup(
-        lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}, outlives_kills=True
+        lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}
     ),
     "horizon-beside-workers": Setup(_horizon_beside_workers, workers=3, horizon={}),
     "horizon-as-another-user": Setup(_as_www_data(sudo=True, command=HORIZON, count=1), horizon={}),

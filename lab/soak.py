@@ -80,6 +80,7 @@ def soak(plan: Plan, light: bool) -> list[Deploy]:
         for kind, weather in plan.deploys:
             deploy, output = site.deploy(kind, weather)
             done.append(deploy)
+            print(f"{title}: {kind}; {weather}: exit {deploy.code}", flush=True)
             if deploy.fault:
                 print(f"{deploy.fault.upper()}: {title}: {kind}; {weather}. {deploy.untruth} {deploy.harm}\n{output}")
                 site.mend()
