@@ -36,7 +36,7 @@ def init(
 @command(
     only_prints=True,
     to="A new directory for the assets. A deploy takes them from DEPLOYER_ASSETS.",
-    ref="The commit, branch or tag to build. Default: HEAD.",
+    ref="The commit, branch or tag to build. Default: the one that a deploy would take.",
     vite_env="Print the server's VITE_ settings instead, for DEPLOYER_VITE_ENV.",
 )
 def assets(call: Call, to: str | None = None, ref: str | None = None, vite_env: bool = False) -> None:

@@ -40,7 +40,6 @@ def use_debians_default_site(server):
 
 def test_no_virtual_host_then_the_printed_one_then_a_wrong_app_url(server, project):
     use_debians_default_site(server)
-    project.configure({"workers": {"mode": "none"}})
     server.run("sed -i 's#^listen = .*#listen = /run/php/$pool-site.sock#' /etc/php/*/fpm/pool.d/www.conf")
     server.run("systemctl restart php-fpm")
     missing = f"nginx has no virtual host whose root is {PUBLIC}."
@@ -53,6 +52,7 @@ def test_no_virtual_host_then_the_printed_one_then_a_wrong_app_url(server, proje
     wrong = "APP_URL leads to ap.test, but nginx serves this site as app.test."
     assert init(project) == [wrong]
     assert refusal(project)["message"] == wrong
+    assert server.current() is None
 
     server.set_env(APP_URL="http://app.test")
     assert init(project) == []
@@ -140,3 +140,6 @@ def test_the_database_and_the_queue_are_tried_with_the_settings_that_will_be_pus
     found = problems(**mysql, DB_PORT=3307, REDIS_PORT=6380)
     assert re.fullmatch(r".*:3307, does not answer\. Redis at 127.0.0.1:6380, .* Connection refused\.", found)
     assert not server.exists(f"{SITE}/.deployer")
+    assert "Add .env.production to .gitignore" in project.run("init").stdout
+    project.write(".gitignore", ".env.production")
+    assert ".gitignore" not in project.run("init").stdout

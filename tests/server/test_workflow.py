@@ -30,7 +30,7 @@ class Runner:
         self.secrets = {name: project.read(file) for name, file in self.secrets.items()}
         for name in ("id_ed25519", "known_hosts"):
             (project.path / name).unlink()
-        self.artifact = directory / "artifact"
+        self.commit, self.artifact = project.git("rev-parse", "HEAD"), directory / "artifact"
         (directory / "bin").mkdir(parents=True)
         scripts = {"pipx": f'[ "$*" = "install {SOURCE}" ]', "composer": "", "php": '[ "$*" = "artisan test" ]'}
         for name, script in scripts.items():
@@ -53,6 +53,7 @@ class Runner:
             action, given = step.get("uses", "").partition("@")[0], step.get("with", {})
             if action == "actions/checkout":
                 self.project.git("clone", "--quiet", ".", str(workspace))
+                self.project.git("-C", str(workspace), "reset", "--quiet", "--hard", self.commit)
             elif action == "actions/upload-artifact":
                 hidden = None if given.get("include-hidden-files") else shutil.ignore_patterns(".*")
                 shutil.rmtree(self.artifact, ignore_errors=True)
@@ -75,7 +76,7 @@ class Runner:
 
 
 def test_the_workflow_builds_with_the_servers_settings_and_without_the_key(live, project, tmp_path):
-    project.configure({"workers": {"mode": "none"}})
+    project.configure({"workers": {"mode": "none"}, "branch": "main"})
     project.write("phpunit.xml", "<phpunit/>")
     project.write("vite.config.js", "")
     project.write("build.js", BUILD)
@@ -93,6 +94,7 @@ def test_the_workflow_builds_with_the_servers_settings_and_without_the_key(live,
 
     for name in ("test", "vite-env", "assets"):
         runner.job(name).expect(0)
+    project.change()  # A later push, which has not been tested.
     # As a package that was tampered with might.
     record = json.loads((runner.artifact / "built.json").read_text())
     (runner.artifact / "files/public/index.php").write_text("<?php echo 'taken';")
@@ -108,7 +110,7 @@ def test_the_workflow_builds_with_the_servers_settings_and_without_the_key(live,
     release = live.current()
     live.set_env(VITE_GREETING="Changed")
     assert "built with another VITE_GREETING than the server has" in runner.job("deploy").expect(1).output
-    project.change()
+    runner.commit = project.git("rev-parse", "HEAD")
     assert "The assets were built from commit" in runner.job("deploy").expect(1).output
     runner.outputs["needs.vite-env.outputs.values"] = ""
     assert "DEPLOYER_VITE_ENV is empty" in runner.job("assets").expect(1).output

@@ -11,6 +11,7 @@ from deployer.client.init import app as apps
 from deployer.client.init import files, origin, survey
 from deployer.client.init.survey import Seen
 from deployer.client.init.workflow import Workflow
+from deployer.client.source import git
 from deployer.config.load import Project, load, validate
 from deployer.output.reports import as_typed
 from deployer.output.terminal import Terminal
@@ -125,8 +126,13 @@ def _next_steps(app: apps.App, seen: Mapping[str, Seen], stage: str | None) -> l
     steps = [] if app.repository else ["Commit the app to git: a deploy sends a commit."]
     if any(each.problems for each in seen.values()):
         steps.append(f"Mend the errors above, and check again: `invoke init{flag}`.")
+    file = f".env.{stage or 'production'}"
+    # Laravel's own .gitignore has .env.production, and no other stage's.
+    if app.repository and git.run(
+        str(app.root), "ls-files", "--others", "--exclude-standard", "--", f":(literal){file}"
+    ):
+        steps.append(f"Add {file} to .gitignore, before its secrets are committed.")
     if not servers or not all(server.has_env for server in servers):
-        file = f".env.{stage or 'production'}"
         put = f"Put the server's settings in {file}, out of git, and upload them"
         steps.append(f"{f'Upload {file}' if (app.root / file).exists() else put}: `invoke env-push{flag}`.")
     steps.append(f"Release the app: `invoke deploy{flag}`. To look first: `invoke plan{flag}`.")

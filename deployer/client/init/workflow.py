@@ -46,6 +46,8 @@ _PHP = """\
   env:
     COMPOSER_AUTH: ${{ secrets.COMPOSER_AUTH }}
     COMPOSER_CACHE_DIR: /home/runner/.cache/composer
+    # Forks can read a public repository's caches, so private packages stay out of them.
+    COMPOSER_CACHE_READ_ONLY: ${{ secrets.COMPOSER_AUTH != '' && !github.event.repository.private }}
 """
 _KEY = """\
     DEPLOYER_SSH_KEY: ${{ secrets.DEPLOYER_SSH_KEY }}
@@ -96,6 +98,7 @@ class Workflow:
         self.app, self.project, self.source, self.php = app, project, source, php or "8.4"
         self.repository = (app.repository or app.root).resolve()
         self.directory = app.root.resolve().relative_to(self.repository).as_posix()
+        self.branch = project.config.branch or app.branch
         self.environment = project.stage or "production"
         self.flags = f" --config {shlex.quote(settings_name)}" if settings_name != "deploy.toml" else ""
         self.flags += f" --stage {shlex.quote(project.stage)}" if project.stage else ""
@@ -110,8 +113,7 @@ class Workflow:
         if self.builds:
             jobs["assets"] = self._assets(list(jobs))
         jobs["deploy"] = self._deploy(list(jobs))
-        branch = self.project.config.branch or self.app.branch
-        values = {"branch": branch, "environment": self.environment, "source": self.source}
+        values = {"branch": self.branch, "environment": self.environment, "source": self.source}
         head = _HEAD % {name: json.dumps(value) for name, value in values.items()}
         return head + "\n".join(f"  {name}:\n{indent(job, '    ')}" for name, job in jobs.items())
 
@@ -139,7 +141,11 @@ class Workflow:
 
     def _assets(self, needs: list[str]) -> str:
         steps = self._checkout() + _PHP % {"php": json.dumps(self.php), "flags": " --no-dev --no-scripts"}
-        steps += self._node() + self._install() + f'- run: deployer assets --to "$RUNNER_TEMP/assets"{self.flags}\n'
+        steps += (
+            self._node()
+            + self._install()
+            + f'- run: deployer assets --ref HEAD --to "$RUNNER_TEMP/assets"{self.flags}\n'
+        )
         steps += "  env:\n    DEPLOYER_VITE_ENV: ${{ needs.vite-env.outputs.values }}\n" * self.uses_vite
         remark = "# npm's packages run here. The job has no environment, so it cannot reach the SSH key.\n"
         return remark + self._job(needs, steps + _UPLOAD)
@@ -148,10 +154,12 @@ class Workflow:
         confirm = f" --confirm {shlex.quote(self.project.stage or 'yes')}" * self.project.config.confirm
         steps = self._checkout("fetch-depth: 0 # To see whether the live commit would be dropped.")
         steps += _DOWNLOAD * self.builds + self._install()
-        steps += f"- run: exec deployer deploy --lock-wait 600{self.flags}{confirm}\n  env:\n{_KEY}"
+        steps += f"- run: exec deployer deploy --ref HEAD --lock-wait 600{self.flags}{confirm}\n  env:\n{_KEY}"
         steps += "    COMPOSER_AUTH: ${{ secrets.COMPOSER_AUTH }}\n"
         steps += "    DEPLOYER_ASSETS: ${{ runner.temp }}/assets\n" * self.builds
-        return self._job(needs, steps, self._in_environment(), minutes=60)
+        # --ref HEAD is the commit that was tested, wherever `branch` has moved since. So the branch is checked here.
+        only = "github.ref == 'refs/heads/{}'".format(self.branch.replace("'", "''"))
+        return self._job(needs, steps, f"if: {json.dumps(only)}\n{self._in_environment()}", minutes=60)
 
     def _job(self, needs: list[str], steps: str, more: str = "", minutes: int = 30) -> str:
         text = f"needs: [{', '.join(needs)}]\n" * bool(needs) + f"runs-on: ubuntu-24.04\ntimeout-minutes: {minutes}\n"
