@@ -4,10 +4,11 @@ from lab import CURRENT, SITE, wait_until
 from lab.setups import open_to
 
 COMMANDS = r"""
-foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick', 'app:oneshot', 'app:exempt', 'app:titled'] as $name) {
+foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick', 'app:oneshot', 'app:exempt', 'app:titled', 'app:forking', 'app:sick'] as $name) {
     \Illuminate\Support\Facades\Artisan::command("$name {word?}", function () use ($name) {
         if ($name === 'app:titled') cli_set_process_title('consumer: idle');
-        if (file_exists(base_path('BROKEN'))) exit(1);
+        if ($name === 'app:forking') pcntl_fork();
+        if (file_exists(base_path($name === 'app:sick' ? 'SICK' : 'BROKEN'))) exit(1);
         pcntl_async_signals(true);
         pcntl_signal(SIGINT, function () use ($name) { \App\Support\Lab::record(['event' => "$name got INT"]); exit(0); });
         while (true) sleep(1);
@@ -89,3 +90,23 @@ def test_a_daemon_that_we_may_not_restart_is_unproven_until_we_may(server, proje
     server.allow_sudo()
     project.run("deploy").expect(0)
     assert [each.release for each in running(server).values()] == [server.current()] * 2
+
+
+def test_a_daemon_that_was_failing_is_no_reason_to_roll_back_and_gets_its_fix(server, project, go_live):
+    with_commands(project)
+    project.write("SICK", "")
+    project.commit()
+    project.configure({"keep": 2, "workers": {"mode": "none"}})
+    first = go_live().current()
+    server.allow_supervisorctl()
+    server.supervisor("sick", count=1, command=f"{ARTISAN} app:sick", startretries=0, startsecs=10)
+    server.supervisor("forking", count=1, command=f"{ARTISAN} app:forking", stopasgroup=True)
+    server.spawn(f"python3 {CURRENT}/relay.py", directory="/")
+    wait_until(lambda: "FATAL" in server.run("supervisorctl status", check=False).stdout)
+    assert "it was failing before this run" in " ".join(project.run("deploy").expect(3).stdout.split())
+    project.git("rm", "SICK")
+    project.commit()
+    project.run("deploy").expect(0)
+    moved = sorted((each.command, each.release) for each in server.processes())
+    assert moved == [(command, server.current()) for command in ("app:forking", "app:forking", "app:sick")]
+    assert f"Release {first} is kept" in project.run("deploy").expect(0).stdout

@@ -65,6 +65,7 @@ class Observation(NamedTuple):
     slots: list[Slot]
     table: Table
     one_offs: Sequence[Worker] = ()
+    failing: frozenset[str] = frozenset()  # Slots whose last exit was a crash. A slot's own fields move on.
 
     def runs(self, kind: Kind) -> bool:
         """Or should, and is down."""
@@ -165,7 +166,8 @@ class Census:
             for slot in manager.slots
             if any(slot is used for used in in_use) or self._is_ours(slot) or slot.name in self._used_slots
         ]
-        return Observation(now, list(workers.values()), slots, table, one_offs)
+        failing = frozenset(slot.name for slot in slots if slot.has_crashed)
+        return Observation(now, list(workers.values()), slots, table, one_offs, failing)
 
     def _invocation_of(self, process: Process, table: Table) -> Invocation | None:
         """What it runs, unless that is plainly no part of the site. One that takes a new title stays what it was."""

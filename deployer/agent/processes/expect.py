@@ -7,10 +7,11 @@ from typing import Sequence
 
 from . import kinds
 from .census import SCHEDULER, Observation
-from .judge import FAIL, WAIT, Row
+from .judge import DOUBT, FAIL, WAIT, Row
 from .slots import GAVE_UP, RESPAWNING
 
 _LONGEST_DELAY = 10
+_LASTING_SECONDS = 3
 
 
 def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str, int]:
@@ -36,6 +37,18 @@ def by_pool(observations: Sequence[Observation], total: int | None) -> dict[str,
             spare -= invocation.kind.takes_jobs
             expected[slot.name] = int(spare >= 0 or not invocation.kind.takes_jobs)
     return dict(expected)
+
+
+def without_blame(rows: Sequence[Row], before: Observation) -> list[Row]:
+    """A daemon that was failing before the switch shows nothing against the release."""
+    lasting = {worker.pool for worker in before.workers if before.at - worker.process.started > _LASTING_SECONDS}
+    failing = {slot.name for slot in before.slots if slot.kind and not slot.kind.is_known} & before.failing - lasting
+    return [
+        row._replace(verdict=DOUBT, evidence=f"{row.evidence}, and it was failing before this run")
+        if row.verdict == FAIL and row.pool in failing
+        else row
+        for row in rows
+    ]
 
 
 def shortfall(rows: Sequence[Row], mode: str, total: int | None, is_late: bool) -> list[Row]:

@@ -106,6 +106,10 @@ def ancestors(process: Process, table: Table) -> Iterator[Process]:
         yield process
 
 
+def descendants(process: Process, table: Table) -> list[Process]:
+    return [each for each in table.values() if any(above.key == process.key for above in ancestors(each, table))]
+
+
 def link_paths(pid: int) -> list[str]:
     """The working directory, then the first descriptors: PHP keeps its script open on one of them."""
     return [f"/proc/{pid}/cwd", *(f"/proc/{pid}/fd/{number}" for number in range(3, 10))]

@@ -163,10 +163,8 @@ class Renewal(Proof):
             self.context.note(f"We may not kill pid {pid}, which runs as {worker.user}. Run: sudo kill -KILL {pid}")
             return
         # They would go on with its job, and hold its locks and ports.
-        for process in observation.table.values():
-            is_its_own = any(each.pid == pid for each in procfs.ancestors(process, observation.table))
-            if is_its_own and procfs.again(process):
-                privileges.send(process, signal.SIGKILL)
+        for process in filter(procfs.again, procfs.descendants(worker.process, observation.table)):
+            privileges.send(process, signal.SIGKILL)
 
 
 def _what_it_holds(names: Sequence[str] | None) -> str:

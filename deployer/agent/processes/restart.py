@@ -57,6 +57,9 @@ def send(worker: Worker, number: signal.Signals | None = None) -> bool:
     """Directly, or else through its manager. By default, the signal that asks it to stop."""
     slot = worker.slot
     number = number or signal.Signals[f"SIG{slot.stop_signal if slot and not worker.kind.is_known else 'TERM'}"]
+    if slot and slot.stops_group and not worker.kind.is_known:
+        for process in procfs.descendants(worker.process, procfs.scan()):
+            privileges.send(process, number)
     return privileges.send(worker.process, number) or bool(
         slot and worker.root_pid == worker.process.pid and slot.manager.signal(slot, number.name[3:])
     )

@@ -83,6 +83,7 @@ class Slot:
     respawns: bool  # Also after a clean exit.
     is_service: bool = False  # It is started at boot, and again after a failure.
     stop_signal: str = "TERM"
+    stops_group: bool = False  # Its children get that signal too.
     state: str = UNSEEN
     pid: int = 0
     stop_timeout: float = 0
@@ -94,6 +95,11 @@ class Slot:
     @property
     def kind(self) -> Kind | None:
         return self.launch.invocation.kind if self.launch.invocation else None
+
+    @property
+    def has_crashed(self) -> bool:
+        """At its last exit. A signal is no crash: it is how a restart ends a daemon."""
+        return self.state == GAVE_UP or [0, *self.exits.values()][-1] > 0
 
     @property
     def kills_leftovers(self) -> bool:

@@ -8,6 +8,7 @@ import re
 import shlex
 import socket
 import threading
+import time
 from contextlib import suppress
 from functools import cached_property
 from signal import Signals
@@ -24,6 +25,8 @@ from .supervisor_config import number, processes, read_config
 
 _TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
 _LOG_BYTES = 1 << 18
+_OUR_MARK = "# Written by `invoke units`"
+_LISTED = re.compile(r"^\S+\s+(RUNNING|STARTING|STOPPED|STOPPING|BACKOFF|EXITED|FATAL)\b", re.MULTILINE)
 _EVENT = re.compile(
     r"spawned: '(?P<spawned>.+)' with pid (?P<pid>\d+)"
     r"|(?P<how>exited|stopped): (?P<ended>\S+) \((?:exit status (?P<code>-?\d+)|terminated by (?P<signal>\w+))"
@@ -87,6 +90,7 @@ class Supervisor:
         self.log_file = sections.get("supervisord", {}).get("logfile", "")
         self._socket = sections.get("unix_http_server", {}).get("file", "")
         self._seen: object = None
+        self._waking, self._wake_after = threading.Lock(), 0.0
         self._refused: dict[str, str] = {}
         self._pids: dict[int, Slot] = {}
         launches: dict[tuple[str, str], Launch] = {}
@@ -104,6 +108,7 @@ class Supervisor:
                 respawns=_respawns(settings),
                 is_service=_is_true(settings.get("autostart", "true")) and _respawns(settings, -1),
                 stop_signal=signal_name(settings.get("stopsignal", "TERM")),
+                stops_group=_is_true(settings.get("stopasgroup", "")),
                 stop_timeout=number(settings.get("stopwaitsecs", ""), 10),
                 settings=settings,
             )
@@ -125,6 +130,8 @@ class Supervisor:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as knock:
             knock.setblocking(False)
             knock.connect(self._socket)
+        if self._socket and not os.access(self._socket, os.W_OK):
+            self._wake_through_sudo()
         if os.path.isfile(self.log_file) and os.access(self.log_file, os.R_OK):
             info = os.stat(self.log_file)
             if self._seen != (info.st_ino, info.st_size):
@@ -133,6 +140,19 @@ class Supervisor:
         elif any(slot.launch.is_ours for slot in self.slots) and self._control:
             self.refresh_seconds = 1.0
             self.replay(commands.run([*self._control, "maintail", f"-{_LOG_BYTES}"]).output)
+
+    def _wake_through_sudo(self) -> None:
+        """Only where `units` has given us the right: sudo reports each refused try to the administrator."""
+        if self._waking.locked() or time.monotonic() < self._wake_after:
+            return
+        due = [slot for slot in self.slots if slot.launch.is_ours and slot.respawns and _is_between_lives(slot)]
+        if any(read_text(slot.config_file).startswith(_OUR_MARK) for slot in due) and self._waking.acquire(False):
+            threading.Thread(target=self._wake, daemon=True).start()
+
+    def _wake(self) -> None:
+        answer = commands.run(["sudo", "-n", "supervisorctl", *self._option, "status"]).output
+        self._wake_after = time.monotonic() + 0.1 if _LISTED.search(answer) else float("inf")
+        self._waking.release()
 
     def replay(self, log: str) -> None:
         """Set each slot's state from the events in Supervisor's log."""
@@ -192,9 +212,8 @@ class Supervisor:
         control = ["supervisorctl", *self._option]
         tries = ([control] if os.access(self._socket, os.W_OK) or not self._socket else []) + [["sudo", "-n", *control]]
         # `status` also exits non-zero for any stopped program, so go by what it prints.
-        listed = r"^\S+\s+(RUNNING|STARTING|STOPPED|STOPPING|BACKOFF|EXITED|FATAL)\b"
         answers = ((words, commands.run([*words, "status"]).output) for words in tries)
-        return next((words for words, answer in answers if re.search(listed, answer, re.MULTILINE)), None)
+        return next((words for words, answer in answers if _LISTED.search(answer)), None)
 
     def can_start(self, slot: Slot) -> bool:
         return self._control is not None
@@ -240,6 +259,13 @@ class Supervisor:
             said = commands.run([*self._control, "tail", slot.name]).output
             text = tail(cuts.resumed(said.encode()) if len(said.encode()) >= _TAIL_BYTES else said, 12)
         return text
+
+
+def _is_between_lives(slot: Slot) -> bool:
+    """After a clean exit. One that crashes is retried at Supervisor's own pace, however often we ask."""
+    if slot.state == RUNNING:
+        return not procfs.read(slot.pid, "cmdline")
+    return slot.state == RESPAWNING and list(slot.exits.values())[-1:] == [0]
 
 
 def _respawns(settings: Mapping[str, str], code: int = 0) -> bool:

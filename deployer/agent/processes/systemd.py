@@ -224,7 +224,8 @@ class Systemd:
         return list(dict.fromkeys(re.findall(r"(?m)^(?:append|file|truncate):(.+)$", "\n".join(outputs))))
 
     def log_tail(self, slot: Slot) -> str:
-        journal = ["journalctl", "-q", "-o", "cat", "-n", "15", "--user-unit" if self._is_user else "-u", slot.name]
+        journal = ["journalctl", "-q", "--no-pager", "-o", "cat", "-n", "15"]
+        journal += ["--user-unit" if self._is_user else "-u", slot.name]
         files = self.log_files(slot)
         if files:
             return "\n".join(tail(read_text(path, 1 << 14), 12) for path in files).strip()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Sequence
 
-from ..processes import privileges, procfs
+from ..processes import kinds, privileges, procfs
 from ..run import Run
 from ..site import history
 from ..site.paths import Site
@@ -16,8 +16,23 @@ from . import edit_guard, files
 
 def prune(run: Run) -> None:
     files.settle(run)
+    _name_one_offs(run)
     _prune(run)
     files.finish(run)
+
+
+def _name_one_offs(run: Run) -> None:
+    behind: dict[tuple[str, str | None], list[str]] = {}
+    with run.tolerating("look for processes on old releases"):
+        for each in run.context.census.look().one_offs if run.has_switched else ():
+            if each.release != run.site.current():
+                behind.setdefault((each.kind.command, each.release), []).append(str(each.process.pid))
+    for (command, release), pids in behind.items():
+        which = f"release {release}" if release else "an earlier release"
+        run.context.note(
+            f"`{command}` (pid {', '.join(pids)}) still runs {which}, which is kept until it ends. "
+            "It was left alone, since no process manager keeps it alive."
+        )
 
 
 def _prune(run: Run) -> None:
@@ -79,8 +94,11 @@ def releases_in_use(site: Site, switches: Sequence[tuple[float, str]]) -> dict[s
             word.endswith("/artisan") and word[0] == "/" and not site.route(word) for word in process.argv
         )
         targets = privileges.links(process) if is_artisan and not is_elsewhere else procfs.links(process.pid)
-        if targets is None and is_artisan and not is_elsewhere:
-            # Unreadable: it has what was live when it, or the parent that it follows, started.
+        # Only PHP keeps its script open.
+        invocation = kinds.parse_process(process.argv)
+        entered = invocation and site.route(invocation.script) == "current" and not (invocation.is_php and targets)
+        if entered or (targets is None and is_artisan and not is_elsewhere):
+            # It has what was live when it, or the parent that it follows, started.
             used.update(
                 dict.fromkeys([name for moment, name in switches if moment <= process.started][-1:], process.pid)
             )
