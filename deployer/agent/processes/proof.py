@@ -41,7 +41,7 @@ class Watch:
         self.first = self.look()
         seen = [each.under(self._mode) for each in [*earlier, self.first]]
         self.expected = expect.by_pool(seen, context.config.workers.expect)
-        self.horizon = Horizon(context)
+        self.horizon, self._before = Horizon(context), earlier[:1]
         self._reservations = jobs.Reservations()
 
     def look(self) -> Observation:
@@ -98,6 +98,8 @@ class Watch:
             if "worker" in self.context.host.roles and not any(row.state == "draining" for row in self.rows):
                 is_late = observation.at - waiting_since >= (1 if limits.restarted else self._wait)
                 self.rows += expect.shortfall(self.rows, settings.mode, settings.expect, is_late)
+            for before in self._before:
+                self.rows = expect.without_blame(self.rows, before)
             self.rows += [Row("unknown", DOUBT, why, "systemd") for why in self.context.census.silences()]
             is_settled = not goes_on() and all(row.verdict != WAIT for row in self.rows)
             if is_settled or (fail_fast and verdict(self.rows) == FAIL):

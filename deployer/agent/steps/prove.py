@@ -11,7 +11,7 @@ from ...protocol import cuts
 from ...protocol.failure import Failure
 from ..context import Context
 from ..php import workers as php
-from ..processes import one_offs, privileges, refusals, report, restart
+from ..processes import privileges, refusals, report, restart
 from ..processes.census import Observation
 from ..processes.judge import FAIL, PASS
 from ..processes.proof import Proof, has_queue_workers
@@ -59,8 +59,6 @@ def restart_and_prove(run: Run, release: str) -> None:
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
     proposed = restart.propose_stamp(proof.apps()) if run.config.workers.mode != "none" else 0
     second = max(run.meet("healthy", proposed).values())
-    for note in one_offs.notes(proof.first, release):
-        run.context.note(note)
     if not proof.has_work:
         maintenance.end(run)
         watch.judge(run)

@@ -153,18 +153,18 @@ WantedBy=multi-user.target
 
 
 def _sudoers(manager: str, names: Sequence[str], facts: UnitFacts) -> Iterator[str]:
-    """As root, whole commands with no wildcard. NOEXEC keeps journalctl from starting a pager, and so a shell."""
+    """As root, whole commands with no wildcard. --no-pager keeps journalctl from starting a shell."""
 
-    def line(user: str, commands: Sequence[Sequence[str]], tag: str = "") -> str:
+    def line(user: str, commands: Sequence[Sequence[str]]) -> str:
         spelled = [" ".join([facts.programs[program], *words]).replace(":", "\\:") for program, *words in commands]
-        return f"{facts.account} ALL=({user}) NOPASSWD:{tag} " + ", \\\n    ".join(spelled)
+        return f"{facts.account} ALL=({user}) NOPASSWD: " + ", \\\n    ".join(spelled)
 
     if manager == "supervisor":
         yield line("root", [("supervisorctl", "status"), *(("supervisorctl", "start", name) for name in names)])
     else:
         yield line("root", [("systemctl", verb, name) for name in names for verb in ("reset-failed", "start")])
-        tails = [("journalctl", "-q", "-o", "cat", "-n", "15", "-u", name) for name in names]
+        tails = [("journalctl", "-q", "--no-pager", "-o", "cat", "-n", "15", "-u", name) for name in names]
         reads = [journal_command(name, follow) for name in names for follow in (False, True)]
-        yield line("root", [*tails, *reads], "NOEXEC:")
+        yield line("root", [*tails, *reads])
     if facts.user != facts.account:
         yield line(facts.user, [("readlink",), ("kill",)])  # sudo-rs takes no wildcard in an argument.
