@@ -9,6 +9,7 @@ from pathlib import Path
 
 from deployer.client import download
 from deployer.client.hosts import Hosts
+from deployer.client.queues.words import size
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.dump import DumpDatabase, Dumped
@@ -38,7 +39,7 @@ def fetch(project: Project, progress: Progress, connection: str, path: Path) -> 
             for piece in download.pieces(host, call):
                 file.write(piece)
                 digest.update(piece)
-                text = f"dump: {file.tell() / 1e6:,.1f} MB so far"
+                text = f"dump: {size(file.tell())} so far"
                 progress.event(host.name, StepBegan(text))
                 if time.monotonic() - said > _LINE_SECONDS:
                     said = time.monotonic()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 Part = tuple[str, str]  # Text and its style.
 Line = list[Part]
 _GAP, _INDENT = 2, 4
-_LEAST_PROSE = 30
+_SHORT, _LEAST_PROSE = 10, 30
 
 
 def layout(headings: Sequence[str], rows: Sequence[Sequence[Part]], width: int | None) -> list[Line]:
@@ -26,7 +26,11 @@ def layout(headings: Sequence[str], rows: Sequence[Sequence[Part]], width: int |
         elif len(kept) == 1 or (last in kept and room >= _LEAST_PROSE):
             widths[kept[-1]] = room
         else:
-            kept.remove(last if last in kept else max(kept[1:], key=lambda at: widths[at]))
+            kept.remove(
+                last
+                if last in kept
+                else max(kept[1:], key=lambda at: (at in shared and widths[at] > _SHORT, widths[at]))
+            )
 
     def aligned(row: Sequence[Part]) -> list[Line]:
         line = [(row[at][0] + " " * (widths[at] + _GAP - _width(row[at][0])), row[at][1]) for at in kept[:-1]]
@@ -34,7 +38,7 @@ def layout(headings: Sequence[str], rows: Sequence[Sequence[Part]], width: int |
         first, *rest = _wrapped(text, widths[kept[-1]])
         return [[*line, (first, style)], *([(" " * (needed() - widths[kept[-1]]) + more, style)] for more in rest)]
 
-    def under(row: Sequence[Part], columns: Sequence[int], label: str) -> list[Line]:
+    def under(row: Sequence[Part], columns: Sequence[int], indent: int, label: str = "") -> list[Line]:
         lines: list[Line] = []
         for at in (at for at in columns if row[at][0] not in ("", "-")):
             name, (text, style) = f"{label}{headings[at]}: " * bool(headings[at]), row[at]
@@ -42,17 +46,17 @@ def layout(headings: Sequence[str], rows: Sequence[Sequence[Part]], width: int |
             if lines and used + _GAP + _width(name + text) <= (width or 0):
                 lines[-1] += [(" " * _GAP + name, "dim"), (text, style)]
             else:
-                first, *rest = _wrapped(name + text, (width or 0) - _INDENT - _GAP)
-                lines.append([(" " * _INDENT + first[: len(name)], "dim"), (first[len(name) :], style)])
-                lines += [[(" " * (_INDENT + _GAP) + more, style)] for more in rest]
+                first, *rest = _wrapped(name + text, (width or 0) - indent - _GAP)
+                lines.append([(" " * indent + first[: len(name)], "dim"), (first[len(name) :], style)])
+                lines += [[(" " * (indent + _GAP) + more, style)] for more in rest]
         return lines
 
     moved = [at for at in range(len(headings)) if at not in kept]
     common = [at for at in moved if at in shared]
     lines = aligned([(name, "dim") for name in headings])
     for row in rows:
-        lines += aligned(row) + under(row, [at for at in moved if at not in common], "")
-    return [_trimmed(line) for line in lines + (under(rows[0], common, "every ") if common else [])]
+        lines += aligned(row) + under(row, [at for at in moved if at not in common], _INDENT)
+    return [_trimmed(line) for line in lines + (under(rows[0], common, 0, "every ") if common else [])]
 
 
 def _width(text: str) -> int:

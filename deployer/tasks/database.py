@@ -15,6 +15,7 @@ from deployer.tasks.environment import exposure
 def db_dump(call: Call, file: str | None = None, connection: str | None = None, force: bool = False) -> None:
     """Download a consistent, compressed dump of the database. Changes nothing."""
     from deployer.client import db_dump
+    from deployer.client.queues.words import size
 
     if call.dry:
         return call.skip()
@@ -26,9 +27,7 @@ def db_dump(call: Call, file: str | None = None, connection: str | None = None, 
         raise Failure(f"{path} exists.", "Name another with --file, or add --force to replace it.")
     dumped, host = db_dump.fetch(project, call.progress, connection or "", path), project.config.hosts[0].ssh
     call.progress.close()
-    call.terminal.line(
-        f"Wrote {dumped.tables} tables of {dumped.database} on {host} to {path}, {dumped.bytes / 1e6:,.1f} MB."
-    )
+    call.terminal.line(f"Wrote {dumped.tables} tables of {dumped.database} on {host} to {path}, {size(dumped.bytes)}.")
     notes = [*call.progress.notes.get(host, [])]
     if warning := exposure(path):
         notes.append(warning)

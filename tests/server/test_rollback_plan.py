@@ -1,4 +1,4 @@
-from lab import SITE, faults
+from lab import SITE, DelayProxy, faults
 
 
 def test_a_dry_rollback_names_the_release_that_a_real_one_goes_to(live, project):
@@ -16,3 +16,13 @@ def test_a_dry_rollback_names_the_release_that_a_real_one_goes_to(live, project)
     assert (live.current(), live.read(f"{SITE}/.deployer/history.json")) == (second, history)
     project.run("rollback", "--yes")
     assert live.current() == first
+
+
+def test_a_host_that_has_answered_does_not_stop_a_slower_one(servers, project):
+    fleet = servers(2)
+    project.configure({"workers": {"mode": "none"}})
+    first, _ = (project.run("deploy", "--json").expect(0).json["release"] for _ in range(2))
+    with DelayProxy(fleet[1].address, 100) as proxy:
+        project.connect_through("web2", proxy.address, proxy.port)
+        hosts = project.run("rollback", "--dry", "--json").expect(0).json["hosts"]
+    assert [host["target"] for host in hosts] == [first, first]

@@ -129,6 +129,7 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
 
 @answers(PlanRollback)
 def plan_rollback(context: Context, request: PlanRollback) -> RollbackPlan:
+    context.fleet.stand_alone()  # A host that has answered has not failed.
     run, obstacles = Run(context, "rollback", request.options), Obstacles()
     run.previous, is_busy = context.live(), lock.is_held(run.state)
     if is_busy:

@@ -40,7 +40,7 @@ def test_the_workers_keep_a_line_each_and_what_they_share_is_said_once(terminal)
         "pid  worker  release         state  evidence",
         f"7    worker  {RELEASE}  ready  cwd and open script; in its loop for 7 s",
         f"8    worker  {RELEASE}  ready  cwd and open script; in its loop for 8 s",
-        f"    every cwd: {path}",
+        f"every cwd: {path}",
     ]
 
 
