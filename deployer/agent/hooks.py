@@ -97,6 +97,10 @@ def _run_here(deploy: Run, hook: Hook, number: int, moment: str, step: str, occa
             shown.summary = f"{moment} {step}"
             result = commands.run([*programs.STRICT_SHELL, hook.run], directory, variables, hook.timeout)
             programs.require_in_time(result, f"The hook {moment} {step} (hooks[{number}])", hook.timeout)
+            if directory in places:
+                from .release.after_hooks import restore_prologue
+
+                restore_prologue(deploy, release)
     if (moment, step) == ("before", "migrate"):  # One host migrates, and another may be taking the backup.
         _meet(deploy, occasion, _taking(deploy, step), step)
 

@@ -1,6 +1,8 @@
 """Octane follows the switch. It is the lab's stand-in for Octane on Swoole, unless LAB_APP has the real one."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -20,9 +22,26 @@ def starter(server, port=8000):
     return server.run(f"systemctl show -p MainPID --value octane-{port}").stdout
 
 
-def post(server, seconds):
-    """nginx never sends a POST again, so it shows a request that was cut off."""
-    return server.run(f"curl -s -d a=b -H 'Host: app.test' 'http://127.0.0.1/slow?seconds={seconds}'").stdout
+@contextmanager
+def posting(server):
+    """nginx never sends a POST again, so only that shows a request that was cut off. Gives the answers."""
+    answers, stop = [], threading.Event()
+
+    def post():
+        while not stop.is_set():
+            answers.append(server.run("curl -s -d a=b 'http://127.0.0.1/slow?seconds=0.7'").stdout)
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(post)
+        try:
+            yield answers
+        finally:
+            stop.set()
+    done.result()
+
+
+def findings(project):
+    return {finding["id"]: finding for finding in project.run("doctor", "--json").json["findings"]}
 
 
 def test_a_reload_loses_no_request_and_comes_before_a_drop(site, project):
@@ -44,6 +63,7 @@ def test_a_reload_loses_no_request_and_comes_before_a_drop(site, project):
 
     # The control: a switch alone leaves its workers behind, and `verify` sees that.
     project.run("verify").expect(0)
+    assert not {"octane-drops-requests", "stale-worker"} & findings(project).keys()
     site.run(f"ln -sfn releases/{first} {CURRENT}", user="deploy")
     assert "octane-8000.service (pid" in project.run("verify").expect(1).stdout
 
@@ -60,14 +80,8 @@ def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one
     octane.start(site, ports, reloads=False, upstream="fail_timeout=2s")
     assert "Requests fail" not in project.run("plan").expect(0).output
     project.change()
-    with Traffic(site, jobs=0) as traffic, ThreadPoolExecutor() as pool:
-        deploy = project.start("deploy")
-        before = site.current()
-        posts = [pool.submit(post, site, 0.5)]
-        while site.current() == before:
-            posts.append(pool.submit(post, site, 0.5))
-            posts[-2].result()
-        deploy.wait().expect(0)
+    with Traffic(site, jobs=0, requests=5) as traffic, posting(site) as answers:
+        project.run("deploy").expect(0)
         good = site.current()
         assert [octane.releases(site, port) for port in ports] == [{good}] * 2
 
@@ -75,7 +89,7 @@ def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one
         faults.on_boot(project, rf"if ({UNDER_OCTANE}) throw new \RuntimeException('Not under Octane');")
         assert "did not come up" in project.run("deploy").expect(2).stdout
     assert traffic.problems == {}
-    assert [each.result() for each in posts if "release=" not in each.result()] == []
+    assert {"release=" in answer for answer in answers} == {True}
     assert ([octane.releases(site, port) for port in ports], starter(site, 8002)) == ([{good}] * 2, second)
 
 
@@ -84,6 +98,7 @@ def test_a_lone_server_is_named_gets_its_fix_when_dead_and_keeps_its_binary(site
     first = site.current()
     site.run(f"cd {CURRENT}; echo binary >rr; chmod +x rr; touch .rr.yaml public/frankenphp-worker.php", user="deploy")
     assert f"APP_BASE_PATH={CURRENT}" in project.run("plan").expect(0).output
+    assert "it is the only instance" in findings(project)["octane-drops-requests"]["message"]
 
     site.run("systemctl stop octane-8000")
     site.allow_sudo("/usr/bin/systemctl")

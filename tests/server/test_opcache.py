@@ -4,6 +4,7 @@ import pytest
 
 from lab import CURRENT, Traffic, opcache
 
+NGINX = "/etc/nginx/sites-available/default"
 PRELOAD = "<?php\n\nrequire __DIR__.'/vendor/autoload.php';\nclass_exists(App\\Support\\Lab::class);\n"
 
 
@@ -44,15 +45,20 @@ def test_preloaded_classes_move_by_a_graceful_reload_or_the_deploy_is_refused(si
     before, version = site.current(), project.change()
     for task in "plan", "deploy":
         assert "NOPASSWD: /usr/bin/systemctl reload php" in said(project.run(task).expect(1))
+    assert "preload-stuck" in project.run("doctor").expect(1).output
 
     site.allow_sudo("/usr/bin/systemctl reload php*")
     assert "Set process_control_timeout" in said(project.run("deploy").expect(1))
     assert site.current() == before
 
+    # Port 81 names the old release, as a request does that was already waiting at the switch.
+    site.run(f"sed 's#/current/#/releases/{before}/#; s/80 default_server/81/' {NGINX} >/etc/nginx/conf.d/old.conf")
+    site.run("systemctl restart nginx")
     site.allow_sudo("/usr/bin/kill")
     with Traffic(site, jobs=0) as traffic, Traffic(site, jobs=0, paths=["/slow?seconds=1"]) as slow:
         project.run("deploy").expect(0)
         assert (site.get("/").version, site.get("/").release) == (version, site.current())
+        assert "version=" in site.run("curl -s 127.0.0.1:81").stdout
         project.run("rollback").expect(0)
         assert site.get("/").release == before
 
@@ -69,9 +75,7 @@ def test_preloaded_classes_move_by_a_graceful_reload_or_the_deploy_is_refused(si
     assert site.get("/").release == site.current() != before
 
     # Preloading that no file of PHP's shows any more is still seen in the answer.
-    project.write(
-        "composer.json", project.read("composer.json").replace('"config": {', '"config": {"autoloader-suffix": "B",')
-    )
+    project.replace("composer.json", '"config": {', '"config": {"autoloader-suffix": "B",')
     project.commit()
     site.run("rm /etc/php/*/fpm/conf.d/99-test.ini")
     assert "PHP has preloaded" in said(project.run("deploy").expect(2))

@@ -40,8 +40,7 @@ def foretell(context: Context, observation: Observation) -> list[Failure]:
     gap = setup.gap(context.site, observation)
     if gap:
         context.note(f"{gap.message} {gap.fix}")
-    found = preload.find(context, observation.table)
-    return list(filter(None, (preload.obstacle(context.site, fpm, observation.table) for fpm in found)))
+    return preload.obstacles(context, observation.table)
 
 
 def is_octane_down(site: Site, observation: Observation) -> bool:

@@ -101,6 +101,10 @@ def obstacle(site: Site, fpm: Fpm, table: Table) -> Failure | None:
     return None
 
 
+def obstacles(context: Context, table: Table) -> list[Failure]:
+    return list(filter(None, (obstacle(context.site, fpm, table) for fpm in find(context, table))))
+
+
 def require_loadable(context: Context, fpm: Fpm, release: str) -> None:
     """PHP-FPM does not come back from a preload script that fails, for any of its sites."""
 
@@ -121,7 +125,7 @@ def require_loadable(context: Context, fpm: Fpm, release: str) -> None:
 def reloading(found: Sequence[Fpm], note: Callable[[str], None]) -> Iterator[None]:
     """Around the switch, which comes just as the old processes stop taking requests.
 
-    nginx names a release in each request, and one release's autoloader is fatal beside another's preloaded one.
+    nginx names a release in each request, which should not run on the preloaded classes of another.
     """
     table = procfs.scan() if found else {}
     with ExitStack() as suspended:
