@@ -14,7 +14,7 @@ from ...processes.revive import Revival
 from ...site.state import State
 from .. import beacon, http
 from . import instances, marks, nginx, setup
-from .instances import ROADRUNNER, SWOOLE, Instance
+from .instances import FRANKENPHP, ROADRUNNER, SWOOLE, Instance
 
 if TYPE_CHECKING:
     from ...context import Context
@@ -129,9 +129,9 @@ class Move:
         worker, server, deadline = instance.worker, instance.server, time.time() + _IDLE_SECONDS
         assert worker
         may_signal = privileges.kill_prefix(worker.process) is not None
-        # Only Swoole cannot close its port and then end its requests: on SIGTERM it hangs, with the port open.
-        drains = may_signal and instance.kind != SWOOLE
-        while not _is_idle(instance, 0.05) and not (drains and time.time() > deadline - _IDLE_SECONDS + 1):
+        # Only FrankenPHP closes its port and then ends its requests. RoadRunner drops them.
+        drains = may_signal and instance.kind == FRANKENPHP
+        while not (drains or _is_idle(instance, 0.05)):
             if time.time() > deadline:
                 self._context.note(
                     f"{instance.name} had connections all through {_IDLE_SECONDS} s, so requests may have been cut off."
@@ -139,10 +139,11 @@ class Move:
                 break
             yield f"{instance.name} is answering requests"
         if server and may_signal:
-            privileges.send(server, signal.SIGTERM if drains else signal.SIGKILL)
-        deadline = time.time() + drain_seconds(self._context, [])
-        while server and drains and not procfs.has_ended(server) and time.time() < deadline:
-            yield f"{instance.name} is ending its requests"
+            # On SIGTERM, Swoole may hang with its port open. Octane's own stop kills it too.
+            privileges.send(server, signal.SIGKILL if instance.kind == SWOOLE else signal.SIGTERM)
+            deadline = time.time() + drain_seconds(self._context, [])
+            while not procfs.has_ended(server) and time.time() < deadline:
+                yield f"{instance.name} is stopping"
         if not restart.send(worker):
             raise Failure(f"{instance.name} could not be signalled.", "Run it as the deploy account.")
 
