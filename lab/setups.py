@@ -115,9 +115,7 @@ SETUPS = {
     "max-jobs-under-supervisor": Setup(
         lambda server: server.supervisor(command=f"{WORKER} --max-jobs=6", startsecs=0), recycles=True
     ),
-    "horizon": Setup(
-        lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}
-    ),
+    "horizon": Setup(lambda server: server.supervisor("horizon", count=1, command=HORIZON), horizon={}),
     "horizon-beside-workers": Setup(_horizon_beside_workers, workers=3, horizon={}),
     "horizon-as-another-user": Setup(_as_www_data(sudo=True, command=HORIZON, count=1), horizon={}),
 }

@@ -53,6 +53,8 @@ FindingId = Literal[
     "sqlite-queue",
     "local-environment",
     "debug-mode",
+    "octane-drops-requests",
+    "preload-stuck",
     "no-scheduler",
     "scheduler-stopped",
     "scheduler-pinned",

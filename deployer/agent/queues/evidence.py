@@ -23,7 +23,8 @@ from ..site.history import History
 from ..site.state import State
 from ..steps import own_queue
 from ..steps.prove import worker_refusals
-from ..web import beacon
+from ..web import beacon, preload
+from ..web.octane import setup
 from . import memory, neighbours
 
 RESTART_WINDOW = 600
@@ -36,10 +37,13 @@ _EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(
 def gather(context: Context, observation: Observation, app: Description | None) -> snapshot.Evidence:
     history = History(State(context.site.state))
     env, cached = context.site.env_file(), app.config_cache if app else None
+    gap = setup.gap(context.site, observation)
     return snapshot.Evidence(
         refusals=[
             snapshot.Refusal(found.id, found.message, found.fix) for found in _refusals(context, observation, history)
         ],
+        octane_gap=context.describe(gap) if gap else None,
+        preload_obstacles=list(map(context.describe, preload.obstacles(context, observation.table))),
         slots=[_slot(slot, observation) for slot in observation.slots],
         switch_ages=[observation.at - moment for moment, _ in history.switches],
         ram=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),

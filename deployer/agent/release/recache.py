@@ -42,7 +42,7 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
     try:
         for path in routes:
             _put(run, path, _content(f"{scratch}/routes.php"), path, readers)
-        _put_config(run, app.directory, cached + caches.label(_UNSETTLED), token, readers)
+        put_config(run, app.directory, cached + caches.label(_UNSETTLED), token, readers)
     except Exception:
         for path, content in old.items():
             if _content(path) != content:
@@ -81,12 +81,12 @@ def renew_lost_beacon(run: Run) -> None:
             _, start, rest = _content(f"{directory}/{CONFIG_CACHE}").partition(_LARAVELS_PART)
             if start:
                 readers = accounts.of_site(run.context, run.context.census.look())
-                _put_config(run, directory, b"<?php " + start + rest, token, readers)
+                put_config(run, directory, b"<?php " + start + rest, token, readers)
         if directories and run.previous and run.context.serves_web:
             forget(run, run.previous, [f"{directory}/{CONFIG_CACHE}" for directory in directories])
 
 
-def _put_config(run: Run, directory: str, cached: bytes, token: str, readers: Collection[int]) -> None:
+def put_config(run: Run, directory: str, cached: bytes, token: str, readers: Collection[int]) -> None:
     """It holds the secrets of `.env`, so it has the same readers."""
     path = f"{directory}/{CONFIG_CACHE}"
     _put(run, path, cached, run.site.env_file() or path, readers)

@@ -53,6 +53,8 @@ def build(run: Run) -> None:
         done = run.trees.install_dependencies(
             run.record.id, context.php, settings.composer, env, settings.timeout, settings.reuse
         )
+        if run.preloaders:
+            run.trees.rename_autoloader(run.record.id)
         _say_who_clears_the_cache(run)
         caches.build(run, run.record.id)
         step.summary = f"{done}; caches built"

@@ -157,6 +157,8 @@ class Evidence:
     config_age: float | None = None
     queue_sharers: list[str] = field(default_factory=list)  # Other sites on its Redis queue.
     sqlite_waits: bool = True  # Whether a transaction takes its write lock first.
+    octane_gap: Problem | None = None
+    preload_obstacles: list[Problem] = field(default_factory=list)
     unwritable: list[Unwritable] = field(default_factory=list)
 
 

@@ -55,6 +55,18 @@ def renew_apcu_prefix(root: str, manifest: Manifest) -> None:
             _replace(root, manifest, _REAL, code)
 
 
+def renew_class_names(root: str, manifest: Manifest) -> None:
+    """PHP may have preloaded the last release's, and declaring them again is fatal."""
+    suffix = os.urandom(16).hex().encode()
+    paths = ("vendor/autoload.php", _REAL, "vendor/composer/autoload_static.php")
+    if all(_is_ours(root, manifest, path) for path in paths):
+        for path in paths:
+            code = re.sub(
+                rb"\b(Composer(?:Autoloader|Static)Init|composerRequire)\w+", rb"\g<1>" + suffix, _read(root, path)
+            )
+            _replace(root, manifest, path, code)
+
+
 def _class_for(root: str, path: str, settings: Json, lock: Json) -> str | None:
     """The class that PSR-4 expects there, if no other rule has a say in that file or that class."""
     rules = list(_rules(settings, lock))

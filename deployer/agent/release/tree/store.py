@@ -18,8 +18,8 @@ from ....protocol.files.manifest import Manifest, load
 from ....protocol.wire import Pipe
 from ... import flush
 from ...site.presence import is_gone
+from . import autoloader, disk, mirror, patch, strays
 from . import composer as dependencies
-from . import disk, mirror, patch, strays
 from .patch import Transfer
 
 __all__ = ["Transfer", "Trees"]
@@ -93,6 +93,12 @@ class Trees:
             if manifest.build != build or manifest.vendor is not vendor:
                 manifest.save(self._record(release, "manifest"))
         return done
+
+    def rename_autoloader(self, release: str) -> None:
+        manifest = self._building.get(release) or self._manifest(release) or Manifest()
+        with _explained(f"Renaming the autoloader of release {release}"):
+            autoloader.renew_class_names(self._root(release), manifest)
+            manifest.save(self._record(release, "manifest"))
 
     def seal(self, release: str) -> None:
         self._building.pop(release, None)
