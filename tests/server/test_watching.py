@@ -210,3 +210,24 @@ def test_verify_watches_another_tools_release(by_hand, project):
         output = project.run("verify", "--wait", "30", "--watch", "30").expect(1).stdout
     assert "TypeError" in output and f"{faults.CONTROLLER}:25" in output
     assert by_hand.current() == "bad"
+
+
+def test_a_restart_command_that_fails_is_reported(live, project):
+    start(live, count=1)
+    live.run("redis-cli acl setuser default -set")  # The queue's scripts need no SET, and the stamp does.
+    result = project.run("deploy").expect(0)
+    assert re.search(r"`queue:restart` failed in .*\n.*(NOPERM|cannot be read back)", result.stdout)
+    assert_all_on(live, live.current(), 1)
+
+
+def test_verify_waits_for_a_slow_boot_after_another_host_is_done(servers, project):
+    fast, slow = servers(2)
+    in_workers(
+        project, "while (is_file('/var/lib/lab/slow') && microtime(true) < $_SERVER['REQUEST_TIME'] + 12) sleep(1);"
+    )
+    project.run("deploy").expect(0)
+    start(fast, count=1)
+    slow.run("touch /var/lib/lab/slow")
+    slow.systemd(count=1)
+    result = project.run("verify", "--json").expect(0)
+    assert (states(result), states(result, 1)) == (["ready"], ["ready"])

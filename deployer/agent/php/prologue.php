@@ -244,7 +244,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         $isAnswered = true;
         $route = $request->route();
         $name = $request->getRealMethod().' '.(is_object($route) ? '/'.ltrim($route->uri(), '/') : '(no route)');
-        $isOurs = isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) || PHP_SAPI === 'cli-server';
+        $isOurs = $request->headers->has('X-Deployer-Token') || PHP_SAPI === 'cli-server';
         $tell('request', $name, $status >= 500 ? $error : null, ['status' => $status, 'is_ours' => $isOurs]);
     };
     $on(Illuminate\Foundation\Http\Events\RequestHandled::class, static function ($event) use (&$reported, $answered) {

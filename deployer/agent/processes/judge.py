@@ -247,8 +247,11 @@ class Judge:
         shown = [life for life in new if not recycling or life.ready is not None or self._age(life) > BOOT_SECONDS]
         yield from (self._new_row(life, poll, is_proven, late_by > poll, pool, word) for life in shown)
         for _ in range(expected - (len(lives) - len(new)) - len(shown)):
-            if recycling and pool.recycled:
-                yield Row("ready", PASS, f"{_basis(pool.recycled)}; {_recycling(pool)}", name, pool.recycled, slot)
+            if recycling and pool.recycled and pool.killer:
+                why = f"{pool.killer} keeps ending it, and its manager has yet to start it again"
+                yield Row("missing", PASS, why, name, pool.recycled, slot)
+            elif recycling and pool.recycled:
+                yield Row("ready", PASS, f"{_basis(pool.recycled)}; recycles cleanly", name, pool.recycled, slot)
             elif name in self._hidden:
                 yield Row("unknown", DOUBT, "/proc hides it from this account", name, None, slot)
             elif name in word.unstartable:
@@ -302,7 +305,11 @@ class Judge:
             loop = "in its loop" if worker.process.in_loop else "running"
             state, outcome, why = "ready", PASS, f"{loop} for {self._now - life.ready:.1f} s"
         elif is_proven or worker.is_transient:
-            state, outcome, why = "ready", PASS, _recycling(pool) if pool.recycled else "in its loop"
+            state, outcome, why = (
+                "ready",
+                PASS,
+                "recycles cleanly" if pool.recycled and not pool.killer else "in its loop",
+            )
         elif is_late and pool.unexplained:
             state, outcome, why = "unknown", DOUBT, "leaves before a full poll, and its exit code cannot be read"
         else:
@@ -317,10 +324,6 @@ def _crashes_allowed(pool: _Pool, sample: Worker | None, slot: Slot | None, sees
     # and an account without sudo can save it only by switching back first.
     is_limited = slot and slot.start_limit and (sees_jobs or not pool.has_looped)
     return 2 if (sample and sample.kind.is_child) or is_limited else 3
-
-
-def _recycling(pool: _Pool) -> str:
-    return f"comes back after {pool.killer} ends it" if pool.killer else "recycles cleanly"
 
 
 def _poll(worker: Worker | None) -> float:

@@ -17,8 +17,8 @@ from .slots import GAVE_UP, STOPPED, UNSEEN, Slot
 
 
 def as_worker(row: Row) -> reports.Worker:
-    worker = row.worker
-    invocation = worker.invocation if worker else row.slot and row.slot.launch.invocation
+    invocation = row.worker.invocation if row.worker else row.slot and row.slot.launch.invocation
+    worker = row.worker if row.state != "missing" else None
     return reports.Worker(
         pid=worker.process.pid if worker else None,
         release=worker.release if worker else None,

@@ -137,5 +137,5 @@ def _count_failed_jobs(run: Run, release: str) -> None:
     message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
     if limit is not None and len(failed) > limit and not run.is_rollback:
         raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)
-    if failed:
+    if failed and not watch.tells_of_jobs(run):
         run.context.note(f"{message}:\n{detail}")

@@ -68,8 +68,6 @@ def check(run: Run, is_final: bool = False) -> None:
     failure = run.watchers[run.record.id].blame(is_final) if _is_on_trial(run) else None
     if failure and run.previous:
         raise failure
-    if failure and is_final:
-        run.doubts.append(failure)
 
 
 def needs_time(run: Run) -> bool:
@@ -90,8 +88,12 @@ def judge(run: Run) -> None:
 
 def _give_verdict(run: Run) -> None:
     watcher = run.watchers[run.record.id]
-    run.doubts += filter(None, [watcher.suspicion()])
-    watcher.note_the_rest()
+    run.doubts += filter(None, [watcher.blame(), watcher.suspicion()])
+    watcher.note_the_rest("the switch")
+
+
+def tells_of_jobs(run: Run) -> bool:
+    return _is_on_trial(run) and run.watchers[run.record.id].has_failed_jobs()
 
 
 def remember(run: Run, release: str) -> None:

@@ -85,6 +85,15 @@ class Tally:
                 self.faults.append(fault)
 
 
+def _is_gone(pid: int) -> bool:
+    """/proc may hide another account's process."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
 def _fault(what: str, name: str, said: dict[str, Any], id: str = "") -> Fault:
     kind, message, frames = said.get("error") or (f"Status {said['status']}", "", [])
     return Fault(what, name, kind, message, [(path, line) for path, line in frames], said["at"], id)
@@ -180,7 +189,7 @@ class Trail:
 
     def bury_the_gone(self) -> None:
         """Of a release whose workers nobody else follows."""
-        gone = [pid for pid in self.loops if not os.path.exists(f"/proc/{pid}")]
+        gone = [pid for pid in self.loops if _is_gone(pid)]
         self.read()  # Their last words.
         self.bury([pid for pid in gone if self.loops[pid].has_broken_off])
         for pid in gone:

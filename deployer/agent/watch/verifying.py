@@ -49,5 +49,5 @@ def watch(context: Context, live: str, seconds: float, problems: list[Failure], 
         doubts += [report.explain(workers.rows)] if outcome == DOUBT else []
         for failure in filter(None, found):
             failure.fix = f"{failure.fix}\n{watcher.retry_advice()}".strip()
-        watcher.note_the_rest()
+        watcher.note_the_rest("the watch began")
         step.summary, step.ok = watcher.summary(), not problems

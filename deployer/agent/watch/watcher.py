@@ -57,6 +57,7 @@ class Watcher:
         self._logs: dict[str, int] = {}
         self._recorded = {REQUEST: Tally(), JOB: Tally()}
         self._counted: set[str] = set()
+        self._failed_jobs: dict[str, Fault | None] = {}  # By id. None for one that another release ran.
         self._reached: dict[object, bool] = {}
         self._findings: list[Finding] = []
         self._unsure_since: float | None = None
@@ -98,6 +99,9 @@ class Watcher:
         self._unsure_since = self._unsure_since or time.time()
         return time.time() - self._unsure_since < _UNSURE_SECONDS
 
+    def has_failed_jobs(self) -> bool:
+        return any(finding.fault.what == JOB for finding in self.findings())
+
     def killers(self) -> set[str]:
         return {finding.fault.name for finding in self.findings() if finding.fault.is_death}
 
@@ -122,10 +126,13 @@ class Watcher:
         """Those that the new release has failed for good."""
         if self.last_failed_job is not None:
             with suppress(Failure):
-                failed = php.newest_failed(self._context.app(self.new), _FAILED_JOBS, self.last_failed_job, self.began)
-                own = [job for job in failed if f"{self._directory}/" in job.exception]
-                return [logged.of_failed_job(job.name, job.exception, job.id) for job in own]
-        return []
+                after = max([self.last_failed_job, *(int(id) for id in self._failed_jobs if id.isdigit())])
+                for job in php.newest_failed(self._context.app(self.new), _FAILED_JOBS, after, self.began):
+                    is_own = f"{self._directory}/" in job.exception
+                    self._failed_jobs[job.id] = (
+                        logged.of_failed_job(job.name, job.exception, job.id) if is_own else None
+                    )
+        return list(filter(None, self._failed_jobs.values()))
 
     def _weigh(self, tally: Tally, is_whole: bool) -> Iterable[Finding]:
         groups: dict[tuple[str, tuple[str, str]], list[Fault]] = {}
@@ -145,7 +152,7 @@ class Watcher:
 
     def _evidence(self, fault: Fault, times: int, tally: Tally | None) -> Evidence:
         before = self.old_trail.tally if self.old_trail else Tally()
-        failed = [each for each in before.faults if each.name == fault.name]
+        failed = [each for each in before.faults if each.name == fault.name and each.is_death == fault.is_death]
         is_alike = any(each.cause == fault.cause for each in failed)
         old_had_it, older_had_it = self._past.had(fault, self.old or "")
         old_had_it |= is_alike or bool(failed and before.served[fault.name] <= 0)
@@ -226,10 +233,12 @@ class Watcher:
     def _has_trail(self) -> bool:
         return bool(self.trail and self.trail.is_installed)
 
-    def note_the_rest(self) -> None:
+    def note_the_rest(self, since: str) -> None:
         cleared = [finding for finding in self.findings() if finding.verdict in (CLEARED, UNSURE)]
         if cleared:
-            self._context.note(f"{_count(cleared)} failed, and the release is not blamed:\n{self.describe(cleared)}")
+            verb = "has" if sum(finding.times for finding in cleared) == 1 else "have"
+            message = f"{_count(cleared)} {verb} failed since {since}, and the release is not blamed"
+            self._context.note(f"{message}:\n{self.describe(cleared)}")
 
     def summary(self) -> str:
         tallies = [*([self.trail.tally] if self.trail else []), *self._recorded.values()]
@@ -251,7 +260,9 @@ class Watcher:
         ours, command = [fault for fault in failed if fault.name not in anyway], f"invoke retry --release {self.new}"
         classes = [f" --class {shlex.quote(name)}" for name in sorted({fault.name for fault in ours})]
         commands = [command + each for each in (classes if len(ours) < len(failed) else [""])]
-        count = f"{len(ours)}{' or more' * (len(failed) == _FAILED_JOBS)} {'job' if len(ours) == 1 else 'jobs'}"
+        count = (
+            f"{len(ours)}{' or more' * (len(self._failed_jobs) >= _FAILED_JOBS)} {'job' if len(ours) == 1 else 'jobs'}"
+        )
         return "\n".join([f"Release {self.new} failed {count}. To retry just those:", *commands]) if ours else ""
 
 

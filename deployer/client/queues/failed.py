@@ -15,8 +15,7 @@ from deployer.protocol.queues import failed
 from deployer.protocol.queues.snapshot import FailedJob
 
 T = TypeVar("T")
-_BATCH = 200
-_PROGRESS_EVERY = 5 * _BATCH
+_BATCH = 1000
 
 
 class FailedJobs:
@@ -57,7 +56,7 @@ class FailedJobs:
         results = []
         for host, ids in chosen.items():
             for first in range(0, len(ids), _BATCH):
-                if first and not first % _PROGRESS_EVERY:
+                if first:
                     self._progress.event(host.name, Waiting(f"{first:,} of {len(ids):,} jobs"))
                 results += [(host.name, job) for job in self._change(host, action(ids[first : first + _BATCH])).jobs]
         return results

@@ -4,6 +4,11 @@
 
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Database\QueryException;
+use Illuminate\Queue\Console\RetryCommand;
+use Illuminate\Queue\DatabaseQueue;
+use Illuminate\Queue\Events\JobRetryRequested;
+use Illuminate\Queue\Failed\DatabaseFailedJobProvider;
+use Illuminate\Queue\Failed\DatabaseUuidFailedJobProvider;
 use Illuminate\Queue\Failed\PrunableFailedJobProvider;
 use Illuminate\Support\Carbon;
 
@@ -119,6 +124,62 @@ $unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon, 
 };
 $changed = fn (string $what, $result) => [$what => $result, 'horizon_error' => $horizon->error];
 
+// The command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise. Returns why not.
+$retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist): ?string {
+    try {
+        if (! $find($app, $id)) {
+            return 'It is no longer among the failed jobs.';
+        }
+        $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
+        // One that is there again has already failed again.
+        if ($hasHorizon && ! $code && ! rescue(fn () => $find($app, $id), null, false)) {
+            $unlist($app, [$id], true);
+        }
+
+        return $code ? "queue:retry exited with code $code." : null;
+    } catch (Throwable $error) {
+        return get_class($error).": {$error->getMessage()}";
+    }
+};
+
+// The command's own step, with one read and one commit for many jobs. Returns the ids that were queued: it stops at the
+// first that throws. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
+$retryTogether = function ($app, array $ids) use ($table, $key, $unlist): array {
+    if (count($ids) < 2 || ! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
+        return [];
+    }
+    $command = new class extends RetryCommand
+    {
+        public function queue(object $job): void
+        {
+            $this->laravel['events']->dispatch(new JobRetryRequested($job));
+            $this->retryJob($job);
+        }
+    };
+    $command->setLaravel($app);
+    [$database, $queued] = [$table()->getConnection(), []];
+    $jobs = $table()->whereIn($key, $ids)->orderBy('id')->get();
+    try {
+        $database->transaction(function () use ($app, $table, $key, $jobs, $command, $unlist, &$queued) {
+            if ($table()->whereIn('id', $jobs->pluck('id'))->delete() !== count($jobs)) {
+                throw new RuntimeException('Someone else is retrying them.');
+            }
+            foreach ($jobs as $job) {
+                $job->id = $job->$key;
+                $command->queue($job);
+                $queued[$job->id] = $job->connection;
+                $unlist($app, [$job->id], true);
+            }
+        });
+    } catch (Throwable $error) {
+        // The rollback has also undone what was queued in the same database.
+        $queued = array_filter($queued, fn ($name) => ! (($queue = $app['queue']->connection($name)) instanceof DatabaseQueue && $queue->getDatabase() === $database));
+        $table()->whereIn($key, array_map('strval', array_keys($queued)))->delete();
+    }
+
+    return array_keys($queued);
+};
+
 return [
     // The total is exact. The split by queue is that of the newest 2,000.
     'summary' => function ($app, $given) use ($table, $each) {
@@ -162,7 +223,10 @@ return [
         return array_values($groups);
     },
 
-    'ids' => function ($app, $given) use ($matching) {
+    'ids' => function ($app, $given) use ($matching, $table, $key) {
+        if ($table() && ! array_filter($given['filter'], 'is_string')) {
+            return $table()->orderBy('id')->pluck($key);
+        }
         $ids = [];
         foreach ($matching($app, $given['filter']) as $job) {
             $ids[] = $job['id'];
@@ -188,23 +252,11 @@ return [
         ] + $brief($job);
     },
 
-    // One at a time: the command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise.
-    'retry' => fn ($app, $given) => $changed('jobs', array_map(function ($id) use ($app, $find, $hasHorizon, $unlist) {
-        try {
-            if (! $find($app, $id)) {
-                return ['id' => $id, 'error' => 'It is no longer among the failed jobs.'];
-            }
-            $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
-            // One that is there again has already failed again.
-            if ($hasHorizon && ! $code && ! rescue(fn () => $find($app, $id), null, false)) {
-                $unlist($app, [$id], true);
-            }
+    'retry' => function ($app, $given) use ($retryTogether, $retryAlone, $changed) {
+        $queued = array_flip(array_merge(...array_map(fn ($ids) => $retryTogether($app, $ids), array_chunk($given['ids'], 250))));
 
-            return ['id' => $id, 'error' => $code ? "queue:retry exited with code $code." : null];
-        } catch (Throwable $error) {
-            return ['id' => $id, 'error' => get_class($error).": {$error->getMessage()}"];
-        }
-    }, $given['ids'])),
+        return $changed('jobs', array_map(fn ($id) => ['id' => $id, 'error' => isset($queued[$id]) ? null : $retryAlone($app, $id)], $given['ids']));
+    },
 
     'forget' => fn ($app, $given) => $changed('jobs', array_map(function ($id) use ($app, $unlist) {
         $unlist($app, [$id]);
