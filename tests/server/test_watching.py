@@ -231,3 +231,16 @@ def test_verify_waits_for_a_slow_boot_after_another_host_is_done(servers, projec
     slow.systemd(count=1)
     result = project.run("verify", "--json").expect(0)
     assert (states(result), states(result, 1)) == (["ready"], ["ready"])
+
+
+def test_hosts_watch_together(servers, project):
+    hosts = servers(2)
+    project.configure({"workers": {"mode": "none"}})
+    before = project.run("deploy", "--json").expect(0).json["release"]
+    project.replace(faults.CONTROLLER, "Lab::release(), 'legacy'", "strlen([]), 'legacy'")
+    project.commit()
+    running = project.start("deploy", "--watch", "300", "--batch", "1")
+    running.wait_for("For 300 s")
+    assert hosts[1].get("/notes").status == 500
+    assert "TypeError" in running.wait().expect(2).stdout
+    assert [host.current() for host in hosts] == [before, before]

@@ -181,6 +181,7 @@ class Judge:
         # Laravel arms its timeout for the sleep between two polls as well.
         overslept = code in (None, 1, -signal.SIGKILL) and 0 < invocation.timeout <= min(invocation.sleep, age)
         has_broken_off = bool(loop and loop.has_broken_off)
+        is_unclean = bool(code) or (code is None and worker.kind.takes_jobs)
         if not has_broken_off and (is_clean or (code in (0, None) and aged_out) or overslept):
             pool.recycled = worker if life.ready else pool.recycled
             pool.running_since = pool.running_since or life.seen
@@ -189,7 +190,7 @@ class Judge:
         # When Horizon scales down it also ends workers that are still booting.
         elif worker.kind.is_child and code in (0, None, -signal.SIGTERM) and not has_broken_off:
             return
-        elif not life.has_lasted or has_broken_off or (self._limits.is_long and code != 0):
+        elif not life.has_lasted or has_broken_off or (self._limits.is_long and is_unclean):
             when = "while it booted" if life.ready is None else f"after {life.seen - worker.process.started:.1f} s"
             self._die(worker.pool, worker.process.pid, f"{describe_exit(code)} {when}", worker, loop)
 
@@ -217,7 +218,8 @@ class Judge:
         if sample and 0 < sample.invocation.timeout <= sample.invocation.sleep:  # None can last a whole poll.
             poll = min(poll, sample.invocation.timeout / 2)
         is_suspect = name in word.suspects and not pool.recycled
-        poll = max(poll, SUSPECT_SECONDS * is_suspect)
+        if is_suspect or (self._limits.is_long and pool.crashes):  # See whether the next one dies too.
+            poll = max(poll, SUSPECT_SECONDS)
         # After a death, turns are too short a proof for any worker.
         counts_turns = self._limits.counts_turns and not self.deaths and not is_suspect
         for life in new:

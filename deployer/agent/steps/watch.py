@@ -20,7 +20,7 @@ from ..site.state import State
 from ..watch import lately, polls
 from ..watch.watcher import Watcher, open_trail
 
-STEP = "watch"
+STEP, _ENDED = "watch", "watch ended"
 # On a site with visitors, even if it has no worker to wait for.
 _LEAST_SECONDS = 1.5
 _ROUND_SECONDS = 0.05
@@ -128,10 +128,12 @@ def go_on(run: Run) -> None:
         try:
             _watch_until(run, watcher, until)
         except _Ended:
+            run.fleet.post(_ENDED)
             run.doubts.append(Failure("A rollback ended the watch."))
         else:
             _give_verdict(run)
         step.summary = watcher.summary()
+        run.fleet.meet("watched")
 
 
 def _watch_until(run: Run, watcher: Watcher, until: float) -> None:
@@ -140,7 +142,7 @@ def _watch_until(run: Run, watcher: Watcher, until: float) -> None:
 
     def look() -> None:
         nonlocal counted_at
-        if is_locked(run.site.state):
+        if is_locked(run.site.state) or run.fleet.posters(_ENDED):
             raise _Ended
         check(run)
         failed = workers.hopeless()
