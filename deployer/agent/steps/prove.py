@@ -99,7 +99,7 @@ def _prove(run: Run, proof: Proof) -> None:
         if outcome == FAIL and not watch.is_excused(run, run.rows):
             raise report.explain(run.rows, run.app_log.errors())
         watch.judge(run)
-        watch.remember(run, proof.target)
+        watch.remember(run)
         if outcome != PASS:
             run.doubts.append(report.explain(run.rows))
         elif run.context.needs_workers and not has_queue_workers(run.rows):

@@ -5,18 +5,17 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Iterator
 
 from ...protocol.failure import Failure
 from ..processes import report
-from ..processes.judge import DOUBT, FAIL, PASS, Row
+from ..processes.judge import DOUBT, FAIL, Row
 from ..processes.proof import Watch
 from ..release.gate import is_locked
 from ..release.migrations.kinds import AFTER, HELD
 from ..run import Run
 from ..site import accounts, lock
-from ..site.state import State
 from ..watch import lately, polls
 from ..watch.watcher import Watcher, open_trail
 
@@ -96,12 +95,8 @@ def tells_of_jobs(run: Run) -> bool:
     return _is_on_trial(run) and run.watchers[run.record.id].has_failed_jobs()
 
 
-def remember(run: Run, release: str) -> None:
-    """So that nobody need prove these workers again."""
-    workers = [row.worker for row in run.rows if row.worker and row.verdict == PASS]
-    killers = run.watchers[release].killers() if _is_on_trial(run) else lately.read(run.context).killers
-    with suppress(OSError):
-        lately.write(State(run.site.state), workers, killers)
+def remember(run: Run) -> None:
+    lately.write(run.context, run.rows, run.watchers[run.record.id].killers() if _is_on_trial(run) else None)
 
 
 def is_excused(run: Run, rows: list[Row]) -> bool:

@@ -9,7 +9,7 @@ from ...protocol.failure import Failure
 from ...protocol.stored import fits
 from ..processes import restart
 from ..processes.census import Observation, Worker
-from ..processes.judge import MEMORY_EXIT, SUSPECT_SECONDS
+from ..processes.judge import MEMORY_EXIT, PASS, SUSPECT_SECONDS, Row
 from ..processes.slots import Slot
 from ..site.state import State
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # From a restart to the start of a worker that had no job to finish.
 _RESTART_SECONDS = 8
+_MOST_KEPT = 2000
 
 
 class Proven(NamedTuple):
@@ -40,8 +41,14 @@ def read(context: Context) -> Proven:
     return Proven([], [])
 
 
-def write(state: State, workers: Iterable[Worker], killers: Iterable[str]) -> None:
-    state.write("proven", {"workers": [_key(worker) for worker in workers], "killers": sorted(killers)})
+def write(context: Context, rows: Iterable[Row], killers: Iterable[str] | None = None) -> None:
+    """So that nobody need prove these workers again. Those of a pool that was not restarted stay proven."""
+    known = read(context)
+    kept = [key for key in known.workers if key.startswith(f"{context.site.current()} ")]
+    workers = kept + [_key(row.worker) for row in rows if row.worker and row.verdict == PASS]
+    fields = {"workers": workers[-_MOST_KEPT:], "killers": sorted(known.killers if killers is None else killers)}
+    with suppress(OSError):
+        State(context.site.state).write("proven", fields)
 
 
 def suspects(context: Context, observation: Observation, proven: Proven) -> set[str]:
