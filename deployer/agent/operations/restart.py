@@ -16,6 +16,7 @@ from ..site.history import History
 from ..site.state import State
 from ..steps.check import make_state_directory
 from ..steps.prove import worker_refusals
+from ..watch import lately
 from . import answers
 
 
@@ -64,6 +65,7 @@ def _restart(context: Context, request: Restart, history: History) -> RunResult:
     finally:
         renewal.horizon.release()
     rows = renewal.reported_rows()
+    lately.write(context, rows)
     problems = [report.explain(rows, app_log.errors())] if verdict in (FAIL, DOUBT) else []
     if problems and not request.force and any(row.state in ("draining", "stale") for row in rows):
         problems[0].fix = "If it hangs, `invoke restart --force` ends it. Otherwise it restarts when its job ends."

@@ -163,11 +163,16 @@ class Restart:
 
     def _write_stamp(self, app: App, second: int) -> bool:
         """Whether it is known to be where that release's workers look."""
-        with suppress(Failure):
-            if php.restart(app, second) and _hears_stamp(app):
-                self._stamped.add(app)
-                return True
-        return False
+        try:
+            is_stored, why = php.restart(app, second), "Its stamp cannot be read back from the cache."
+        except Failure as failure:
+            is_stored, why = False, failure.detail or failure.message
+        is_heard = app.boots and _hears_stamp(app)
+        if is_heard and is_stored:
+            self._stamped.add(app)
+        elif is_heard:
+            self._context.note(f"`queue:restart` failed in {app.directory}, so workers are signalled instead:\n{why}")
+        return is_heard and is_stored
 
     def _progress_of(self, worker: Worker) -> Progress:
         return self._progress.setdefault(worker.process.key, Progress(noticed_at=time.time()))
