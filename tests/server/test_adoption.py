@@ -1,12 +1,16 @@
 """Servers that another tool deployed. Capistrano is the real one; the other layouts are stand-ins, made by hand."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from lab import CURRENT, SITE, Traffic, faults
 from tests.server.checks import assert_all_on
+from tests.server.installs import ROOT
+from tests.server.queue_tools import doctor
+from tests.server.schedule_tools import schedule, traces
 
 CAPFILE = """
 require "capistrano/setup"
@@ -156,7 +160,16 @@ def test_a_plain_checkout_is_refused_with_steps_that_convert_it(by_hand, project
     assert not by_hand.exists(f"{old}/.deployer")
 
     by_hand.run(f"mkdir {SITE}/shared; ln -s {old}/.env {old}/storage {SITE}/shared/", user="deploy")
+    schedule(project, "$schedule->call(fn () => trace('tick'))->name('tick')->everyMinute();")
     project.configure({"path": SITE, "health": {"enabled": False}, "workers": {"mode": "none"}})
     project.run("deploy").expect(0)
     assert by_hand.get("/notes").status == 200
     assert by_hand.run(f"readlink -f {CURRENT}/storage").stdout == f"{old}/storage\n"
+
+    by_hand.run("crontab -", user="deploy", stdin=f"* * * * * php {old}/artisan schedule:run\n")
+    assert "no-scheduler" in doctor(project)
+    line = re.search(r"(?m)^\* \* .*\n", (ROOT / "docs/guide/moving.md").read_text())[0].replace("<path>", SITE)
+    by_hand.run("crontab -", user="deploy", stdin=line)
+    assert "no-scheduler" not in doctor(project)
+    by_hand.run(line.removeprefix("* * * * * "), user="deploy")
+    assert [trace[1] for trace in traces(by_hand, "tick")] == [by_hand.current()]

@@ -64,6 +64,10 @@ def test_no_virtual_host_then_the_printed_one_then_a_wrong_app_url(server, proje
     statuses = [server.get(path).status for path in ("/notes", "/robots.txt", "/uploads/evil.php", "/.secret")]
     assert statuses == [200, 200, 404, 404]
 
+    project.configure({"workers": {"mode": "none"}})
+    result = project.run("env-set", "APP_URL=http://ap.test")
+    assert result.code and wrong in result.output
+
     # A release that is broken by itself is not blamed on the server.
     project.replace("public/index.php", "<?php", "<?php http_response_code(404); exit;")
     project.commit()

@@ -51,10 +51,10 @@ def _in_php(run: Run, failure: Failure) -> list[Failure]:
     php = extensions.describe(run.context.php) if is_driver or _LOCK_SYMPTOM.search(said) else None
     if not php or "upload" not in run.context.steps_begun:
         return []
-    if is_driver:
-        cause = extensions.against_env(php, envfile.values(read_text(run.site.env_file() or "")))
-        return [cause] if cause else []
     release = run.site.release(run.record.id)
+    if is_driver:
+        cause = extensions.against_env(php, envfile.values(read_text(f"{release}/.env")))
+        return [cause] if cause else []
     found = extensions.against_lock(php, composer.find(release, run.config.build.composer), release)
     return [cause for cause in found if not cause.detail]  # With a detail, Composer itself failed.
 
