@@ -22,7 +22,7 @@ from ..site.env_swap import Change, content, last_replaced, standing
 from ..site.lock import Lock
 from ..site.paths import Site
 from ..site.state import State
-from ..steps import build, check, go_live, migrate, own_queue, prove, rehearse, settings
+from ..steps import build, causes, check, go_live, migrate, own_queue, prove, rehearse, settings
 from . import answers
 
 
@@ -135,7 +135,7 @@ def _release(run: Run, change: Change, force: bool) -> RunResult:
         sequence.go_back(run)
 
     try:
-        return sequence.conduct(run, steps, go_back)
+        return sequence.conduct(run, causes.named(steps), go_back)
     finally:
         if run.is_locked:
             env_file.clean_up(change.path)
