@@ -197,8 +197,8 @@ class Watcher:
 
     def blame(self, is_final: bool = False) -> Failure | None:
         blamed = [finding for finding in self.findings(is_final) if finding.verdict == BLAMED]
-        old = f"release {self.old}" if self.old else "no release before it"
-        message = f"Release {self.new} has failed {_count(blamed)} in a way that {old} did{' not' * bool(self.old)}."
+        how = f" in a way that release {self.old} did not." if self.old else "."
+        message = f"Release {self.new} has failed {_count(blamed)}{how}"
         return (
             Failure(message, "Deploy a fix. `invoke logs` has the traces.", self.describe(blamed)) if blamed else None
         )
