@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from lab import Lab
 from lab.benchmark import races, scale, tools
 
 ROUND_TRIP_MS = 50
@@ -17,16 +18,18 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers), help="none if left empty")
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--ms", type=float, nargs="*", default=[0], help="more round trips for the lab app's one-file")
+    parser.add_argument("--in-memory", action="store_true", help="servers without a disk: quicker, most for the peers")
     options = parser.parse_args(argv)
     chosen = [case for case in races.CASES if case in options.cases]
     lab_cases = [case for case in chosen if case not in races.CHANGES]
-    heats = [("real", chosen, ROUND_TRIP_MS), ("lab", lab_cases, ROUND_TRIP_MS)]
+    heats = [("lab", lab_cases, ROUND_TRIP_MS)]
     heats += [("lab", ["one-file"], delay) for delay in options.ms if "one-file" in chosen]
+    heats += [("real", chosen, ROUND_TRIP_MS)]
     print(f"Seconds from the start of the command: median (least-most).\n\n{races.HEADER}", flush=True)
     for app, cases, delay in heats:
         if cases and app in options.apps:
-            with tempfile.TemporaryDirectory() as directory:
-                races.race(app, cases, delay, options.runs, [peers[name] for name in options.peers], Path(directory))
+            with Lab(in_memory=options.in_memory) as lab:
+                races.race(lab, app, cases, delay, options.runs, [peers[name] for name in options.peers])
     for name in (name for name in scale.CASES if name in options.cases):
         with tempfile.TemporaryDirectory() as directory:
             scale.CASES[name](options.runs, Path(directory))

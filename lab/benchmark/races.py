@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -82,7 +83,7 @@ def _run(case: str, tool: Tool, unused: list[float]) -> Timing:
 
 
 def race(
-    app: str, cases: Sequence[str], round_trip_ms: float, runs: int, peers: Sequence[type[Tool]], at: Path
+    lab: Lab, app: str, cases: Sequence[str], round_trip_ms: float, runs: int, peers: Sequence[type[Tool]]
 ) -> None:
     timings: dict[tuple[str, Tool], list[Timing]] = defaultdict(list)
     unused: dict[tuple[str, Tool], list[float]] = defaultdict(partial(moments, runs))
@@ -94,9 +95,9 @@ def race(
         figures = f"web {timing.web:.2f}, live {timing.live:.2f}, done {timing.done:.2f}"
         print(f"{title(case)}, run {len(timings[case, tool])}, {tool.name}: {figures}", file=sys.stderr, flush=True)
 
-    with Lab(in_memory=False) as lab, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         kinds: list[type[Tool]] = [Tool, *peers]
-        tools = [kind(lab, at, round_trip_ms, is_real_shaped=app == "real") for kind in kinds]
+        tools = [kind(lab, Path(directory), round_trip_ms, is_real_shaped=app == "real") for kind in kinds]
         for tool in tools:
             stack.enter_context(tool.proxy)
         for tool in tools * (runs if "first-deploy" in cases else 1):
@@ -109,8 +110,8 @@ def race(
         for case in later * runs:
             for tool in tools[:1] if case == "no-rehearsal" else tools:
                 record(case, tool, _run(case, tool, unused[case, tool]))
-    for case in cases:
-        _print(title(case), {tool.name: timings[case, tool] for tool in tools if timings[case, tool]})
+        for case in cases:
+            _print(title(case), {tool.name: timings[case, tool] for tool in tools if timings[case, tool]})
 
 
 def _print(title: str, timings: dict[str, list[Timing]]) -> None:

@@ -8,6 +8,7 @@ import json
 import random
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,9 @@ class Provider extends \Illuminate\Support\ServiceProvider
 
 
 def lay_over(project: Project, server: Server) -> None:
-    made = images.cached("real-app", [Path(__file__).read_bytes(), json.dumps(FIXED).encode()], _generate)
+    framework = server.image.layer / "opt/lab/packages/framework"
+    recipe = [Path(__file__).read_bytes(), json.dumps(FIXED).encode(), bytes(framework)]
+    made = images.cached("real-app", recipe, partial(_generate, framework))
     call("cp", "-a", f"{made}/app/.", project.path)
     shutil.copytree(made / "packages", server.container.www / "packages")
     packages = json.loads((made / "packages.json").read_text())
@@ -98,6 +101,8 @@ def lay_over(project: Project, server: Server) -> None:
     settings["require"] |= {package["name"]: "*" for package in packages}
     settings["scripts"]["post-autoload-dump"].append("@php artisan vendor:publish --tag=assets --force")
     settings["config"]["allow-plugins"] = {"acme/inventory": True}
+    lock["packages"][0]["dist"] = {"type": "zip", "url": f"{ARCHIVES}/framework.zip", "reference": "1.0.0"}
+    del lock["packages"][0]["transport-options"]
     lock["packages"] += packages
     project.write("composer.json", json.dumps(settings, indent=4))
     project.write("composer.lock", json.dumps(lock, indent=4))
@@ -122,9 +127,10 @@ def change_script(project: Project) -> None:
     project.write("resources/js/app.js", f"{project.read('resources/js/app.js')}console.log('{project.version}');\n")
 
 
-def _generate(target: Path) -> None:
+def _generate(framework: Path, target: Path) -> None:
     dice = random.Random(SEED)
     (target / "packages").mkdir(parents=True)
+    shutil.make_archive(str(target / "packages/framework"), "zip", framework.parent, framework.name)
     packages = [_library(dice, target, number) for number in range(PACKAGES)]
     plugin = {"type": "composer-plugin", "require": {"composer-plugin-api": "^2.0"}}
     plugin["extra"] = {"class": "Acme\\Inventory\\Plugin"}

@@ -39,6 +39,9 @@ after "deploy:updated", :build do
   on(roles(:app)) {{ execute [*first, install, *steps, "php artisan migrate --force"].join(" && ") }}
 end
 
+# Packing the abandoned release into an archive would only delay the command's end.
+Rake::Task["deploy:cleanup_rollback"].clear_actions
+
 after "deploy:published", :restart_workers do
   on(roles(:app)) {{ execute "php #{{current_path}}/artisan queue:restart" }}
 end

@@ -167,3 +167,15 @@ def test_what_a_plugin_reads_and_writes_is_never_stale(app, server, project):
     app.deploy()
     changed("unrelated")
     assert json.loads(server.read(f"{CURRENT}/vendor/home.json")).endswith(server.current())
+
+
+def test_each_release_gets_the_caches_of_packages(server, project):
+    register = "method_exists($this, 'optimizes') && $this->optimizes('icons:cache', key: 'icons');"
+    project.replace("app/Providers/AppServiceProvider.php", "// on boot", register)
+    command = "Artisan::command('icons:cache', fn () => +! touch(base_path('bootstrap/cache/icons.php')));"
+    project.write("routes/console.php", project.read("routes/console.php") + command)
+    project.configure({"workers": {"mode": "none"}})
+    for _ in range(2):
+        project.change()
+        project.run("deploy").expect(0)
+        assert server.exists(f"{CURRENT}/bootstrap/cache/icons.php") == (project.laravel > 11)

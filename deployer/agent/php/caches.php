@@ -41,4 +41,18 @@ return [
 
         return $commands;
     },
+
+    // What packages add to `artisan optimize`, from Laravel 11.27. As there, an exit code stops nothing: it is returned.
+    'optimize_packages' => function ($app) {
+        $failed = [];
+        foreach (Illuminate\Support\ServiceProvider::$optimizeCommands ?? [] as $command) {
+            try {
+                $app->make(Kernel::class)->call($command) === 0 || $failed[] = $command;
+            } catch (Throwable $error) {
+                throw new DeployerFailure("artisan $command failed.", 'Mend it, or take "packages" out of build.caches.', $error);
+            }
+        }
+
+        return $failed;
+    },
 ];

@@ -27,6 +27,9 @@ def build(run: Run, release: str) -> None:
     settings = read_text(f"{directory}/.env")
     with closing(App(run.context.php, directory, env)) as builder:
         php.build(builder, ["package:discover", *commands], run.config.build.timeout)
+        if "packages" in wanted:
+            for command in php.optimize_packages(builder, run.config.build.timeout):
+                run.context.note(f"artisan {command} failed, so that package runs without its cache.")
     if is_config_cached(directory):
         with open(f"{directory}/{CONFIG_CACHE}", "ab") as config:
             config.write(label(envfile.digest(settings)))

@@ -53,7 +53,7 @@ def load(path: str, with_vendor: bool = True) -> Manifest | None:
             header = json.loads(file.readline())
             if header["version"] != VERSION:
                 return None
-            records = iter(os.fsdecode(file.read()).split("\0")[:-1])
+            records = iter(os.fsdecode(file.read()).split("\0", -1 if with_vendor else header["files"])[:-1])
         for entries, count in (manifest.files, header["files"]), (manifest.vendor, header["vendor"] * with_vendor):
             for record in itertools.islice(records, count):
                 mode, size, digest, inode, ctime, name = record.split(" ", 5)

@@ -32,12 +32,12 @@ def install(app, site, write, tmp_path):
     for program in "composer", "php":
         (tmp_path / program).chmod(0o755)
 
-    def install(hook=None):
+    def install(hook=None, reuse=True):
         calls = write(tmp_path, {"calls": ""}) / "calls"
         site.deploy(from_directory(app))
         write(site.root(), hook or {})
         programs = str(tmp_path / "php"), str(tmp_path / "composer")
-        site.trees.install_dependencies(site.live, *programs, {"CALLS": str(calls)}, 60)
+        site.trees.install_dependencies(site.live, *programs, {"CALLS": str(calls)}, 60, reuse)
         return calls.read_text().splitlines()
 
     return install
@@ -111,6 +111,16 @@ def test_an_edited_vendor_is_not_reused(install, site, write):
     assert not (site.root() / "vendor/added.php").exists()
     write(site.root(), {"vendor/a/b/file": "patched\n"})
     assert install() == ["install fresh"]
+
+
+def test_reuse_can_be_turned_off(install):
+    install()
+    assert install(reuse=False) == ["install fresh"]
+
+
+def test_packages_that_a_hook_discovered_are_forgotten(install, site):
+    install(hook={"bootstrap/cache/packages.php": "old"})
+    assert not (site.root() / "bootstrap/cache/packages.php").exists()
 
 
 def test_what_a_hook_did_before_the_install_does_not_last(install, site):

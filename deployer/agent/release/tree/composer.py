@@ -60,6 +60,9 @@ def install(
 
     may_reuse = package.BEFORE_INSTALL not in project.scripts or _run_first_script(root, composer, project, manifest)
     work = _Vendor(root, composer, manifest, discard).make(may_reuse)
+    # As Laravel's stock script does. A hook or a plugin may have booted the app on the last release's packages.
+    for name in ("config", "packages", "services") if not os.path.islink(f"{root}/bootstrap/cache") else ():
+        disk.remove(f"{root}/bootstrap/cache/{name}.php")
     for event in filter(project.scripts.__contains__, package.AFTER_INSTALL):
         composer.run_script(event, project.scripts[event])
     return f"{work}, scripts run" if project.scripts.keys() - {package.BEFORE_DUMP} else work
