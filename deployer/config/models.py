@@ -86,8 +86,9 @@ class Build(Section):
         default=True, description="Reuse the last assets and `vendor/` while their inputs are the same."
     )
     composer: str | None = Field(default=None, description="Composer on the server. Default: found on the PATH.")
-    caches: list[Literal["config", "route", "event", "view"]] = Field(
-        default=["config", "route", "event", "view"], description="The caches to build."
+    caches: list[Literal["config", "route", "event", "view", "packages"]] = Field(
+        default=["config", "route", "event", "view", "packages"],
+        description="The caches to build. `packages` runs what packages add to `artisan optimize`.",
     )
     assets: list[AppPath] = Field(
         default=["public/build/assets"], description="Directories of hashed assets to keep reachable for open tabs."
