@@ -24,6 +24,15 @@ def test_units_writes_one_scheduler_and_never_a_second(project, go_live):
     assert not live.exists(OUR_LINE) and not live.exists(OUR_TIMER)
     live.run("crontab -u www-data -r")
 
+    unit = f"[Service]\nType=oneshot\nUser=deploy\nWorkingDirectory={CURRENT}\nExecStart=php artisan schedule:run\n"
+    live.write("/etc/systemd/system/theirs.service", unit)
+    live.write("/etc/systemd/system/theirs.timer", "[Timer]\nOnCalendar=2099-01-01\n")
+    assert "left to /etc/systemd/system/theirs.timer" in project.run("units").expect(0).stdout
+    assert "the timer is inactive" in doctor(project)["scheduler-stopped"]
+    live.run("systemctl start theirs.timer")
+    assert "kills lab:hold in the background" in doctor(project)["task-failing"]
+    live.run("systemctl stop theirs.timer; rm /etc/systemd/system/theirs.*")
+
     # Without cron, a timer. Its runs overlap, and their tasks outlive them.
     project.run("units", "--install").expect(0)
     assert live.infra.service("app-scheduler.timer").is_running and not live.exists(OUR_LINE)
@@ -94,15 +103,18 @@ def test_doctor_names_each_way_in_which_a_task_stops(project, go_live):
     more = "$schedule->command('lab:gone'); $schedule->command('lab:trace never')->cron('61 * * * *');"
     more += "$schedule->command('lab:trace night')->dailyAt('2:30')->timezone('Europe/Berlin');"
     schedule(project, f"{tasks} {more} $schedule->command('lab:trace dev')->environments('local');")
-    project.run("deploy").expect(0)
+    project.run("deploy", "--skip-rehearsal").expect(0)
     found = doctor(project)
     assert complaints(found) == {"task-failing", "schedule-broken", "task-clock-change"}
     assert "lab:gone" in found["task-failing"] and "lab:trace never" in found["schedule-broken"]
     assert "lab:trace night" in found["task-clock-change"] and "noon" not in found["task-clock-change"]
     assert "lab:trace dev" in found["task-excluded"]
 
+    can_pause = live.run(f"php {CURRENT}/artisan schedule:pause", user="deploy", check=False).returncode == 0
     backdate(live, runs=[3000])
-    assert "every minute, and does not. It last ran 50 min ago" in doctor(project)["scheduler-stopped"]
+    found = doctor(project)
+    assert "every minute, and does not. It last ran 50 min ago" in found["scheduler-stopped"]
+    assert ("scheduler-paused" in found) == can_pause == (project.laravel >= 13)
     live.run("rm /etc/cron.d/app*")
     assert doctor(project)["no-scheduler"].startswith("error")
     backdate(live, runs=[61, 1])

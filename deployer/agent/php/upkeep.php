@@ -1,39 +1,37 @@
 <?php
 
-// These lines follow the prologue in the cached config, and also work between deploys. See docs/reference/scheduler.md.
+// These lines follow the prologue in the cached config, and also work between deploys, in workers and the scheduler alone.
 (static function () {
+    $runs = static fn (string $command): bool => PHP_SAPI === 'cli' && preg_grep("/^($command)$/", (array) ($_SERVER['argv'] ?? []));
     $app = class_exists(Illuminate\Container\Container::class, false) ? Illuminate\Container\Container::getInstance() : null;
-    if (! $app || ! $app->bound('events')) {
+    if (! $runs('queue:work|schedule:run|schedule:finish') || ! $app || ! $app->bound('events')) {
         return;
     }
 
     // Laravel's queue reads and then writes in one transaction. SQLite fails that write at once if another has begun,
     // and the job fails or runs again. A transaction that takes the write lock first waits its turn instead.
-    $app['events']->listen(Illuminate\Database\Events\TransactionBeginning::class, static function ($event) use ($app) {
+    $lockFirst = static function ($event) use ($app) {
         try {
             [$db, $config] = [$event->connection, $app['config']];
             if ($db->getDriverName() !== 'sqlite' || $db->transactionLevel() !== 1 || $db->getConfig('transaction_mode') === 'EXCLUSIVE') {
                 return;
             }
-            foreach ($config['queue.connections'] as $name => $queue) {
-                $isUsed = $name === $config['queue.default'] || (PHP_SAPI === 'cli' && in_array($name, $_SERVER['argv'] ?? [], true));
-                if ($isUsed && ($queue['driver'] ?? '') === 'database' && (($queue['connection'] ?? null) ?: $config['database.default']) === $db->getName()) {
-                    $db->getPdo()->exec('rollback'); // It is still empty: no listener comes before this one.
-                    try {
-                        $db->getPdo()->exec('begin immediate');
-                    } catch (Throwable $busy) {
-                        $db->getPdo()->exec('begin');
-                    }
-
-                    return;
+            $isOnIt = static fn ($queue) => ($queue['driver'] ?? '') === 'database' && (($queue['connection'] ?? null) ?: $config['database.default']) === $db->getName();
+            if (array_intersect(array_keys(array_filter($config['queue.connections'], $isOnIt)), [$config['queue.default'], ...$_SERVER['argv']])) {
+                $db->getPdo()->exec('rollback'); // It is still empty: no listener comes before this one.
+                try {
+                    $db->getPdo()->exec('begin immediate');
+                } catch (Throwable $busy) {
+                    $db->getPdo()->exec('begin');
                 }
             }
         } catch (Throwable $error) {
             error_log('artisan-deployer could not lock the SQLite queue: '.$error->getMessage());
         }
-    });
+    };
+    if ($runs('queue:work')) {
+        $app['events']->listen(Illuminate\Database\Events\TransactionBeginning::class, $lockFirst);
 
-    if (PHP_SAPI !== 'cli' || ! preg_grep('/^schedule:(run|finish)$/', $_SERVER['argv'] ?? [])) {
         return;
     }
 

@@ -85,7 +85,8 @@ def _pool(pool: Pool, site: str, facts: UnitFacts) -> _Program:
     connection = facts.connections.get(name)
     if not connection or connection.driver in ("sync", "null"):
         has = f"has the driver {connection.driver}" if connection else "is not in config/queue.php"
-        fix = "Set QUEUE_CONNECTION in .env and deploy, or give the pool a `connection`."
+        fix = "Set QUEUE_CONNECTION in .env and deploy, or give the pool a `connection`.\n"
+        fix += 'For a site without queues, set `workers.mode = "none"`.'
         raise Failure(f"The pool {pool.name} cannot work: the queue connection {name} {has}.", fix)
     retry_after = connection.retry_after or math.inf
     timeout = pool.timeout or int(max(1, min(60, retry_after - _RETRY_MARGIN)))

@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from deployer.agent.processes.census import Observation
-from deployer.agent.processes.schedule import Move, next_move
+from deployer.agent.processes import kinds
+from deployer.agent.processes.census import Observation, Worker
+from deployer.agent.processes.judge import WAIT
+from deployer.agent.processes.procfs import Process
+from deployer.agent.processes.schedule import Move, Way, next_move
 from deployer.agent.queues import starters
 from deployer.agent.site.paths import Site
 from deployer.client.queues.rules.scheduler import minutes_of
@@ -152,3 +155,12 @@ def test_a_restart_at_any_moment_is_over_before_the_next_minute_and_after_the_la
     # It starts a run whenever it is up in second 0, and may take 9 s to boot.
     assert len(allowed) > 100 and all(now > 6001 and now + respawn_delay + 9 < 6060 for now in allowed)
     assert Move.TERMINATE not in {next_move(now, respawn_delay, has_tasks=True) for now in moments}
+
+
+def test_the_wait_for_the_right_second_outlasts_a_short_drain_timeout_and_then_ends(monkeypatch):
+    argv = ("php", "artisan", "schedule:work")
+    worker, way = Worker(Process(7, 1, argv), kinds.parse(argv), "A"), Way(None, "B")
+    monkeypatch.setattr("time.time", lambda: 6055)
+    assert way.press([worker], Observation(6055, [worker], [], {})) == {7: Move.WAIT.value}
+    assert way.verdicts([worker], Observation(6061, [worker], [], {})) == {7: (WAIT, Move.WAIT.value)}
+    assert way.verdicts([worker], Observation(6200, [worker], [], {})) == {}

@@ -1,6 +1,6 @@
 <?php
 
-// The app's scheduled tasks. It runs none of them, and none of their filters.
+// The app's scheduled tasks. It runs none of them, and none of their filters. A cache that is down is a finding of its own.
 
 use Cron\CronExpression;
 use Illuminate\Console\Scheduling\Schedule;
@@ -42,7 +42,7 @@ $describe = function ($app, $task, array $commands) use ($lockOwner, $clockChang
 
     return [
         'key' => $task->mutexName().' '.$task->expression,
-        'summary' => $command ? $command.$words[2] : ($task->command ?? $task->description ?? 'a closure'),
+        'summary' => $command ? $command.$words[2] : ($task->command ?? $task->description ?? "a closure ($task->expression)"),
         'expression' => $task->expression,
         'command' => $command,
         // Artisan also takes each part of a name abbreviated.
@@ -50,7 +50,7 @@ $describe = function ($app, $task, array $commands) use ($lockOwner, $clockChang
         'runs_here' => $task->runsInEnvironment($app->environment()),
         'on_one_server' => $task->onOneServer,
         'in_background' => $task->runInBackground,
-        'lock_owner' => $task->withoutOverlapping ? $lockOwner($app, $task) : '',
+        'lock_owner' => $task->withoutOverlapping ? rescue(fn () => $lockOwner($app, $task), '', false) : '',
         'lock_minutes' => $task->expiresAt,
         'clock_change' => $change ?? '',
         'error' => $error ?? '',
@@ -67,7 +67,8 @@ return [
             'tasks' => array_map(fn ($task) => $describe($app, $task, $commands), $tasks),
             'lock_driver' => config("cache.stores.$store.driver"),
             'has_own_store' => $store !== config('cache.default'),
-            'is_paused' => $tasks && in_array('schedule:pause', $commands) && (Schedule::$pausable ?? true) && $app['cache']->get('illuminate:schedule:paused'),
+            'is_paused' => $tasks && in_array('schedule:pause', $commands) && (Schedule::$pausable ?? true)
+                && rescue(fn () => $app['cache']->get('illuminate:schedule:paused'), false, false),
         ];
     },
 ];
