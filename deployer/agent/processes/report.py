@@ -60,6 +60,8 @@ def explain(rows: Sequence[Row], app_errors: str = "") -> Failure:
         "stale": "Workers must be started through `current`, and restarted after each switch: `invoke deploy` does so.",
         "draining": "It moves when its job ends. Follow it with `invoke verify --wait 600`.",
     }
+    if any(row.worker and row.worker.kind.command == "schedule:work" for row in failed):
+        fixes["draining"] = "schedule:work stays on old code. When its task has ended, run `invoke restart`."
     if any(row.evidence == NOT_TERMINATED for row in rows):
         fixes["draining"] = "Horizon stays on old code. When the job has ended, run `invoke artisan horizon:terminate`."
     return Failure(

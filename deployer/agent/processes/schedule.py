@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Sequence
 from ...protocol.failure import Failure
 from . import jobs, procfs, restart, systemd
 from .census import Observation, Worker
+from .judge import WAIT
 from .procfs import Table
-from .ways import Usual
+from .ways import Usual, Verdicts
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -45,10 +46,19 @@ class Way(Usual):
         super().__init__(context, target)
         self._terminated: set[tuple[int, int]] = set()
         self._interrupted_at: dict[int, float] = {}
+        self._moves: dict[int, Move] = {}
+        self._began = 0.0
 
     def press(self, old: Sequence[Worker], observation: Observation) -> dict[int, str]:
         moves = {worker.process.pid: self._move(worker, observation.table) for worker in old}
-        return {pid: move.value for pid, move in moves.items() if move}
+        self._moves = {pid: move for pid, move in moves.items() if move}
+        self._began = self._began or observation.at
+        return {pid: move.value for pid, move in self._moves.items()}
+
+    def verdicts(self, workers: Sequence[Worker], observation: Observation) -> Verdicts:
+        """`workers.drain_timeout` is for tasks. However short it is, the right second is worth waiting for."""
+        moves = self._moves.items() if observation.at - self._began < 60 + _START_SECONDS else ()
+        return {pid: (WAIT, move.value) for pid, move in moves if move is not Move.INTERRUPT}
 
     def _move(self, worker: Worker, table: Table) -> Move | None:
         """None if it may not be signalled."""
