@@ -58,7 +58,7 @@ def test_a_deploy_rolls_back_when_the_release_runs_no_job(live, project):
     assert_all_on(live, old, 1)
 
     project.revert()
-    faults.on_boot(project, "$this->app['queue']->looping(fn () => false);")
+    faults.on_boot(project, f"$this->app['queue']->looping(fn () => {faults.MANAGED_WORKER} ? false : null);")
     assert "no worker took it" in project.run("deploy").expect(2).output
     assert_all_on(live, old, 1)
 

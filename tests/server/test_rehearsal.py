@@ -1,11 +1,15 @@
 """A release that can be shown to be broken never meets a visitor or a job, and one that works is never refused."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from lab import SITE, Traffic, faults
 from lab.soaking import app
 from lab.soaking.app import HOME, MIDDLEWARE, PRICE, REPORT, ROUTES, append, php_class
 from lab.soaking.releases import BROKEN
+
+NGINX = "/etc/nginx/sites-available/default"
 
 
 @pytest.fixture
@@ -102,6 +106,8 @@ def test_an_ordinary_apps_oddities_raise_no_alarm_and_a_fix_reaches_a_broken_sit
     for name in "One", "Two":
         php_class(project, f"Support/{name}", f"class {name} {{}} function shared() {{}}")
     php_class(project, "Http/Posts", "class Posts { public function index() {} }")
+    php_class(project, "Support/Wipe", "class Wipe {}\n\ntouch('/var/lib/lab/wiped');")
+    project.write("resources/views/vendor/unused.blade.php", "@extends('layouts.none')")
     project.write("app/Console/stubs/Model.php", "<?php class {{ name }} {}")
     append(project, ROUTES, r"Route::resource('posts', App\Http\Posts::class);")
     append(
@@ -116,6 +122,7 @@ def test_an_ordinary_apps_oddities_raise_no_alarm_and_a_fix_reaches_a_broken_sit
     project.configure({"health": {"pages": ["/account", "/staff", "/flaky"]}})
     project.commit()
     said = project.run("deploy").expect(0).stdout
+    assert not site.exists("/var/lib/lab/wiped")
     assert "/flaky answers 500, and is no better on the live release" in " ".join(said.split())
     assert (
         site.run(
@@ -186,7 +193,58 @@ def test_a_page_that_waits_for_its_migration_is_checked_after_it(site, project):
     said = project.run("deploy").expect(0).stdout
     assert said.index("/notes not checked yet") < said.index("current ->") < said.index("/notes answered")
 
-    faults.rename_column(project, "modern", "newest")
+    faults.rename_column(project, "modern", "newer")
+    assert "/notes answered" in project.run("deploy", "--maintenance").expect(0).stdout
+
+    faults.rename_column(project, "newer", "newest")
     project.replace(faults.CONTROLLER, "'newest' =>", "'mistyped' =>")
     project.commit()
     assert "no column named mistyped" in " ".join(project.run("deploy").expect(4).stdout.split())
+
+
+def test_a_page_that_a_hook_completes_is_tried_after_it(site, project):
+    append(project, HOME, '<script src="/js/published.js"></script>')
+    project.commit()
+    project.configure({"hooks": [{"before": "switch", "run": "true"}]})
+    assert "/js/published.js" in project.run("deploy").expect(1).stdout
+    project.configure({"hooks": [{"before": "switch", "run": "mkdir public/js; echo 1 >public/js/published.js"}]})
+    project.run("deploy").expect(0)
+    assert site.get("/js/published.js").status == 200
+
+
+def test_a_health_url_that_cannot_pass_is_found_before_the_first_migration_and_a_takeovers(server, project):
+    project.configure({"workers": {"mode": "none"}})
+    server.run(f"cp {NGINX} /root/site")
+
+    def refused(script, words):
+        before = server.run(f"cat {SITE}/shared/database.sqlite | md5sum; readlink {SITE}/current", check=False).stdout
+        server.run(f"sed '{script}' /root/site >{NGINX}; systemctl restart nginx")
+        assert words in " ".join(project.run("deploy").expect(1).stdout.split())
+        after = server.run(f"cat {SITE}/shared/database.sqlite | md5sum; readlink {SITE}/current", check=False).stdout
+        assert after == before and "placeholder" not in server.run(f"ls -A {SITE}").stdout
+
+    elsewhere, denied = "s#/app/current/#/other/#", "s#index index.php;#& deny all;#"
+    refused(elsewhere, "never reaches the app")
+    project.configure({"health": {"url": "/healthz"}})
+    refused("", "/healthz answered 404")
+    project.configure({"health": None})
+
+    project.release_by_hand(server, "first")
+    faults.add_column(project)
+    refused(denied, "is answered 403 by the web server")
+    refused("s#try_files .*#return 200 other;#; s#location ~ .*{#location = /none {#", "never reaches the app")
+
+
+def test_a_full_php_fpm_pool_rolls_nothing_back(site, project):
+    project.configure({"health": {"timeout": 0.5}})
+    project.change()
+    client = project.start("deploy")
+
+    def visit(_):
+        while client.running:
+            site.get("/slow?seconds=1.5")
+
+    with ThreadPoolExecutor(8) as visitors:  # Twice as many as the pool has processes.
+        list(visitors.map(visit, range(8)))
+    client.wait().expect(0)
+    assert site.get("/").version == project.version

@@ -13,7 +13,7 @@ from ..app import App
 from ..php.rehearsal import questions as php
 from ..php.rehearsal.questions import Fault, Reference
 from .runner import Runner
-from .source import Source
+from .source import NOT_RUN, Source
 
 _GUARD = re.compile(r"(class|interface|trait)_exists\(|environment\(|is(Local|Production)\(|runningUnitTests\(")
 _WIRING = "routes, listeners and schedule"
@@ -36,7 +36,7 @@ class Live(NamedTuple):
 
 
 def examine(release: Runner, source: Source) -> Findings:
-    classes = php.classes(release.loader, source.php)
+    classes = php.classes(release.loader, source.php, NOT_RUN.pattern)
     unloadable = release.load({name: (name, ()) for name in classes})
     references = _references(release.app)
     unresolved = _unresolved(release, references)
@@ -108,18 +108,22 @@ def _is_used(name: str, found: Findings, source: Source) -> bool:
 
 
 def _files(found: Findings, source: Source, live: Live | None) -> Judged:
-    # A theme's folder may be added only during a request.
-    views = {
-        key: fault
-        for key, fault in found.missing_views.items()
-        if not any(path.endswith(f"/{fault.missing.replace('.', '/')}.blade.php") for path in source.views)
-    }
+    views = {key: fault for key, fault in found.missing_views.items() if _matters(fault, source)}
     for faults, ask in (found.uncompiled, php.syntax_errors), (views, php.missing_views):
         app = live.app() if live and faults else None
         before = ask(app, sorted({fault.file for fault in faults.values()})) if app and app.boots else {}
         for key in sorted(faults.keys() - before.keys()):
             is_changed = faults is found.uncompiled and source.has_baseline
             yield bool(app and (app.boots or is_changed)), faults[key], _line(faults[key])
+
+
+def _matters(include: Fault, source: Source) -> bool:
+    """Not in a view that nothing names, nor for a view in a theme's folder, which only a request may add."""
+    name = include.file.rpartition("/")[2].partition(".")[0]
+    is_named = any(path != include.file for path, _ in source.naming(name))
+    return is_named and not any(
+        path.endswith(f"/{include.missing.replace('.', '/')}.blade.php") for path in source.views
+    )
 
 
 def _routes(found: Findings, source: Source, live: Live | None) -> Judged:
@@ -138,6 +142,9 @@ def _routes(found: Findings, source: Source, live: Live | None) -> Judged:
         if fault.is_absent or fault.lacks_method:
             method = reference.methods[0] if reference.methods else ""
             place = source.place_of(reference.name.rpartition("\\")[2], method, found.classes.get(reference.name, ""))
+            if not (place or key in had or reference.name in found.classes):
+                log.debug("%s is a package's own, and leads nowhere: %s", reference.by, fault.message)
+                continue
             shown = replace(fault, file=place[0], line=place[1]) if place else fault
         is_comparable = bool(app and app.boots) and (_WIRING not in had or key == _WIRING)
         yield is_comparable, fault, _line(replace(shown, message=f"{reference.by} fails: {fault.message}"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 
+from ...protocol import cuts
 from ...protocol.failure import Failure
 from ..background import Background
 from ..php import app as php_app
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ..run import Run
 
 _MOST_SHOWN = 20
+_FIX = "Fix it, and deploy again."
 _SCHEMA_ERROR = "QueryException"
 
 
@@ -49,6 +51,8 @@ class Rehearsal:
         self._feeds = losses.feeds_in(run.observations[-1])
         self._pages: Pages | None = None
         self._live_pages: Pages | None = None
+        self._headers: dict[str, str] = {}
+        self._worker: Background[dict[str, Failure | None]] | None = None
         self.urls: list[str] = []
         self.is_down = False
         self.put_off: list[str] = []  # The pages that are not checked yet.
@@ -68,15 +72,27 @@ class Rehearsal:
 
         self._code = Background(examine)
         web, app = self._run.web, self._context.app(self._run.record.id)
-        if web and app.boots:
-            down = php_app.down(app)
-            self.is_down = bool(down and not down.cookie)
-            headers = {"Cookie": f"laravel_maintenance={down.cookie}"} if down else {}
-            pages = self._pages = None if self.is_down else Pages(web, self._run.record.id, headers)
-            self._live_pages = Pages(web, self._live_name, headers) if pages and self._live_name else None
-            self._health = Background(lambda: pages and pages.page(web.url))
+        if web and app.boots and self.is_let_in():
+            pages = self._pages = Pages(web, self._run.record.id, self._headers)
+            self._live_pages = Pages(web, self._live_name, self._headers) if self._live_name else None
+            self._asking = Background(lambda: [pages.page(web.url)])
             paths = ["/", php.login_path(app), *web.settings.pages]
-            self.urls = list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)])) if pages else []
+            self.urls = list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
+
+    def go_ahead(self) -> None:
+        """With no migration to wait for, the rest can begin in the background too."""
+        pages = self._pages
+        if pages:
+            health = self._asking
+            self._asking = Background(lambda: [*health.result(), *pages.until_silent(self.urls)])
+        self._worker = Background(self._try_workers)
+
+    def is_let_in(self) -> bool:
+        """Past maintenance mode, as it is now."""
+        down = php_app.down(self._context.app(self._run.record.id))
+        self._headers["Cookie"] = f"laravel_maintenance={down.cookie}" if down and down.cookie else ""
+        self.is_down = bool(down and not down.cookie)
+        return not self.is_down
 
     def take_live_answers(self) -> None:
         for url in self.urls if self._live_pages else []:
@@ -90,39 +106,38 @@ class Rehearsal:
         """What is wrong, and what was seen."""
         found, jobs = self._code.result()
         blamed, noted = code.judge(found, self._source, self._live)
-        if noted:
-            self._context.note(
-                f"With no live release to compare it with, this may or may not matter:\n{listing(noted)}"
-            )
-        failures = [Failure(f"The release's code is broken:\n{listing(blamed)}", "Fix it, and deploy again.")] * bool(
-            blamed
-        )
+        if noted and not self._run.is_rollback:
+            self._context.note(f"With no live release to compare it with, this may not matter:\n{listing(noted)}")
+        failures = []
+        if blamed:
+            failures.append(Failure(f"The release's code is broken:\n{listing(blamed)}", _FIX))
         seen = f"{len(found.classes) - len(found.unloadable):,} classes load; routes, listeners and schedule resolve"
         if jobs and self._live:
             lost = queues.stranded(jobs, self._live)
-            failures += [Failure(f"{listing(lost)}\nWe read {jobs.extent}.", queues.WAYS_OUT)] * bool(lost)
-            if jobs.unseen and self._source.may_lack_classes and not self._run.pending:
-                self._context.note(f"The waiting jobs could not be read on {listing(jobs.unseen)}")
+            if lost:
+                failures.append(Failure(f"{listing(lost)}\nWe read {jobs.extent}.", queues.WAYS_OUT))
+            if jobs.unseen and self._source.has_removed_code:
+                self._context.note(f"Waiting jobs may need a class that was removed.\n{listing(jobs.unseen)}")
             seen += f"; read {jobs.extent}"
         return failures, seen
 
     def of_health_early(self) -> list[Failure]:
         """Before any migration: what none could mend."""
-        page = self._health.result() if self.urls else None
+        page = self._asking.result()[0] if self.urls else None
         if not page or page.may_need_migration or (page.has_failed and not page.is_in_the_code):
             return []
         url = self.urls[0]
         return [self._failure(url, page)] if self._verdict(url, page, is_early=True) == BLAME else []
 
     def of_pages(self, urls: Sequence[str], is_early: bool, is_stale: bool) -> Outcome:
-        """`is_stale`: the health page may have changed since it was first asked for."""
+        """`is_stale`: a migration or a hook has run since the first of them were asked for."""
         outcome, pages, web = Outcome({}, {}, []), self._pages, self._run.web
         self.put_off = []
         if not (pages and web):
             return outcome
-        self._health.result()
+        self._asking.result()
         for url in urls:
-            page = pages.page(url, again=is_stale or url != web.url)
+            page = pages.page(url, again=is_stale)
             verdict = self._verdict(url, page, is_early)
             if (
                 verdict == BLAME and page.visit.answer.status and not page.is_in_the_code
@@ -133,9 +148,13 @@ class Rehearsal:
                 self._check_assets(url, outcome)
             elif verdict == LATER:
                 self.put_off.append(url)
+            elif self._run.is_rollback:  # An earlier release may well lack a page.
+                self.unsure.update({url: self._failure(url, page)} if page.has_failed else {})
             elif verdict == BLAME:
                 outcome.broken[url] = self._failure(url, page)
-            elif verdict == UNSURE or self._run.is_rollback:
+                if not page.visit.answer.status and not self._run.config.hooks:
+                    break  # The others may take as long.
+            elif verdict == UNSURE:
                 self.unsure[url] = self._failure(url, page)
             elif not page.is_health:
                 self._context.note(f"{http.shown(url)} {page.complaint}, and is no better on the live release.")
@@ -155,7 +174,7 @@ class Rehearsal:
         is_setting = page.is_health and not page.has_failed and not before
         return Failure(
             f"On release {self._run.record.id}, {http.shown(url)} {page.complaint}.{before}",
-            "Check `health.url` in deploy.toml." if is_setting else "Fix it, and deploy again.",
+            "Check `health.url` in deploy.toml." if is_setting else _FIX,
             self._describe(page.visit.thrown) if page.visit.thrown and page.has_failed else "",
         )
 
@@ -163,7 +182,7 @@ class Rehearsal:
         line = thrown.line
         if thrown.file.endswith(".blade.php"):
             line = php.line_in_view(self._context.app(self._run.record.id), thrown.file, line)
-        return f"{thrown.file}:{line}: {thrown.kind}: {thrown.message}"
+        return f"{thrown.file}:{line}: {thrown.kind}: {cuts.beginning(self._context.redact(thrown.message), 1000)}"
 
     def _check_assets(self, url: str, outcome: Outcome) -> None:
         assert self._run.web and self._pages
@@ -178,13 +197,18 @@ class Rehearsal:
             self._context.note(message + listing(list(missing)))
         outcome.well.append(url)
 
+    def _try_workers(self) -> dict[str, Failure | None]:
+        self._code.result()  # It has the worker's process until then.
+        if not self._context.needs_workers or self._run.config.workers.mode == "none":
+            return {}
+        connections = queues.in_use(self._new.app.facts, self._feeds)
+        return {
+            name: queues.try_worker(self._new, name, self._run.config.workers.start_timeout) for name in connections
+        }
+
     def of_worker(self, is_early: bool) -> tuple[list[Failure], str]:
-        run = self._run
-        if not run.context.needs_workers or run.config.workers.mode == "none":
-            return [], ""
-        failures, seen, timeout = [], "", run.config.workers.start_timeout
-        for connection in queues.in_use(self._new.app.facts, self._feeds):
-            failure = queues.try_worker(self._new, connection, timeout)
+        failures, seen, timeout = [], "", self._run.config.workers.start_timeout
+        for connection, failure in (self._worker.result() if self._worker else self._try_workers()).items():
             if not failure:
                 seen = "a worker polls"
             elif is_early and _SCHEMA_ERROR in failure.detail:
@@ -198,7 +222,7 @@ class Rehearsal:
     def rest(self) -> None:
         """End the processes. A page that is asked for later starts its server again."""
         if self._pages:
-            self._health.wait(1)  # Until its server has started, there is none to end.
+            self._asking.wait(1)  # Until its server has started, there is none to end.
         for each in self._new, self._live and self._live.runner, self._pages, self._live_pages:
             if each:
                 each.close()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
 from ...protocol.failure import Failure
 from ..web import http
 from . import links, verdicts
-from .server import Server
+from .server import Server, Visit
 from .source import Source
 from .verdicts import Page
 
@@ -33,13 +34,16 @@ class Pages:
 
     def page(self, url: str, again: bool = False) -> Page:
         if again or url not in self._pages:
-            visit, is_health = self._server.visit(url, self._headers), url == self._web.url
+            visit, is_health = self._visit(url), url == self._web.url
             complaint = verdicts.complaint(visit)
             if is_health and visit.answer.status:
                 complaint = self._web.expected.complaint(visit.answer, from_app=True)
             # The web server answers for a file by itself.
             self._pages[url] = Page(visit, "" if self.has_file(url) else complaint, is_health, url in self._listed)
         return self._pages[url]
+
+    def until_silent(self, urls: Iterable[str]) -> list[Page]:
+        return list(takewhile(lambda page: page.visit.answer.status, map(self.page, urls)))
 
     def assets(self, url: str) -> dict[str, bool]:
         answer = self.page(url).visit.answer
@@ -60,7 +64,10 @@ class Pages:
 
     def has_route(self, url: str) -> bool:
         """As Livewire's script has."""
-        return _is_asset(self._server.visit(url, self._headers).answer)
+        return _is_asset(self._visit(url).answer)
+
+    def _visit(self, url: str) -> Visit:
+        return self._server.visit(url, {name: value for name, value in self._headers.items() if value})
 
     def close(self) -> None:
         self._server.close()

@@ -52,6 +52,7 @@ def read(release: Runner, feeds: Sequence[Sequence[str]], is_thorough: bool) -> 
     used, read, unread, stores = in_use(facts, feeds), 0, 0, []
     for name in dict.fromkeys([*used, *(facts.queues if is_thorough else [])]):
         if facts.connection(name).driver not in _READABLE:
+            unseen += [f"{name}: only Redis and a database can be read"] if name in used else []
             continue
         queues = used.get(name, [facts.connection(name).queue])
         try:

@@ -11,7 +11,7 @@ from ...protocol.files.entries import Entries
 
 # Elsewhere, and in such folders, a .php file may be a template for a generator, or a test's bad input.
 _LARAVELS = ("routes/", "app/", "bootstrap/", "config/", "database/", "lang/", "public/", "resources/")
-_NOT_RUN = re.compile(r"(?i)(^|/)(node_modules|stubs?|tests?|fixtures)/|^vendor/")
+NOT_RUN = re.compile(r"(^|/)(node_modules|[Ss]tubs?|[Tt]ests?|[Ff]ixtures)/|^vendor/")
 
 
 class Source:
@@ -22,7 +22,7 @@ class Source:
 
     @cached_property
     def php(self) -> list[str]:
-        found = [path for path in self.files if path.endswith(".php") and not _NOT_RUN.search(path)]
+        found = [path for path in self.files if path.endswith(".php") and not NOT_RUN.search(path)]
         return sorted(found, key=lambda path: (not path.startswith("routes/"), path))
 
     @cached_property
@@ -35,12 +35,15 @@ class Source:
         new = (path for path in self.php if not self.files[path].same(self._live.get(path)))
         return [path for path in new if path.startswith(_LARAVELS) or path.endswith(".blade.php")]
 
+    @cached_property
+    def has_removed_code(self) -> bool:
+        return any(path.endswith(".php") and ".blade." not in path for path in self._live.keys() - self.files.keys())
+
     @property
     def may_lack_classes(self) -> bool:
         """That the live release has."""
-        lock, gone = self.files.get("composer.lock"), self._live.keys() - self.files.keys()
-        has_same_packages = lock.same(self._live.get("composer.lock")) if lock else bool(self._live)
-        return not has_same_packages or any(path.endswith(".php") for path in gone)
+        lock = self.files.get("composer.lock")
+        return self.has_removed_code or not (lock.same(self._live.get("composer.lock")) if lock else self.has_baseline)
 
     def naming(self, word: str, among: Collection[str] | None = None) -> Iterator[tuple[str, str]]:
         """The files that have that word, each with its text."""

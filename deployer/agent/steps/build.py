@@ -67,6 +67,7 @@ def build(run: Run) -> None:
         rehearse.begin(run)
         with meanwhile(lambda: go_live.flush_release(run)), meanwhile(lambda: go_live.try_health_url(run)):
             migrate.plan(run)
+            rehearse.go_ahead(run)
             has_database = run.config.migrate.when != "never"
             php.trial(app, database=has_database, tables=not run.pending, services=True)
         step.summary = f"Laravel {app.facts.laravel} boots, and reaches its database, cache and queue"

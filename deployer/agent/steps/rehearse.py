@@ -31,6 +31,11 @@ def begin(run: Run) -> None:
         run.rehearsal.begin()
 
 
+def go_ahead(run: Run) -> None:
+    if run.rehearsal and not run.pending:
+        run.rehearsal.go_ahead()
+
+
 def code(run: Run) -> None:
     """Before any host migrates, which is also the last moment for the live release's own answers."""
     rehearsal = run.rehearsal
@@ -44,7 +49,10 @@ def code(run: Run) -> None:
             if run.pending:
                 rehearsal.take_live_answers()
             failures = rehearsal.of_health_early() if run.pending else []
-        broken, seen = rehearsal.of_code()
+        try:
+            broken, seen = rehearsal.of_code()
+        except Failure as failure:  # It hangs, or ends PHP.
+            broken, seen = [failure], ""
         _refuse(run, broken or failures)
         step.summary = seen
 
@@ -99,7 +107,6 @@ def after_rollback(run: Run) -> None:
         for failure in rehearsal.of_code()[0]:
             run.context.note(failure.message)
         rehearsal.rest()
-        rehearsal.unsure.update(outcome.broken)
         _ask_the_web_tier(run)
         run.doubts += outcome.bare.values()
         step.summary = f"{_paths(outcome.well)} answered" if outcome.well else ""
@@ -142,7 +149,7 @@ def _require_reachable(run: Run, rehearsal: Rehearsal) -> None:
 
 def _again(run: Run) -> None:
     rehearsal = run.rehearsal
-    if not rehearsal or not rehearsal.put_off or run.is_going_back or run.is_kept:
+    if not rehearsal or not rehearsal.put_off or run.is_going_back or run.is_kept or not rehearsal.is_let_in():
         return
     with run.context.step("rehearse") as step, _doubting(run):
         outcome = rehearsal.of_pages(rehearsal.put_off, _is_early(run), is_stale=True)

@@ -44,14 +44,34 @@ $check = function (string $name, array $methods) use ($exists, $fault): ?array {
     return null;
 };
 
+/** Whether a file has statements beside its class, which loading it would run. */
+$isScript = function (string $file): bool {
+    $code = preg_replace('/\bdeclare\s*\([^)]*\)/', '', (string) @file_get_contents($file));
+    $depth = 0;
+    // Few files have a line that begins like a statement, and only those are worth taking apart.
+    foreach (preg_match('/^(<\?php +)?([$(]|(new|require|include)(_once)?\b|[\w\\\\]+(::\w+)? ?\()/m', $code) ? @token_get_all($code) : [] as $token) {
+        $kind = is_array($token) ? $token[0] : $token;
+        $depth += in_array($kind, ['{', '[', T_ATTRIBUTE, T_CURLY_OPEN, T_DOLLAR_OPEN_CURLY_BRACES], true) - in_array($kind, ['}', ']'], true);
+        if (! $depth && in_array($kind, ['(', T_VARIABLE, T_NEW, T_REQUIRE, T_REQUIRE_ONCE, T_INCLUDE, T_INCLUDE_ONCE], true)) {
+            return true;
+        }
+    }
+
+    return false;
+};
+
 return [
     // The app's classes and their files: those in the class map, and those that PSR-4 expects in the given files.
-    'classes' => function ($app, $given) use ($root, $composer) {
+    'classes' => function ($app, $given) use ($root, $composer, $isScript) {
+        // A package of the app's own is a link in vendor/.
+        $linked = array_map(fn ($link) => "$link/", array_filter(glob(addcslashes($root, '*?[').'vendor/*/*') ?: [], 'is_link'));
+        $linked = array_combine($linked, array_map(fn ($link) => realpath($link).'/', $linked));
+        $real = fn (array $paths) => $linked ? array_map(fn ($path) => strtr($path, $linked), $paths) : $paths;
         $own = fn (string $path) => str_starts_with($path, $root) && ! str_starts_with($path, "{$root}vendor/");
-        $classes = array_map(fn ($path) => substr($path, strlen($root)), array_filter($composer('classmap'), $own));
+        $classes = array_map(fn ($path) => substr($path, strlen($root)), array_filter($real($composer('classmap')), $own));
         $unmapped = array_diff($given['files'], $classes);
         foreach ($composer('psr4') as $prefix => $directories) {
-            foreach (array_filter($directories, $own) as $directory) {
+            foreach (array_filter($real($directories), $own) as $directory) {
                 $directory = rtrim(substr($directory, strlen($root)), '/').'/';
                 foreach (array_filter($unmapped, fn ($file) => str_starts_with($file, $directory) && is_file($file)) as $file) {
                     $declaration = '/^\s*(\w+\s+)*(class|interface|trait|enum)\s+'.preg_quote(basename($file, '.php'), '/').'\b/m';
@@ -62,7 +82,7 @@ return [
             }
         }
 
-        return (object) $classes;
+        return (object) array_filter($classes, fn ($file) => ! preg_match("~{$given['not_run']}~", $file) && ! $isScript($file));
     },
 
     // Each of `wanted` is a class, and the methods of which it needs one. `stopped_at` says which one ended the process.

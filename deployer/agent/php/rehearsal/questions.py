@@ -42,7 +42,7 @@ class Waiting:
 
 
 @question("rehearsal/loading")
-def classes(php: Php, files: Sequence[str]) -> dict[str, str]: ...
+def classes(php: Php, files: Sequence[str], not_run: str) -> dict[str, str]: ...
 
 
 @question("rehearsal/loading", timeout=120)

@@ -33,7 +33,7 @@ use Illuminate\Queue\Connectors\NullConnector;
         $file = preg_match('~/\*\*PATH (.+) ENDPATH\*\*/ \?>$~', (string) @file_get_contents($file), $source) ? $source[1] : $file;
         $seen->error ??= [
             'kind' => get_class($error),
-            'message' => substr(str_replace($release, '', $error->getMessage()), 0, 1000),
+            'message' => substr(str_replace($release, '', $error->getMessage()), 0, 100000),
             'file' => str_replace($release, '', $file),
             'line' => $line,
             'is_bug' => $error instanceof Error,
@@ -51,7 +51,12 @@ use Illuminate\Queue\Connectors\NullConnector;
     });
 
     // The live release shares the cache and the queue, and may not understand what this one would put there.
-    $keepApart = static function ($app) {
+    $keepApart = static function ($app) use ($release) {
+        // The web tier's account could not touch() a view that this one had compiled.
+        if (! is_dir($views = __DIR__.'/views') && mkdir($views) && str_starts_with($compiled = (string) realpath((string) $app['config']['view.compiled']), $release)) {
+            array_map(fn ($name) => symlink("$compiled/$name", "$views/$name"), preg_grep('/\.php$/', scandir($compiled)));
+        }
+        $app['config']['view.compiled'] = $views;
         // A day's log that this account created might be closed to the web tier's.
         foreach (array_filter($app['config']['logging.channels'] ?? [], fn ($channel) => isset($channel['path'])) as $name => $channel) {
             $app['config']["logging.channels.$name.path"] = __DIR__.'/app.log';
