@@ -18,7 +18,8 @@ def test_a_site_that_is_down_stays_down_and_is_still_checked(live, project):
 
     project.replace(faults.CONTROLLER, "return 'up';", "abort(500);")
     project.commit()
-    assert "answered 500" in project.run("deploy").expect(2).stdout
+    assert "answered 500" in project.run("deploy").expect(1).stdout
+    assert "answered 500" in project.run("deploy", "--skip-rehearsal").expect(2).stdout
     project.revert()
     release = project.run("deploy", "--maintenance", "--json").expect(0).json["release"]
     assert live.get("/").status == 503

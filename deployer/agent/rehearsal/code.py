@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Callable, Iterator, Mapping, NamedTuple
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from ...protocol.failure import Failure
 from ...protocol.programs import log
@@ -16,6 +16,7 @@ from .runner import Runner
 from .source import NOT_RUN, Source
 
 _GUARD = re.compile(r"(class|interface|trait)_exists\(|environment\(|is(Local|Production)\(|runningUnitTests\(")
+_PARTS = ("routes", "listeners", "schedule")
 _WIRING = "routes, listeners and schedule"
 
 
@@ -56,9 +57,9 @@ def confirmed(app: App, faults: Mapping[str, Fault]) -> dict[str, Fault]:
     return {key: fault for key, fault in faults.items() if fault.missing not in known}
 
 
-def _references(app: App) -> dict[str, Reference]:
+def _references(app: App, parts: Sequence[str] = _PARTS) -> dict[str, Reference]:
     try:
-        return php.references(app)
+        return php.references(app, parts)
     except Failure as failure:  # A fatal error.
         said = failure.detail.strip().rpartition("\n")[2] or failure.message
         return {_WIRING: Reference(f"Reading the {_WIRING}", _WIRING, fault=Fault(said))}
@@ -128,7 +129,12 @@ def _matters(include: Fault, source: Source) -> bool:
 
 def _routes(found: Findings, source: Source, live: Live | None) -> Judged:
     app = live.app() if live and found.unresolved else None
-    had = _references(app) if app and app.boots else {_WIRING: Reference("", "")}
+    parts = {found.references[key].part for key in found.unresolved}
+    had = (
+        _references(app, _PARTS if "" in parts else sorted(parts))
+        if app and app.boots
+        else {_WIRING: Reference("", "")}
+    )
     asked = {key: had.get(key, found.references[key]) for key in found.unresolved}
     before = _unresolved(live.runner, asked) if live else {}
     for key, fault in found.unresolved.items():

@@ -73,7 +73,7 @@ def stranded(jobs: Jobs, live: Live) -> list[str]:
     """The classes that waiting jobs name, which the live release has and the new one has not."""
     before = live.runner.load({name: (name, ()) for name in jobs.unreadable})
     before = confirmed(live.app(), before) if before else {}
-    least = "at least " if jobs.unread else ""
+    least = "At least " if jobs.unread else ""
     return [
         f"{least}{count:,} waiting {'job needs' if count == 1 else 'jobs need'} {name}, which this release "
         + ("does not have." if jobs.unreadable[name].is_absent else "cannot load.")

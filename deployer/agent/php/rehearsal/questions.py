@@ -29,6 +29,7 @@ class Loaded:
 class Reference:
     by: str
     name: str
+    part: str = ""
     methods: list[str] = field(default_factory=list)  # One of them will do.
     is_implied: bool = False  # By Route::resource().
     fault: Fault | None = None  # For what is no class.
@@ -50,7 +51,7 @@ def load(php: Php, wanted: Sequence[tuple[str, Sequence[str]]]) -> Loaded: ...
 
 
 @question("rehearsal/wiring")
-def references(php: Php) -> dict[str, Reference]: ...
+def references(php: Php, parts: Sequence[str]) -> dict[str, Reference]: ...
 
 
 @question("rehearsal/wiring")

@@ -6,6 +6,7 @@ use Illuminate\Console\Application as Artisan;
 use Illuminate\Console\Scheduling\Schedule;
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Foundation\Support\Providers\EventServiceProvider;
+use Illuminate\Http\Request;
 use Illuminate\Routing\MiddlewareNameResolver;
 use Illuminate\Support\Arr;
 use Illuminate\Support\Str;
@@ -91,20 +92,20 @@ $tasks = function ($app): Generator {
 };
 
 return [
-    'references' => function ($app) use ($routes, $listeners, $tasks, $thrown) {
+    'references' => function ($app, $given) use ($routes, $listeners, $tasks, $thrown) {
         $found = [];
-        foreach (['routes' => $routes, 'listeners' => $listeners, 'schedule' => $tasks] as $part => $list) {
+        foreach (Arr::only(['routes' => $routes, 'listeners' => $listeners, 'schedule' => $tasks], $given['parts']) as $part => $list) {
             try {
                 foreach ($list($app) as $reference) {
                     $reference['name'] = ltrim($reference['name'], '\\');
                     $key = $reference['name'].'@'.($reference['methods'][0] ?? '');
                     // The container may give something else for a name that is bound.
                     if (! $app->bound($reference['name']) && ($found[$key]['is_implied'] ?? true)) {
-                        $found[$key] = $reference;
+                        $found[$key] = ['part' => $part] + $reference;
                     }
                 }
             } catch (Throwable $error) {
-                $found[$part] = ['by' => "Reading the $part", 'name' => $part, 'fault' => $thrown($error)];
+                $found[$part] = ['by' => "Reading the $part", 'name' => $part, 'part' => $part, 'fault' => $thrown($error)];
             }
         }
 
@@ -150,8 +151,10 @@ return [
     },
 
     'login_path' => function ($app) {
-        $route = $app['router']->getRoutes()->getByName('login');
+        $routes = $app['router']->getRoutes();
+        $isPlain = fn ($route) => $route && in_array('GET', $route->methods()) && ! $route->getDomain() && ! $route->parameterNames();
+        $route = $isPlain($named = $routes->getByName('login')) ? $named : rescue(fn () => $routes->match(Request::create('/login')), null, false);
 
-        return $route && in_array('GET', $route->methods()) && ! $route->getDomain() && ! $route->parameterNames() ? '/'.ltrim($route->uri(), '/') : null;
+        return $isPlain($route) ? '/'.ltrim($route->uri(), '/') : null;
     },
 ];
