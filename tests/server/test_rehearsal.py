@@ -235,6 +235,17 @@ def test_a_health_url_that_cannot_pass_is_found_before_the_first_migration_and_a
     refused("s#try_files .*#return 200 other;#; s#location ~ .*{#location = /none {#", "never reaches the app")
 
 
+def test_a_page_that_cannot_be_compared_is_left_to_the_web_tier_and_its_failure_is_no_pass(server, project):
+    project.configure({"workers": {"mode": "none"}})
+    append(project, HOME, "@php(throw_if(PHP_SAPI !== 'fpm-fcgi' || is_file(base_path('broken')), 'Exception'))")
+    project.commit()
+    project.run("deploy").expect(0)
+    project.write("broken", "")
+    project.commit()
+    assert "/ answers 500" in project.run("deploy").expect(3).stdout
+    assert server.get("/").status == 500
+
+
 def test_a_full_php_fpm_pool_rolls_nothing_back(site, project):
     project.configure({"health": {"timeout": 0.5}})
     project.change()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 from ...protocol import cuts
@@ -81,11 +82,19 @@ class Rehearsal:
 
     def go_ahead(self) -> None:
         """With no migration to wait for, the rest can begin in the background too."""
-        pages = self._pages
-        if pages:
-            health = self._asking
-            self._asking = Background(lambda: [*health.result(), *pages.until_silent(self.urls)])
+        if self._pages:
+            self._asking = Background(partial(self._ask_for_all, self._pages, self._asking))
         self._worker = Background(self._try_workers)
+
+    def _ask_for_all(self, pages: Pages, health: Background[list[Page]]) -> list[Page]:
+        asked = health.result()
+        for url in self.urls:
+            status = pages.page(url).visit.answer.status
+            if self._live_pages and not 0 < status < 400:
+                self._live_pages.page(url)
+            if not status:
+                break
+        return asked
 
     def is_let_in(self) -> bool:
         """Past maintenance mode, as it is now."""
@@ -139,13 +148,12 @@ class Rehearsal:
         for url in urls:
             page = pages.page(url, again=is_stale)
             verdict = self._verdict(url, page, is_early)
-            if (
-                verdict == BLAME and page.visit.answer.status and not page.is_in_the_code
-            ):  # A provider may have a hiccup.
-                page = pages.page(url, again=True)
+            if verdict == BLAME and page.visit.answer.status and not page.is_in_the_code:
+                page = pages.page(url, again=True)  # A provider may have had a hiccup.
                 verdict = self._verdict(url, page, is_early)
             if verdict == PASS:
                 self._check_assets(url, outcome)
+                self._note_if_closed(url, page)
             elif verdict == LATER:
                 self.put_off.append(url)
             elif self._run.is_rollback:  # An earlier release may well lack a page.
@@ -154,11 +162,17 @@ class Rehearsal:
                 outcome.broken[url] = self._failure(url, page)
                 if not page.visit.answer.status and not self._run.config.hooks:
                     break  # The others may take as long.
-            elif verdict == UNSURE:
+            elif verdict == UNSURE or (not page.is_health and web.serves(url)):  # Then only our way of asking fails.
                 self.unsure[url] = self._failure(url, page)
             elif not page.is_health:
                 self._context.note(f"{http.shown(url)} {page.complaint}, and is no better on the live release.")
         return outcome
+
+    def _note_if_closed(self, url: str, page: Page) -> None:
+        """A new login may be meant."""
+        status = page.visit.answer.status
+        if status in verdicts.CLOSED and self._live_pages and self._live_pages.page(url).visit.answer.status == 200:
+            self._context.note(f"{http.shown(url)} answers {status}, where the live release answers 200.")
 
     def _verdict(self, url: str, page: Page, is_early: bool) -> str:
         live = self._live_pages.page(url) if self._live_pages and page.complaint else None

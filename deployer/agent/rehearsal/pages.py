@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from itertools import takewhile
 from typing import TYPE_CHECKING, Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
@@ -41,9 +40,6 @@ class Pages:
             # The web server answers for a file by itself.
             self._pages[url] = Page(visit, "" if self.has_file(url) else complaint, is_health, url in self._listed)
         return self._pages[url]
-
-    def until_silent(self, urls: Iterable[str]) -> list[Page]:
-        return list(takewhile(lambda page: page.visit.answer.status, map(self.page, urls)))
 
     def assets(self, url: str) -> dict[str, bool]:
         answer = self.page(url).visit.answer

@@ -9,6 +9,7 @@ from .server import Visit
 
 # UNSURE: nothing shows whose fault it is, so the web tier itself is asked after the switch.
 PASS, BLAME, KNOWN, LATER, UNSURE = "pass", "blame", "known", "later", "unsure"
+CLOSED = (401, 403)
 # No row and no column can cause these.
 _IN_THE_CODE = re.compile(
     r'(Class|Interface|Trait|Enum) ".+" not found|Call to undefined (function|method)|Undefined (constant|variable)'
@@ -44,7 +45,7 @@ def complaint(visit: Visit) -> str:
     status = visit.answer.status
     if not status:
         return visit.answer.body
-    is_well = (status < 400 or status in (401, 403, 429)) and not (visit.thrown and visit.thrown.is_bug)
+    is_well = (status < 400 or status in (*CLOSED, 429)) and not (visit.thrown and visit.thrown.is_bug)
     return "" if is_well else f"answers {status}"
 
 

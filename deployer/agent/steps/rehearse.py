@@ -161,10 +161,7 @@ def _again(run: Run) -> None:
 def _ask_the_web_tier(run: Run) -> None:
     while run.rehearsal and run.rehearsal.unsure and run.web:
         url, failure = run.rehearsal.unsure.popitem()
-        status = 0
-        with suppress(Failure):
-            status = run.web.get(url).status
-        if not 0 < status < 400 and status not in (401, 403):
+        if not run.web.serves(url):
             run.doubts.append(failure)
 
 

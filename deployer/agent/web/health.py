@@ -127,6 +127,14 @@ class Web:
         headers = {**self._headers, **beacon.request(self.token, None), "X-Deployer-Evict": "1"}
         http.get(self.url, self.is_explicit, headers, self.settings.timeout)
 
+    def serves(self, url: str) -> bool:
+        """Whether the web tier has a page, or a login, at that URL."""
+        try:
+            status = self.get(url).status
+        except Failure:
+            return False
+        return status < 400 or status in (401, 403)
+
     def check(self, is_octane: bool) -> Health:
         """An answer of Octane's need not name its release: its processes show that."""
         pauses, deadline = list(_RETRY_PAUSES), time.monotonic() + self.patience

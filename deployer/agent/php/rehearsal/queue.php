@@ -97,7 +97,8 @@ return [
 
     // Laravel's own worker, for one turn, on a queue that nobody fills. Other drivers would create that queue, or refuse it.
     'work' => function ($app, $given) use ($write) {
-        [$name, $hasPolled, $error] = ['deployer-rehearsal-'.bin2hex(random_bytes(8)), false, null];
+        // The braces are a Redis cluster's hash tag.
+        [$name, $hasPolled, $error] = ['{deployer-rehearsal-'.bin2hex(random_bytes(8)).'}', false, null];
         $queue = $app['queue']->connection($given['connection']);
         Worker::popUsing($name, function ($pop) use ($queue, $given, $name, $write, &$hasPolled, &$error) {
             $hasPolled = true;

@@ -8,6 +8,7 @@ use Illuminate\Cache\CacheManager;
 use Illuminate\Container\Container;
 use Illuminate\Database\Events\QueryExecuted;
 use Illuminate\Foundation\Http\Events\RequestHandled;
+use Illuminate\Log\Events\MessageLogged;
 use Illuminate\Queue\Connectors\NullConnector;
 
 (static function () {
@@ -40,7 +41,10 @@ use Illuminate\Queue\Connectors\NullConnector;
         ];
         $seen->uses_database = $seen->uses_database || $error instanceof PDOException;
     };
-    register_shutdown_function(static function () use ($seen, $release) {
+    register_shutdown_function(static function () use ($seen, $release, $keep) {
+        // If the error page fails as well, only the log is told.
+        isset($seen->logged) && http_response_code() >= 500 && $keep($seen->logged);
+        unset($seen->logged);
         $fatal = error_get_last();
         if ($fatal && $fatal['type'] & (E_ERROR | E_PARSE | E_COMPILE_ERROR | E_CORE_ERROR)) {
             [$message, $file] = str_replace($release, '', [strtok($fatal['message'], "\n"), $fatal['file']]);
@@ -99,6 +103,9 @@ use Illuminate\Queue\Connectors\NullConnector;
         $keepApart($app = Container::getInstance());
         $app['events']->listen(QueryExecuted::class, static function () use ($seen) {
             $seen->uses_database = true;
+        });
+        $app['events']->listen(MessageLogged::class, static function ($event) use ($seen) {
+            ($event->context['exception'] ?? null) instanceof Throwable && $seen->logged ??= $event->context['exception'];
         });
         $app['events']->listen(RequestHandled::class, static function ($event) use ($keep) {
             isset($event->response->exception) && $keep($event->response->exception);

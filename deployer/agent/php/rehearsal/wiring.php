@@ -5,7 +5,6 @@
 use Illuminate\Console\Application as Artisan;
 use Illuminate\Console\Scheduling\Schedule;
 use Illuminate\Contracts\Console\Kernel;
-use Illuminate\Foundation\Support\Providers\EventServiceProvider;
 use Illuminate\Http\Request;
 use Illuminate\Routing\MiddlewareNameResolver;
 use Illuminate\Support\Arr;
@@ -58,14 +57,14 @@ $routes = function ($app): Generator {
 };
 
 $listeners = function ($app): Generator {
-    $lists = method_exists($app['events'], 'getRawListeners')
-        ? [$app['events']->getRawListeners()] : array_map(fn ($provider) => $provider->getEvents(), $app->getProviders(EventServiceProvider::class));
-    foreach ($lists as $list) {
-        foreach ($list as $event => $listening) {
-            foreach (array_filter((array) $listening, fn ($listener) => is_string(Arr::wrap($listener)[0] ?? null)) as $listener) {
-                [$name, $method] = is_array($listener) ? $listener + [1 => 'handle'] : Str::parseCallback($listener, 'handle');
-                yield ['by' => "A listener of $event", 'name' => $name, 'methods' => [$method, '__invoke']];
-            }
+    // Laravel 8 keeps each one inside a closure.
+    $unwrap = fn ($listener) => (new ReflectionFunction($listener))->getStaticVariables()['listener'] ?? null;
+    $all = method_exists($app['events'], 'getRawListeners')
+        ? $app['events']->getRawListeners() : array_map(fn ($list) => array_map($unwrap, $list), (fn () => $this->listeners)->call($app['events']));
+    foreach ($all as $event => $listening) {
+        foreach (array_filter($listening, fn ($listener) => is_string(Arr::wrap($listener)[0] ?? null)) as $listener) {
+            [$name, $method] = is_array($listener) ? $listener + [1 => 'handle'] : Str::parseCallback($listener, 'handle');
+            yield ['by' => "A listener of $event", 'name' => $name, 'methods' => [$method, '__invoke']];
         }
     }
 };
