@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: deploy, rollback, verify, plan, vite-env or assets.
+    description: deploy, rehearse, rollback, verify, plan, vite-env or assets.
     default: deploy
   ssh-key:
     description: The private key. Pass it from a secret.
@@ -40,6 +40,9 @@ inputs:
     default: "false"
   discard-edits:
     description: For deploy and plan, "true" goes on although committed files were edited on the server.
+    default: "false"
+  skip-rehearsal:
+    description: For deploy, "true" does not try the release before its switch.
     default: "false"
   batch:
     description: For deploy, the number of hosts to switch at a time.
@@ -110,6 +113,7 @@ runs:
         IN_ALLOW_OLDER: ${{ inputs.allow-older }}
         IN_ACCEPT_SETTINGS: ${{ inputs.accept-settings }}
         IN_DISCARD_EDITS: ${{ inputs.discard-edits }}
+        IN_SKIP_REHEARSAL: ${{ inputs.skip-rehearsal }}
         IN_BATCH: ${{ inputs.batch }}
         IN_MAINTENANCE: ${{ inputs.maintenance }}
         IN_TO: ${{ inputs.to }}
@@ -141,6 +145,7 @@ runs:
             variable DEPLOYER_ASSETS IN_ASSETS; value from-stage "$IN_FROM_STAGE"
             value dir "$IN_DIR"; switch allow-older "$IN_ALLOW_OLDER"; switch maintenance "$IN_MAINTENANCE"
             switch accept-settings "$IN_ACCEPT_SETTINGS"; switch discard-edits "$IN_DISCARD_EDITS" ;;
+          rehearse) variable DEPLOYER_ASSETS IN_ASSETS; value dir "$IN_DIR"; value lock-wait "$IN_LOCK_WAIT" ;;
           rollback) value to "$IN_TO"; switch yes "$IN_ACROSS_MIGRATIONS" ;;
           verify) value wait "$IN_WAIT" ;;
           assets) value to "$IN_ASSETS"; variable DEPLOYER_VITE_ENV IN_VITE_ENV ;;
@@ -148,9 +153,9 @@ runs:
             values=$("$deployer" assets --vite-env ${flags[@]+"${flags[@]}"})
             echo "vite-env=$values" >>"$GITHUB_OUTPUT"
             exit ;;
-          *) echo "::error::The command must be deploy, rollback, verify, plan, vite-env or assets."; exit 1 ;;
+          *) echo "::error::The command must be deploy, rehearse, rollback, verify, plan, vite-env or assets."; exit 1 ;;
         esac
         case $IN_COMMAND in deploy | rollback) value confirm "$IN_CONFIRM"; value lock-wait "$IN_LOCK_WAIT" ;; esac
-        case $IN_COMMAND in deploy) value batch "$IN_BATCH" ;; esac
+        case $IN_COMMAND in deploy) value batch "$IN_BATCH"; switch skip-rehearsal "$IN_SKIP_REHEARSAL" ;; esac
         # exec, so that the signal of a cancelled job reaches it.
         exec "$deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}
