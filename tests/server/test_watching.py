@@ -105,6 +105,21 @@ def test_a_release_that_breaks_jobs_or_a_page_is_rolled_back_and_its_jobs_can_be
         project.revert()
 
 
+def test_a_logged_bug_excuses_only_its_own_function(server, project, go_live):
+    project.replace(faults.CONTROLLER, "usleep(", "strlen([]); usleep(")
+    project.commit()
+    go_live()
+    assert server.get("/slow").status == 500
+    asks = "curl -s -o /dev/null -H 'Host: app.test' localhost/slow localhost/notes"
+    project.configure({"workers": {"mode": "none"}, "hooks": [{"after": "health", "run": asks}]})
+    project.replace(faults.CONTROLLER, "strlen([]); usleep(", "$unused = 1; strlen([]); usleep(")
+    project.commit()
+    assert "it happened before this release too" in project.run("deploy").expect(0).stdout
+    project.replace(faults.CONTROLLER, "$note = [", "strlen([]); $note = [")
+    project.commit()
+    assert "1 x GET /notes: TypeError" in project.run("deploy").expect(2).stdout
+
+
 def test_what_fails_without_the_releases_doing_rolls_nothing_back(server, project, go_live):
     project.write("routes/web.php", project.read("routes/web.php") + PAGES)
     project.replace(JOB, "$record = [", f"{KILL}\n$record = [")

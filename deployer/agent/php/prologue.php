@@ -214,7 +214,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
             $more['error'] = [get_class($error), substr($error->getMessage(), 0, 2000), [
                 [$error->getFile(), $error->getLine()],
                 ...array_map(static fn ($frame) => [$frame['file'], $frame['line']], array_slice($frames, 0, 200)),
-            ]];
+            ], array_column(array_slice($error->getTrace(), 0, 2), 'function')];
         }
         $line = ['event' => $event, 'name' => $name, 'pid' => getmypid(), 'at' => microtime(true)] + $more;
 

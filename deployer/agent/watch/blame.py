@@ -23,8 +23,8 @@ class Evidence(NamedTuple):
     is_reached: bool = False  # A change reaches the code that the fault went through.
     is_job_changed: bool = False
     old_served: bool = False  # It was seen to go well on the old release.
-    old_had_it: bool = False  # The old release had this cause, or failed at it every time.
-    older_had_it: bool = False  # A good release before that one had this cause.
+    old_had_it: bool = False  # It was seen to fail on the old release: by this cause, or every time.
+    is_on_record: bool = False  # The old release, or a good one before it, logged this cause somewhere.
     old_was_worse: bool = False  # It failed most requests, or most jobs, and the new one fails fewer.
     has_log: bool = False  # The app logs its errors where we look, so their absence means something.
 
@@ -40,10 +40,14 @@ def weigh(evidence: Evidence) -> tuple[str, str]:
 def _weigh_error(evidence: Evidence) -> tuple[str, str]:
     fault, is_constant = evidence.fault, evidence.served == 0
     is_bug = fault.is_php_error or bool(fault.missing_from_schema)
-    # A bug that the old release had mended can come back.
-    is_back = is_bug and evidence.is_reached and evidence.old_served and is_constant
-    if evidence.old_had_it or (evidence.older_had_it and not is_back):
+    # A log does not say where or how often. What was rare, or mended, may now happen every time.
+    is_worse = evidence.is_reached and evidence.old_served and is_constant and not fault.is_outage
+    if evidence.old_had_it or (evidence.is_on_record and not is_worse):
         return CLEARED, KNOWN
+    if evidence.is_on_record and evidence.times < _EVERY_TIME:
+        return UNSURE, KNOWN
+    if evidence.is_on_record:
+        return BLAMED if is_bug else SUSPECT, "its code has changed, and it now fails every time"
     if is_bug and evidence.is_reached:
         return BLAMED, "it is new, and in code that has changed"
     if is_bug and evidence.times >= _EVERY_TIME and is_constant and evidence.old_served:
@@ -69,7 +73,7 @@ def _weigh_error(evidence: Evidence) -> tuple[str, str]:
 
 def _weigh_death(evidence: Evidence) -> tuple[str, str]:
     is_often = evidence.times >= _EVERY_TIME_UNCHANGED
-    if evidence.old_had_it or evidence.older_had_it:
+    if evidence.old_had_it or evidence.is_on_record:
         is_worse = is_often and evidence.old_served and not evidence.any_job_served
         return (SUSPECT, "no worker has outlived a job") if is_worse else (CLEARED, KNOWN)
     if evidence.fault.kind == DIED_AFTER:

@@ -43,12 +43,13 @@ class Fault(NamedTuple):
     frames: Sequence[tuple[str, int]] = ()  # Where it was thrown, then each caller.
     at: float = 0
     id: str = ""  # Of the job, which may be tried many times.
+    functions: Sequence[str] = ()  # The innermost two, since the first may be one of PHP's own.
 
     @property
     def cause(self) -> tuple[str, str]:
         """What it has in common with others of its kind, whichever release, line or record they were about."""
         message = re.split(r" \((?:Connection|SQL|View): |\n", self.message)[0]
-        return self.kind, re.sub(r"\S*[/@\d]\S*", "#", message)[:200]
+        return self.kind, re.sub(r"\S*[/@\d]\S*", "#", message)[:200] + self.missing_from_schema
 
     @property
     def is_death(self) -> bool:

@@ -18,11 +18,12 @@ _PATH = rf"(/[^\n:]*?|{CLOSURE}.*?)"
 _LOGGED = re.compile(rf"\[object\] \(([\w\\]+)\(code: [^)]*\): (.*?) at {_PATH}:(\d+)\)\n", re.DOTALL)
 _PRINTED = re.compile(rf"([\w\\]+)(?:: (.*?))? in {_PATH}:(\d+)\nStack trace:\n", re.DOTALL)
 _FRAME = re.compile(rf"^#\d+ {_PATH}\((\d+)\): ", re.MULTILINE | re.DOTALL)
+_CALLED = re.compile(r"(?:\(\d+\)|\[internal function\]): [^(\n]*?(\{closure|\w+(?=\())")
 
 
 def _fault(what: str, name: str, thrown: re.Match[str], trace: str, at: float, id: str = "") -> Fault:
     frames = [(path, int(line)) for path, line in [(thrown[3], thrown[4]), *_FRAME.findall(trace)]]
-    return Fault(what, name, thrown[1], thrown[2] or "", frames, at, id)
+    return Fault(what, name, thrown[1], thrown[2] or "", frames, at, id, _CALLED.findall(trace)[:2])
 
 
 def of_failed_job(name: str, exception: str, id: str) -> Fault:

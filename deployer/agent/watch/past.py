@@ -43,13 +43,15 @@ class Past:
 
     def _key(self, fault: Fault) -> object:
         """PHP's own messages are alike all over an app, so where it was thrown counts too."""
-        path = fault.frames[0][0] if fault.frames and fault.is_php_error else ""
-        release = self._site.release_of(path)
+        if not (fault.is_php_error and fault.frames):
+            return fault.cause
+        path, release = fault.frames[0][0], self._site.release_of(fault.frames[0][0])
         if "/views/" in path or re.match(CLOSURE, path):  # Such a path differs from release to release.
-            return fault.cause, ""
-        return fault.cause, path.partition(f"/{release}/")[2] if release else path
+            return fault.cause
+        functions = tuple("{closure" if "{closure" in name else name for name in fault.functions)
+        return fault.cause, path.partition(f"/{release}/")[2] if release else path, functions
 
-    def had(self, fault: Fault, old: str) -> tuple[bool, bool]:
-        """Whether that release had it, and whether a good one before it did."""
+    def has(self, fault: Fault, old: str | None) -> bool:
+        """Whether that release had it, or a good one before it."""
         releases = self._releases.get(fault.name if fault.is_death else self._key(fault), set())
-        return old in releases, bool(releases - self._bad - {old})
+        return old in releases or bool(releases - self._bad)

@@ -95,8 +95,8 @@ def _is_gone(pid: int) -> bool:
 
 
 def _fault(what: str, name: str, said: dict[str, Any], id: str = "") -> Fault:
-    kind, message, frames = said.get("error") or (f"Status {said['status']}", "", [])
-    return Fault(what, name, kind, message, [(path, line) for path, line in frames], said["at"], id)
+    kind, message, frames, *functions = said.get("error") or (f"Status {said['status']}", "", [])
+    return Fault(what, name, kind, message, [(path, line) for path, line in frames], said["at"], id, *functions)
 
 
 class Trail:

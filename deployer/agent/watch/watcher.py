@@ -154,8 +154,7 @@ class Watcher:
         before = self.old_trail.tally if self.old_trail else Tally()
         failed = [each for each in before.faults if each.name == fault.name and each.is_death == fault.is_death]
         is_alike = any(each.cause == fault.cause for each in failed)
-        old_had_it, older_had_it = self._past.had(fault, self.old or "")
-        old_had_it |= is_alike or bool(failed and before.served[fault.name] <= 0)
+        old_had_it = is_alike or bool(failed and before.served[fault.name] <= 0)
         old_had_it |= fault.kind == DIED_IN and (self.were_dying or fault.name in self.old_killers)
         old_share = before.failed_share(fault.what) if before.ill[fault.what] > 2 else 0
         key = fault.cause, tuple(fault.frames)
@@ -170,7 +169,7 @@ class Watcher:
             is_job_changed=self._changes.has_job(fault),
             old_served=before.served[fault.name] > 0,
             old_had_it=old_had_it,
-            older_had_it=older_had_it,
+            is_on_record=self._past.has(fault, self.old),
             old_was_worse=bool(tally and old_share > max(0.5, tally.failed_share(fault.what))),
             has_log=self._past.has_log,
         )

@@ -94,6 +94,7 @@ def test_a_log():
     page, poll = logged.in_text(LOG, ends_at=100)
     assert (page.what, page.kind, page.message, page.at) == (REQUEST, "TypeError", 'Bad "x" at noon', 95)
     assert page.frames == [("laravel-serializable-closure://fn () => f(\n1)", 2), ("/r/vendor/Kernel.php", 9)]
+    assert (page.functions, poll.functions) == (["handle"], ["f", "getNextJob"])
     assert (poll.what, poll.frames, poll.at) == (POLL, [("/r/b.php", 4), ("/r/vendor/Worker.php", 5)], 100)
 
 
