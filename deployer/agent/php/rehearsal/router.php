@@ -107,8 +107,10 @@ use Illuminate\Queue\Connectors\NullConnector;
         $app['events']->listen(MessageLogged::class, static function ($event) use ($seen) {
             ($event->context['exception'] ?? null) instanceof Throwable && $seen->logged ??= $event->context['exception'];
         });
-        $app['events']->listen(RequestHandled::class, static function ($event) use ($keep) {
-            isset($event->response->exception) && $keep($event->response->exception);
+        $app['events']->listen(RequestHandled::class, static function ($event) use ($keep, $seen) {
+            // Laravel 8 puts an exception of its own in the place of the real one.
+            $error = $event->response->exception ?? null;
+            $error && $keep($error->getMessage() === ($seen->logged ?? null)?->getMessage() ? $seen->logged : $error);
         });
 
         return is_file($services = "{$release}bootstrap/cache/services.php") ? require $services : null;
