@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,9 +72,9 @@ def ignored_files(root: Path, included: Iterable[str]) -> dict[str, tuple[int, i
     found = {}
     for top in [*tops, *included, "vendor/composer/installed.json"]:
         for path in [root / top, *(root / top).rglob("*")]:
-            if path.is_file():
-                status = path.stat()
-                found[str(path.relative_to(root))] = status.st_size, status.st_mtime_ns
+            with suppress(OSError):  # What we cannot read, a build cannot either.
+                if stat.S_ISREG((status := path.stat()).st_mode):
+                    found[str(path.relative_to(root))] = status.st_size, status.st_mtime_ns
     return found
 
 
