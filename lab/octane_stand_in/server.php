@@ -6,6 +6,7 @@
 $master = getmypid();
 $inside = "unix://\0octane-stand-in-$master";
 $queue = stream_socket_server($inside);
+$door = stream_socket_server("tcp://127.0.0.1:$port") or exit(1); // Every process has it, and so keeps the port open.
 
 function title(string $role): void
 {
@@ -61,7 +62,6 @@ if (! $manager = pcntl_fork()) {
     exit;
 }
 
-$door = stream_socket_server("tcp://127.0.0.1:$port") or exit(1);
 file_put_contents($stateFile, json_encode(['masterProcessId' => $master, 'managerProcessId' => $manager]));
 title('master');
 pcntl_async_signals(true);

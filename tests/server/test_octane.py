@@ -1,14 +1,17 @@
 """Octane follows the switch. It is the lab's stand-in for Octane on Swoole, unless LAB_APP has the real one."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
 import pytest
 
 from lab import CURRENT, SITE, Traffic, faults, octane, wait_until
 
 UNDER_OCTANE = "getenv('LARAVEL_OCTANE')"
+# nginx sends a GET again if it was cut off. These are under way when the restarts begin, and get no second chance.
+POST_TO_EACH = """
+for port in 8001 8002; do
+    setsid curl -v -d a=b "127.0.0.1:$port/slow?seconds=2" >/tmp/post-$port 2>&1 &
+    until grep -qs '> POST' /tmp/post-$port; do sleep 0.01; done
+done
+"""
 
 
 @pytest.fixture
@@ -20,24 +23,6 @@ def site(project, go_live):
 
 def starter(server, port=8000):
     return server.run(f"systemctl show -p MainPID --value octane-{port}").stdout
-
-
-@contextmanager
-def posting(server):
-    """nginx never sends a POST again, so only that shows a request that was cut off. Gives the answers."""
-    answers, stop = [], threading.Event()
-
-    def post():
-        while not stop.is_set():
-            answers.append(server.run("curl -s -d a=b 'http://127.0.0.1/slow?seconds=0.7'").stdout)
-
-    with ThreadPoolExecutor() as pool:
-        done = pool.submit(post)
-        try:
-            yield answers
-        finally:
-            stop.set()
-    done.result()
 
 
 def findings(project):
@@ -80,8 +65,11 @@ def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one
     octane.start(site, ports, reloads=False, upstream="fail_timeout=2s")
     assert "Requests fail" not in project.run("plan").expect(0).output
     project.change()
-    with Traffic(site, jobs=0, requests=5) as traffic, posting(site) as answers:
+    project.configure({"hooks": [{"after": "switch", "run": POST_TO_EACH}]})
+    with Traffic(site, jobs=0) as traffic:
         project.run("deploy").expect(0)
+        assert site.run("cat /tmp/post-800?").stdout.count("release=") == 2
+        project.configure({"hooks": None})
         good = site.current()
         assert [octane.releases(site, port) for port in ports] == [{good}] * 2
 
@@ -89,7 +77,6 @@ def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one
         faults.on_boot(project, rf"if ({UNDER_OCTANE}) throw new \RuntimeException('Not under Octane');")
         assert "did not come up" in project.run("deploy").expect(2).stdout
     assert traffic.problems == {}
-    assert {"release=" in answer for answer in answers} == {True}
     assert ([octane.releases(site, port) for port in ports], starter(site, 8002)) == ([{good}] * 2, second)
 
 

@@ -36,21 +36,20 @@ def reloads_from(site: Site, starter: Process) -> str | None:
     return next((release for pid, release in _holders(site, ".") if pid == starter.pid), None)
 
 
+def descendants(starter: Process, table: Table) -> list[Process]:
+    return [each for each in table.values() if any(one.pid == starter.pid for one in procfs.ancestors(each, table))]
+
+
 def loaded(site: Site, starter: Process, table: Table) -> list[tuple[Process, str | None]]:
     """The workers of a server that follows `current`, with their releases. None is some earlier one."""
-    family = {
-        pid: lineage
-        for pid, process in table.items()
-        for lineage in [[each.pid for each in procfs.ancestors(process, table)]]
-        if starter.pid in lineage
-    }
+    family = {process.pid: process for process in descendants(starter, table)}
     found: list[tuple[Process, str | None]] = [
         (table[pid], release) for pid, release in _holders(site, "public") if pid in family
     ]
     marked, parents = {process.pid for process, _ in found}, {table[pid].parent for pid in family}
     # One that has yet to boot, or whose release has no such lines, has what was live when it was born.
-    for process in (table[pid] for pid in family.keys() - parents if not marked & {pid, *family[pid]}):
-        if not procfs.has_ended(process):
+    for process in (table[pid] for pid in family.keys() - parents - marked):
+        if not (procfs.has_ended(process) or any(each.pid in marked for each in procfs.ancestors(process, table))):
             found.append((process, site.current() if process.started >= site.switched_at() else None))
     return found
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import signal
 import time
-from typing import TYPE_CHECKING, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Callable, Generator, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from ....protocol.failure import Failure
+from ... import commands
 from ...processes import privileges, procfs, restart
 from ...processes.proof import drain_seconds
 from ...processes.revive import Revival
@@ -73,6 +74,7 @@ class Move:
         if not (started_in and setup.can_reload(self._site, instance, len(self._instances))):
             return False
         why_not = setup.what_needs_a_restart(*map(self._site.release, (started_in, self._target)))
+        why_not = why_not or setup.stale_settings(self._context, starter, self._target)
         why_not = why_not or (yield from self._replace_workers(instance, starter))
         if why_not:
             self._context.note(f"{instance.name} is restarted instead of reloaded, since {why_not}.")
@@ -118,29 +120,37 @@ class Move:
                 gap = setup.gap(self._site, self._observation)
                 said = f"Requests may have failed while {name} restarted, since {why_not}."
                 self._context.note(f"{gap.message} {gap.fix}" if gap else said)
-            yield from self._stop(instance)
+            yield from self._stop(instance, is_alone=bool(why_not))
         elif instance and instance.worker and instance.worker.release != self._target:
             restart.send(instance.worker)
         yield from self._come_up(name, instance)
         self.done.append(f"restarted {name}")
 
-    def _stop(self, instance: Instance) -> Iterator[str]:
+    def _stop(self, instance: Instance, is_alone: bool) -> Iterator[str]:
         """`octane:start` kills its server on SIGTERM, so the server goes first, at a moment with no request."""
         worker, server, deadline = instance.worker, instance.server, time.time() + _IDLE_SECONDS
         assert worker
-        may_signal = privileges.kill_prefix(worker.process) is not None
+        prefix = privileges.kill_prefix(worker.process)
         # Only FrankenPHP closes its port and then ends its requests. RoadRunner drops them.
-        drains = may_signal and instance.kind == FRANKENPHP
-        while not (drains or _is_idle(instance, 0.05)):
+        drains = prefix is not None and instance.kind == FRANKENPHP
+        while True:
+            # On SIGTERM Swoole may hang, and any one of its processes keeps the port open. Octane's own stop kills too.
+            family = marks.descendants(worker.process, procfs.scan()) if instance.kind == SWOOLE else []
+            if drains or _is_idle(instance, 0.05):
+                break
             if time.time() > deadline:
                 self._context.note(
                     f"{instance.name} had connections all through {_IDLE_SECONDS} s, so requests may have been cut off."
                 )
                 break
             yield f"{instance.name} is answering requests"
-        if server and may_signal:
-            # On SIGTERM, Swoole may hang with its port open. Octane's own stop kills it too.
-            privileges.send(server, signal.SIGKILL if instance.kind == SWOOLE else signal.SIGTERM)
+        if server and prefix is not None:
+            _signal_all(family or [server], signal.SIGKILL if family else signal.SIGTERM, prefix)
+            if not (drains or is_alone) and _gets_a_connection(instance):
+                self._context.note(
+                    f"A request reached {instance.name} as it stopped. nginx sends a GET to another instance, but a "
+                    f"POST fails. With APP_BASE_PATH={self._site.link} in its environment, a deploy can reload it."
+                )
             deadline = time.time() + drain_seconds(self._context, [])
             while not procfs.has_ended(server) and time.time() < deadline:
                 yield f"{instance.name} is stopping"
@@ -187,6 +197,23 @@ class Move:
         except Failure:
             return False
         return answer.status < 500 or answer.status == 503 or bool(beacon.read(answer.headers))
+
+
+def _signal_all(processes: Sequence[procfs.Process], number: signal.Signals, prefix: Sequence[str]) -> None:
+    if prefix:
+        commands.run([*prefix, "kill", f"-{number.name[3:]}", *(str(process.pid) for process in processes)])
+    else:
+        for process in processes:
+            privileges.send(process, number)
+
+
+def _gets_a_connection(instance: Instance) -> bool:
+    """Before its port has closed, which takes milliseconds on a busy machine."""
+    deadline = time.time() + 1
+    while instances.is_listening(instance.port) and time.time() < deadline:
+        if instances.has_connections(instance.port):
+            return True
+    return False
 
 
 def _is_idle(instance: Instance, seconds: float) -> bool:

@@ -5,15 +5,22 @@ from __future__ import annotations
 import glob
 import os
 import re
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ....protocol.cuts import read_text
 from ....protocol.failure import Failure
+from ... import commands
 from ...processes import privileges
 from ...processes.census import Observation
-from ...site.paths import Site
+from ...processes.procfs import Process
+from ...site.history import History
+from ...site.paths import CONFIG_CACHE, Site
+from ...site.state import State
 from . import instances, marks, nginx
 from .instances import FRANKENPHP, ROADRUNNER, Instance
+
+if TYPE_CHECKING:
+    from ...context import Context
 
 # Each new worker reads these settings for itself. The server reads the others once.
 _WORKERS_SETTINGS = {"listeners", "warm", "flush", "garbage", "watch", "https"}
@@ -45,6 +52,18 @@ def what_needs_a_restart(started_in: str, target: str) -> str:
     if read_text(f"{started_in}/.rr.yaml") != read_text(f"{target}/.rr.yaml"):
         return ".rr.yaml has changed"
     return "Octane's own server code has changed" if code(started_in) != code(target) else ""
+
+
+def stale_settings(context: Context, starter: Process, target: str) -> str:
+    """A rollback caches the config again if `.env` has changed, but the workers' OPcache may have the earlier one."""
+    switches = History(State(context.site.state)).switches[:-1]
+    config = f"{context.site.release(target)}/{CONFIG_CACHE}"
+    cached_at = os.path.getmtime(config) if os.path.exists(config) else 0
+    if not (starter.started < cached_at and any(name == target and moment < cached_at for moment, name in switches)):
+        return ""
+    uses_opcache = commands.run([context.php, "-r", "exit((int) ini_get('opcache.enable_cli'));"]).code
+    is_cached = uses_opcache or "enable_cli" in instances.settings(context.site.release(target)).get("swoole", "")
+    return "its OPcache may have that release's earlier settings" if is_cached else ""
 
 
 def why_not_in_turn(site: Site, instance: Instance, found: Sequence[Instance]) -> str:
