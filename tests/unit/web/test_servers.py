@@ -4,6 +4,10 @@ import random
 
 import pytest
 
+from deployer.agent.processes import kinds
+from deployer.agent.processes.census import Observation, Worker
+from deployer.agent.processes.procfs import Process
+from deployer.agent.site.paths import Site
 from deployer.agent.web import preload, ssr
 from deployer.agent.web.octane import instances, nginx, setup
 from deployer.protocol.failure import Failure
@@ -144,3 +148,33 @@ def test_a_bundle_is_blamed_only_for_what_the_live_one_gets_by_without(tmp_path,
         assert is_refused
     else:
         assert not is_refused
+
+
+SWOOLE = "swoole_http_server: master process for Shop"
+ROADRUNNER = "/srv/rr -c .rr.yaml -o server.command=php,vendor/bin/roadrunner-worker serve"
+FRANKENPHP = "/srv/frankenphp run -c Caddyfile"
+NO_PID = 1 << 23
+
+
+@pytest.mark.parametrize(
+    ("servers", "shares_state", "proxy", "why", "fix"),
+    [
+        ([SWOOLE], False, "", "it is the only instance", "Add APP_BASE_PATH="),
+        ([ROADRUNNER], False, "", "it is the only instance", "Add APP_BASE_PATH="),
+        ([FRANKENPHP], False, "", "it is the only instance", "Run two instances"),
+        ([SWOOLE] * 2, True, PAIR % ("", ""), "share one state file", "Add APP_BASE_PATH="),
+        ([FRANKENPHP] * 2, False, "proxy_pass http://127.0.0.1:8001;", "no other server", "Run two instances"),
+        ([FRANKENPHP] * 2, False, PAIR % ("", ""), "", ""),
+    ],
+)
+def test_which_set_ups_drop_requests(tmp_path, monkeypatch, servers, shares_state, proxy, why, fix):
+    monkeypatch.setattr(nginx, "configuration", lambda: proxy)
+    state = {"current/storage/logs/octane-server-state.json": f'{{"masterProcessId": {NO_PID + 10}}}'}
+    site, workers, table = Site(write(tmp_path, state if shares_state else {})), [], {}
+    for number, server in enumerate(servers):
+        argv = ("php", "artisan", "octane:start", f"--port={8000 + number}")
+        workers.append(Worker(Process(NO_PID + number, 1, argv), kinds.parse(argv), "a"))
+        table[NO_PID + 10 + number] = Process(NO_PID + 10 + number, NO_PID + number, tuple(server.split()))
+    gap = setup.gap(site, Observation(0, workers, [], table))
+    assert bool(gap) == bool(why)
+    assert not gap or (why in gap.message and gap.fix.startswith(fix))
