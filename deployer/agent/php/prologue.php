@@ -61,6 +61,8 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
             $server = preg_match('/swoole|roadrunner|frankenphp/', implode(' ', array_slice($_SERVER['argv'], 1)), $named) ? $named[0] : config('octane.server');
             if ($server !== 'frankenphp' && basename($link) === 'current' && realpath($link) === $release) {
                 $app->setBasePath($link);
+                // Swoole's workers share one OPcache, which would remember where `current` led.
+                config(['octane.swoole.php_options' => [...(array) config('octane.swoole.php_options'), '-d', 'opcache.revalidate_path=1']]);
                 $lock($release);
             }
         });
