@@ -15,6 +15,19 @@ foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick',
     });
 }
 """  # noqa: E501
+CONSUMER = r"""<?php
+
+namespace App\Console\Commands;
+
+class Consume extends \Illuminate\Queue\Console\WorkCommand
+{
+    public function __construct()
+    {
+        $this->signature = str_replace('queue:work', 'rabbitmq:consume', $this->signature);
+        parent::__construct(app('queue.worker'), app('cache.store'));
+    }
+}
+"""
 # It is not PHP, so it does not hold its script open.
 RELAY = "import os, time\nopen('/tmp/relay', 'w').write(os.path.realpath(__file__).split('/')[-2])\ntime.sleep(999)\n"
 ARTISAN = f"/usr/bin/php {CURRENT}/artisan"
@@ -110,3 +123,15 @@ def test_a_daemon_that_was_failing_is_no_reason_to_roll_back_and_gets_its_fix(se
     moved = sorted((each.command, each.release) for each in server.processes())
     assert moved == [(command, server.current()) for command in ("app:forking", "app:forking", "app:sick")]
     assert f"Release {first} is kept" in project.run("deploy").expect(0).stdout
+
+
+def test_a_consumer_built_on_laravels_worker_finishes_its_job_undisturbed(server, project, go_live):
+    """A stand-in for rabbitmq:consume, which also extends the queue:work command."""
+    project.write("app/Console/Commands/Consume.php", CONSUMER)
+    project.commit()
+    go_live().systemd(count=1, command=f"{ARTISAN} rabbitmq:consume --sleep=1")
+    job = server.dispatch(3, id="long")
+    server.wait_for_job(job, finished=False)
+    report = project.run("deploy", "--json").expect(0).json
+    assert [run.complete for run in server.jobs(job)] == [True]
+    assert server.wait_for_job(server.dispatch()).release == report["release"]
