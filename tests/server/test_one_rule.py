@@ -2,6 +2,7 @@
 
 from lab import CURRENT, SITE, wait_until
 from lab.setups import open_to
+from tests.server.queue_tools import complaints, doctor
 
 COMMANDS = r"""
 foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick', 'app:oneshot', 'app:exempt', 'app:titled', 'app:forking', 'app:sick'] as $name) {
@@ -135,3 +136,4 @@ def test_a_consumer_built_on_laravels_worker_finishes_its_job_undisturbed(server
     report = project.run("deploy", "--json").expect(0).json
     assert [run.complete for run in server.jobs(job)] == [True]
     assert server.wait_for_job(server.dispatch()).release == report["release"]
+    assert complaints(doctor(project)) == set()

@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import re
 import time
-from fnmatch import fnmatchcase
 from typing import Container, NamedTuple, Sequence
 
 from ..site.paths import Site
 from ..web.octane import marks
 from . import kinds, privileges, procfs, supervisor, systemd, upkeep
+from .command_lines import CommandLines, is_outside
 from .kinds import Invocation, Kind
 from .procfs import Process, Table
-from .slots import RUNNING, UNSEEN, Launch, Manager, Slot
+from .slots import RUNNING, UNSEEN, Launch, Manager, Slot, is_called
 
 # How a worker's release is known.
 SCRIPT, CWD, INFERRED, UNKNOWN = "open script", "cwd", "inferred", "unknown"
 SCHEDULER = "the scheduler"
-_SYSTEMD_FORK = re.compile(r"\(|/sbin/init|.*/systemd(-executor)?$")
 _QUIET_REFRESH_SECONDS = 2
 # By then a process has opened its script, and its manager has named it to us.
 _SETTLED_SECONDS = 3
@@ -46,6 +45,11 @@ class Worker(NamedTuple):
     def is_transient(self) -> bool:
         """Nothing is meant to replace it at once."""
         return not (self.slot and self.slot.respawns) and self.invocation.is_brief
+
+    @property
+    def works_a_queue(self) -> bool:
+        """Also a package's consumer that is built on Laravel's worker, and so has its signal handlers."""
+        return self.kind.takes_jobs or (not self.kind.is_known and self.invocation.is_php and self.process.in_loop)
 
     @property
     def pool(self) -> str:
@@ -98,9 +102,8 @@ class Observation(NamedTuple):
 class Census:
     def __init__(self, site: Site, ignored_users: Sequence[str], ignored_commands: Sequence[str] = ()) -> None:
         self._site, self._ignored, self._ignored_commands = site, ignored_users, ignored_commands
-        self._invocations: dict[tuple[int, int], tuple[tuple[str, ...], Invocation | None]] = {}
+        self._command_lines = CommandLines(site)
         self._used_slots: set[str] = set()
-        self._last_workers: set[tuple[int, int]] = set()
         self._running: set[tuple[int, int]] = set()
         self._eager_until = 0.0
         self._earlier_switches: list[tuple[float, str]] = []
@@ -127,7 +130,9 @@ class Census:
         if not self._refreshed:  # The managers name the processes whose titles say nothing.
             self._refresh_managers(self._running, time.time())
         now, table = time.time(), procfs.scan()
-        found = [(process, self._invocation_of(process, table)) for process in table.values()]
+        for key in self._command_lines.read(table):
+            self._settled.pop(key, None)
+        found = [(each, self._command_lines.of(each) or self._launched_as(each, table)) for each in table.values()]
         candidates = {process.pid: (process, each) for process, each in found if each and each.kind.is_known}
         others = [(process, each) for process, each in found if each and not each.kind.is_known]
         others = [pair for pair in others if not _descends_from({os.getpid(), *candidates}, pair[0], table)]
@@ -158,7 +163,7 @@ class Census:
         workers.update((worker.process.pid, worker) for worker in unknown if worker.slot)
         one_offs = [worker for worker in unknown if not (worker.slot or _descends_from(workers, worker.process, table))]
         self._used_slots.update(worker.slot.name for worker in unknown if worker.slot)
-        self._last_workers = {worker.process.key for worker in workers.values()}
+        self._command_lines.follow(worker.process for worker in workers.values())
         in_use = [worker.slot for worker in workers.values()]
         slots = [
             slot
@@ -169,38 +174,15 @@ class Census:
         failing = frozenset(slot.name for slot in slots if slot.has_crashed)
         return Observation(now, list(workers.values()), slots, table, one_offs, failing)
 
-    def _invocation_of(self, process: Process, table: Table) -> Invocation | None:
-        """What it runs, unless that is plainly no part of the site. One that takes a new title stays what it was."""
-        argv, invocation = self._invocations.get(process.key, ((), None))
-        if argv != process.argv:
-            parsed = kinds.parse_process(process.argv)
-            is_retitled = not parsed and process.argv[0] and process.key in self._last_workers
-            if parsed and not parsed.kind.is_known and not self._may_be_in_site(process, parsed.script):
-                parsed = None
-            if not is_retitled:
-                invocation = parsed
-                self._settled.pop(process.key, None)
-            self._invocations[process.key] = process.argv, invocation
-        return invocation or self._launched_as(process, table)
-
     def _launched_as(self, process: Process, table: Table) -> Invocation | None:
         """For one that had its new title before we first looked."""
         for slot in (slot for manager in self._managers for slot in manager.slots if slot.pid == process.pid):
-            is_still_the_manager = supervisor.is_supervisord(process) or _SYSTEMD_FORK.match(process.argv[0])
+            is_still_the_manager = supervisor.is_supervisord(process) or systemd.is_about_to_start(process)
             if process.argv[0] and not (is_still_the_manager or slot.launch.is_wrapped) and self._is_ours(slot):
                 # Supervisor's log may name a pid from before the last boot.
                 found = slot.manager.slot_of([process, *procfs.ancestors(process, table)])
                 return slot.launch.invocation if found and found[0] is slot else None
         return None
-
-    def _may_be_in_site(self, process: Process, script: str) -> bool:
-        if os.path.isabs(script):
-            return not _is_elsewhere(self._site, script, None)
-        targets = procfs.links(process.pid)
-        if targets is None:
-            return True
-        paths = [*targets, *(os.path.join(cwd, script) for cwd in targets[:1])]
-        return any(self._site.release_of(path) or self._site.route(path) for path in paths)
 
     def _is_exempt(self, invocation: Invocation, slot: Slot | None) -> bool:
         return is_called(self._ignored_commands, invocation, slot)
@@ -230,7 +212,7 @@ class Census:
         if not invocation.kind.is_child:
             worker = self._with_manager(worker, [process, *procfs.ancestors(process, table)])
         launch = worker.slot.launch if worker.slot else None
-        is_elsewhere = _is_elsewhere(self._site, invocation.script, launch)
+        is_elsewhere = is_outside(self._site, invocation.script, launch)
         targets = procfs.links(process.pid) if is_elsewhere else privileges.links(process)
         if targets is None:
             return None if is_elsewhere else self._infer(worker, launch, parent)
@@ -327,22 +309,5 @@ class Census:
         return worker._replace(release=os.path.basename(route), basis=INFERRED) if route else worker
 
 
-def is_called(patterns: Sequence[str], invocation: Invocation | None, slot: Slot | None) -> bool:
-    """By its command, or as its manager calls it or its group."""
-    names = (
-        [slot.name, *re.split(r"[:@]|\.service$", slot.name)[:2], slot.name.rpartition(".service")[0]] if slot else []
-    )
-    if invocation:
-        names += [invocation.kind.command, str(invocation), " ".join([invocation.kind.command, *invocation.arguments])]
-    return any(fnmatchcase(name, pattern.strip()) for pattern in patterns for name in names if name)
-
-
 def _descends_from(pids: Container[int], process: Process, table: Table) -> bool:
     return any(ancestor.pid in pids for ancestor in procfs.ancestors(process, table))
-
-
-def _is_elsewhere(site: Site, script: str, launch: Launch | None) -> bool:
-    """Whether what anyone can read already puts a process in another site."""
-    if os.path.isabs(script):
-        return not site.route(script) and not site.release_of(os.path.realpath(script))
-    return bool(launch and launch.is_elsewhere)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import signal
 import time
 from contextlib import suppress
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING, Sequence
 from ...protocol.failure import Failure
 from ..php import workers as php
 from . import jobs, kinds, privileges, procfs, restart
-from .census import UNKNOWN, Observation, Worker, is_called
+from .census import UNKNOWN, Observation, Worker
 from .judge import Limits, Row
 from .proof import Proof
+from .slots import is_called
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -25,7 +25,7 @@ _JOB_SECONDS, _LEAVING_SECONDS = 60, 3
 
 def pool_names(observation: Observation) -> list[str]:
     loose = {worker.kind.command for worker in observation.workers if not (worker.slot or worker.kind.is_child)}
-    return sorted(loose | {re.split(r"[:@]|\.service$", slot.name)[0] for slot in observation.slots})
+    return sorted(loose | {slot.group for slot in observation.slots})
 
 
 class Renewal(Proof):

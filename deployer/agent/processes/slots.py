@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from signal import Signals
 from typing import Protocol, Sequence
 
@@ -93,6 +94,11 @@ class Slot:
     exits: dict[int, int] = field(default_factory=dict)  # Exit codes by pid, negative for a signal.
 
     @property
+    def group(self) -> str:
+        """Supervisor's group, or the unit without its instance."""
+        return re.split(r"[:@]|\.service$", self.name)[0]
+
+    @property
     def kind(self) -> Kind | None:
         return self.launch.invocation.kind if self.launch.invocation else None
 
@@ -105,6 +111,14 @@ class Slot:
     def kills_leftovers(self) -> bool:
         """Whether its children are killed once its main process has ended."""
         return self.settings.get("KillMode") in ("control-group", "mixed")
+
+
+def is_called(patterns: Sequence[str], invocation: Invocation | None, slot: Slot | None) -> bool:
+    """By its command, or as its manager calls it or its group."""
+    names = [slot.name, slot.group, slot.name.partition(":")[2], slot.name.rpartition(".service")[0]] if slot else []
+    if invocation:
+        names += [invocation.kind.command, str(invocation), " ".join([invocation.kind.command, *invocation.arguments])]
+    return any(fnmatchcase(name, pattern.strip()) for pattern in patterns for name in names if name)
 
 
 def signal_name(setting: str) -> str:

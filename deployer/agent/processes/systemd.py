@@ -52,6 +52,11 @@ def find(site: Site) -> list[Systemd]:
     return [Systemd(site, user=False), Systemd(site, user=True)] if os.path.isdir("/run/systemd/system") else []
 
 
+def is_about_to_start(process: Process) -> bool:
+    """A fork of systemd that has not yet become its unit's program."""
+    return bool(re.match(r"\(|/sbin/init|.*/systemd(-executor)?$", process.argv[0]))
+
+
 def service_cgroup(pid: int) -> str:
     found = re.search(r"^\d+:(?:name=systemd)?:(.*\.service)(?:/[^.\n]*)?$", procfs.read(pid, "cgroup"), re.MULTILINE)
     return found[1] if found else ""
