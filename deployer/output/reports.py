@@ -79,6 +79,8 @@ def _what_is_proven(report: Report) -> str:
     else:
         web = "the web tier answers from it" if all(check.release for check in checks) else "the web tier is healthy"
     workers = f"{ready} {'worker runs' if ready == 1 else 'workers run'} it" if ready else "there were no workers"
+    if not ready and (others := sum(row.state == "ready" for host in report.hosts for row in host.workers)):
+        workers = f"{others} {'daemon runs' if others == 1 else 'daemons run'} it"
     return f"{web}, and {workers}"
 
 

@@ -222,4 +222,4 @@ def _poll(app: App, worker: Worker) -> float:
 
 
 def has_queue_workers(rows: Sequence[Row]) -> bool:
-    return any(row.verdict == DOUBT or (row.worker and row.worker.kind.takes_jobs) for row in rows)
+    return any(row.verdict == DOUBT or (row.worker and row.worker.works_a_queue) for row in rows)

@@ -61,7 +61,7 @@ def _rows(context: Context, live: str, patience: float) -> list[Row]:
     watch, deadline = Watch(context, live, mode="auto"), time.monotonic() + patience
 
     def stop() -> None:
-        has_workers = any(row.worker and row.worker.kind.takes_jobs for row in watch.rows)
+        has_workers = any(row.worker and row.worker.works_a_queue for row in watch.rows)
         is_respawning = any(row.verdict == WAIT and not row.worker for row in watch.rows)
         if time.monotonic() >= deadline or (has_workers and not is_respawning):
             raise _Enough
@@ -107,7 +107,7 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
                 one,
                 uptime=round(max(0, observation.at - worker.process.started), 1),
                 memory=worker.process.memory,
-                takes_jobs=worker.kind.takes_jobs,
+                takes_jobs=worker.works_a_queue,
                 connection=feed.connection,
                 queues=list(feed.queues),
                 timeout=invocation.timeout,
