@@ -115,6 +115,7 @@ def test_php_fpm_under_another_account_can_write_and_strangers_cannot_read(serve
         assert server.infra.file(f"{SITE}/shared/storage/{directory}/a").user == "www-data"
     compiled = server.run(f"grep -l home.blade.php {CURRENT}/bootstrap/cache/views/*").stdout.strip()
     assert server.infra.file(compiled).mtime > server.infra.file(f"{CURRENT}/resources/views/home.blade.php").mtime
+    project.configure({"workers": None})
     assert "User=www-data" in project.run("units").expect(0).stdout
     assert server.run(f"cat {CURRENT}/bootstrap/cache/config.php", user="daemon", check=False).stderr.endswith(
         "Permission denied\n"

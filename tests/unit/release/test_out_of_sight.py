@@ -101,7 +101,7 @@ def test_an_unproven_env_is_kept_where_it_cannot_be_linked(site, paths, write, m
 
 def test_an_unreadable_memory_of_the_servers_env_does_not_let_a_push_overwrite_it(tmp_path, monkeypatch):
     def changed():
-        return env_seen.Seen("web1", "/site", tmp_path / ".env").changed_since({"A": "2"})
+        return env_seen.Seen("web1", "/site", tmp_path / ".env").changed_since({"A": "2"}, unpushed=())
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with closed(tmp_path):  # As on a CI runner, which has no memory to lose.
