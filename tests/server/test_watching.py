@@ -259,3 +259,16 @@ def test_hosts_watch_together(servers, project):
     assert hosts[1].get("/notes").status == 500
     assert "TypeError" in running.wait().expect(2).stdout
     assert [host.current() for host in hosts] == [before, before]
+
+
+def test_without_a_trail_workers_that_were_dying_already_roll_nothing_back(server, project, go_live):
+    project.replace(JOB, "$record = [", f"{KILL}\n$record = [")
+    project.configure({"build": {"caches": ["route"]}, "health": {"enabled": False}})
+    project.commit()
+    go_live()
+    before = start(server, count=1)
+    project.change()
+    with asking(server, "/dispatch?mode=kill", every=0.3):
+        wait_until(lambda: "SIGKILL" in server.read("/var/log/supervisor/supervisord.log"))
+        assert "killed by signal 9" in project.run("deploy").expect(3).stdout
+    assert server.current() != before

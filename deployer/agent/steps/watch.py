@@ -100,13 +100,15 @@ def remember(run: Run) -> None:
 
 
 def is_excused(run: Run, rows: list[Row]) -> bool:
-    """Whether all that fails among the workers is their polls, and those of the old release failed too."""
-    failed = [row for row in rows if row.verdict == FAIL]
-    if not (_is_on_trial(run) and run.previous and all(map(polls.is_about, failed))):
+    """Whether the workers fail only as those of the old release did, so that going back would not help."""
+    if not (_is_on_trial(run) and run.previous):
         return False
-    trail = run.watchers[run.record.id].old_trail
-    workers = [row.worker for row in failed if row.worker]
-    return bool(trail and trail.polls_threw) or polls.is_refused(run.context.app(run.previous), workers)
+    failed, watcher = [row for row in rows if row.verdict == FAIL], run.watchers[run.record.id]
+    if all(map(polls.is_about, failed)):
+        workers, trail = [row.worker for row in failed if row.worker], watcher.old_trail
+        return bool(trail and trail.polls_threw) or polls.is_refused(run.context.app(run.previous), workers)
+    # Only a trail would tell a job's doing from a crash.
+    return watcher.were_dying and not watcher.has_trail and all(row.state == "crashed" for row in failed)
 
 
 def go_on(run: Run) -> None:

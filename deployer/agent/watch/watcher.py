@@ -223,13 +223,13 @@ class Watcher:
         """For a watch that was asked for, and could not have seen a failure."""
         if self.trail and not self.trail.is_ours:
             return Failure("Another run took over the watch.", "Watch again when it has ended.")
-        if self._context.serves_web and not self._is_told(REQUEST) and not self._logs and not self._has_trail:
+        if self._context.serves_web and not self._is_told(REQUEST) and not self._logs and not self.has_trail:
             fix = "Deploy with the config cache (`build.caches`), or have the app log to storage/logs."
             return Failure("Failed requests cannot be seen: the release leaves no trail and has no log.", fix)
         return None
 
     @property
-    def _has_trail(self) -> bool:
+    def has_trail(self) -> bool:
         return bool(self.trail and self.trail.is_installed)
 
     def note_the_rest(self, since: str) -> None:
