@@ -59,6 +59,8 @@ inputs:
     default: "600"
   wait:
     description: For verify, seconds to let a restart finish.
+  watch:
+    description: For deploy and verify, seconds to watch for failing requests and jobs.
   python:
     description: Python 3.11 or later on the runner.
     default: python3
@@ -119,6 +121,7 @@ runs:
         IN_TO: ${{ inputs.to }}
         IN_ACROSS_MIGRATIONS: ${{ inputs.across-migrations }}
         IN_LOCK_WAIT: ${{ inputs.lock-wait }}
+        IN_WATCH: ${{ inputs.watch }}
         IN_WAIT: ${{ inputs.wait }}
       run: |
         flags=()
@@ -157,5 +160,6 @@ runs:
         esac
         case $IN_COMMAND in deploy | rollback) value confirm "$IN_CONFIRM"; value lock-wait "$IN_LOCK_WAIT" ;; esac
         case $IN_COMMAND in deploy) value batch "$IN_BATCH"; switch skip-rehearsal "$IN_SKIP_REHEARSAL" ;; esac
+        case $IN_COMMAND in deploy | verify) value watch "$IN_WATCH" ;; esac
         # exec, so that the signal of a cancelled job reaches it.
         exec "$deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}

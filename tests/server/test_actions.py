@@ -90,6 +90,7 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     text = '$(touch ran) `touch ran` "; touch ran\n::warning::x'
     for inputs in ({"command": text}, {"stage": text}, {"command": "rollback", "to": text}, {"allow_older": text}):
         assert not re.search(r"^\s*::warning", runner.use(**inputs).expect(1).output, re.M)
+    assert "--watch takes a number" in runner.use(watch=text).expect(1).output
     assert not (project.path / "ran").exists()
     assert live.current() == second
 

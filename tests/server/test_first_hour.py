@@ -26,6 +26,7 @@ def install_block(server, printed):
     file, command, block = re.search(
         r"(?s)# Save this as (\S+), then run: (.*?)\n.*?(server \{.*?\n\})", printed
     ).groups()
+    assert not server.exists(file)
     server.write(file, block)
     before = set(server.run("pgrep -f '^nginx: worker'").stdout.split())
     server.run(command)
@@ -42,6 +43,7 @@ def test_no_virtual_host_then_the_printed_one_then_a_wrong_app_url(server, proje
     use_debians_default_site(server)
     server.run("sed -i 's#^listen = .*#listen = /run/php/$pool-site.sock#' /etc/php/*/fpm/pool.d/www.conf")
     server.run("systemctl restart php-fpm")
+    server.write("/etc/nginx/sites-enabled/app", "server { server_name other.test; root /srv/other; }")
     missing = f"nginx has no virtual host whose root is {PUBLIC}."
     printed = project.run("init").expect(0).stdout
     assert missing in printed

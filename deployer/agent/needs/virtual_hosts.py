@@ -104,8 +104,8 @@ def _cut_off_from_php(server: WebServer, host: VirtualHost) -> Failure | None:
     if host.is_proxy:
         return None
     if not host.php:
-        fix = "Add a location for index.php with a fastcgi_pass. `deployer init` prints a whole virtual host."
-        return NoVirtualHost(f"{host.file} has no fastcgi_pass, so {server.name} runs no PHP for this site.", fix)
+        fix = "Add one for index.php. Or disable that file, and `deployer init` prints a whole virtual host."
+        return Failure(f"{host.file} has no fastcgi_pass, so {server.name} runs no PHP for this site.", fix)
     sockets = [address[5:] for address in host.php if address.startswith("unix:") and "$" not in address]
     if len(sockets) < len(host.php) or not all(map(_is_gone, sockets)):
         return None

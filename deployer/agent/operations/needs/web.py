@@ -106,7 +106,9 @@ def _pool(context: Context, php: Php | None) -> Pool | None:
 def _site(context: Context, pool: Pool, url: str) -> NginxSite:
     parts, label = urlsplit(url), re.sub(r"[^\w.-]", "-", os.path.basename(context.site.root))
     is_debian = os.path.isdir("/etc/nginx/sites-enabled")
-    file = f"/etc/nginx/sites-enabled/{label}" if is_debian else f"/etc/nginx/conf.d/{label}.conf"
+    pattern = "/etc/nginx/sites-enabled/%s" if is_debian else "/etc/nginx/conf.d/%s.conf"
+    while os.path.lexists(file := pattern % label):  # It is another site's.
+        label += "-new"
     port = parts.port if parts.port and parts.scheme == "http" else 80
     has_ipv6 = bool(_kernel("/proc/net/if_inet6"))
     root = f"{context.site.link}/public"
