@@ -11,16 +11,20 @@ from lab.system import LabError, call, wait_until
 
 # A private mount namespace shows nspawn a pure cgroup v2 tree, even where the machine's is hybrid.
 BOOT = """
-    name=$1 state=$2 lower=$3 cgroups=$4 hostname=$5
+    name=$1 state=$2 lower=$3 cgroups=$4 hostname=$5 compiled=$6
     echo $$ >"$cgroups/$name/cgroup.procs"
     mount --bind "$cgroups" /sys/fs/cgroup
     mount -t tmpfs tmpfs /run/systemd
     mount -t overlay overlay -o "lowerdir=$lower,upperdir=$state/disk/upper,workdir=$state/disk/work" "$state/root"
     echo "$hostname" >"$state/root/etc/hostname"
     echo "127.0.0.1 localhost $hostname" >"$state/root/etc/hosts"
+    if [ "$compiled" ]; then
+        install -d -m 700 -o 1000 -g 1000 "$compiled" "$state/root/home/deploy/.cache" \
+            "$state/root/home/deploy/.cache/artisan-deployer"
+    fi
     exec systemd-nspawn -q -D "$state/root" -M "$name" --boot --register=no --keep-unit --console=passive \
         --link-journal=no --resolv-conf=off --timezone=off --network-namespace-path="/run/netns/$name" \
-        --bind="$state/www:/var/www"
+        --bind="$state/www:/var/www" ${compiled:+"--bind=$compiled:/home/deploy/.cache/artisan-deployer/agent"}
 """
 
 
@@ -57,7 +61,9 @@ class Container:
     def start(self, image: Image, hostname: str) -> None:
         (cgroups() / self.name).mkdir()
         Path("/run/systemd").mkdir(exist_ok=True)
-        arguments = [self.name, str(self.state), image.layers, str(cgroups()), hostname]
+        # Light servers share the agent's compiled code, which each would otherwise make anew.
+        compiled = str(self.state.parent.with_name(f"compiled-{image.laravel}")) if image.light else ""
+        arguments = [self.name, str(self.state), image.layers, str(cgroups()), hostname, compiled]
         with (self.state / "boot.log").open("w") as log:
             self.launcher = subprocess.Popen(
                 ["unshare", "--mount", "--propagation", "private", "sh", "-ec", BOOT, "-", *arguments],

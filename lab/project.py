@@ -154,6 +154,7 @@ class Project:
         self.write("known_hosts", f"{','.join(hosts.values())} {self._host_key()}\n")
         aliases = "".join(f"Host {name}\n  HostName {address}\n" for name, address in hosts.items())
         common = f"Host *\n  User deploy\n  IdentityFile {self.path}/id_ed25519\n  IdentitiesOnly yes\n"
+        common += "  KexAlgorithms curve25519-sha256\n" if self._lab.image.light else ""  # The default costs 0.1 s.
         self.write("ssh_config", f"{aliases}{common}  UserKnownHostsFile {self.path}/known_hosts\n")
 
 
