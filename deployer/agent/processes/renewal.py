@@ -87,7 +87,9 @@ class Renewal(Proof):
         if self._force:
             self._job_deadlines = {worker.process.key: self._deadlines_of(worker) for worker in old}
         self.restart(second if is_stamped else None)
-        return self.describe_restart(is_stamped) if old else "starting those that are down"
+        if old:
+            return self.describe_restart(is_stamped)
+        return "starting those that are down" if self.finds_any else "nothing to restart on this host"
 
     def reported_rows(self) -> list[Row]:
         real = self._outgoing or {}
