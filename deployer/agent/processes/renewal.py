@@ -34,6 +34,7 @@ class Renewal(Proof):
         self._has_horizon = False
         self._outgoing: dict[tuple[int, int], str | None] | None = None  # Each one's real release.
         self._job_deadlines: dict[tuple[int, int], dict[str, float] | None] = {}
+        self._spared: dict[tuple[int, int], float] = {}
         self._killed: set[tuple[int, int]] = set()
         self._workers_seen_at = time.time()
         if pool:  # What the settings ask of the whole host says nothing of one pool.
@@ -116,7 +117,10 @@ class Renewal(Proof):
             app = jobs.app_of(self.context, worker)
             held = self._reservations.of(app, jobs.feed_of(app, worker))
             excuses.setdefault(worker.process.pid, "is killed if it does not leave")
-            if observation.at > self._hangs_after(worker, held) and worker.process.key not in self._killed:
+            key, due = worker.process.key, self._hangs_after(worker, held)
+            # One whose job has just ended still needs a moment to leave.
+            self._spared[key] = max(self._spared.get(key, 0), min(due, observation.at + _LEAVING_SECONDS))
+            if observation.at > max(due, self._spared[key]) and key not in self._killed:
                 self._kill(worker, held, observation)
         return excuses
 

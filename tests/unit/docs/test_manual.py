@@ -62,4 +62,5 @@ def test_every_quoted_message_is_in_the_source():
     """In a quotation, … stands for what varies."""
     assert len(QUOTED) > 20
     pieces = [piece.strip() for message in QUOTED for piece in message.split("…")]
-    assert [piece for piece in pieces if not any(piece in text for text in texts_of_the_product())] == []
+    texts = list(texts_of_the_product())
+    assert [piece for piece in pieces if not any(piece in text for text in texts)] == []
