@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -65,10 +66,14 @@ def load_with_head_start(file: str | None, stage: str | None, only: Sequence[str
         known = [Login(*each) for each in json.loads(memo.read_bytes())[seal]]
     for login in set(known).difference(_begun):
         threading.Thread(target=_open_into, args=(_begun.setdefault(login, Future()), login), daemon=True).start()
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 50)  # Or each step of a login would wait that long behind the imports.
+    try:
+        from deployer.config.load import load
 
-    from deployer.config.load import load
-
-    project = load(path, stage, only)
+        project = load(path, stage, only)
+    finally:
+        sys.setswitchinterval(usual)
     # A stage that asks for confirmation is not touched before it has it.
     logins = [] if project.config.confirm else [Login.of(project, host.ssh) for host in project.config.hosts]
     if seal and logins != known and seal == _seal(path):

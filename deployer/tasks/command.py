@@ -52,15 +52,19 @@ class Call:
 
     @cached_property
     def project(self) -> "Project":
-        only = self.flags["only"]
-        flags = self.flags["config"], self.flags["stage"], [only] if only else []
-        if self.name in _ALWAYS_LOG_IN and not self.dry:
-            from deployer.client.logins import load_with_head_start
-
-            return load_with_head_start(*flags)
         from deployer.config.load import load
 
-        return load(*flags)
+        return load(*self._choice)
+
+    @property
+    def _choice(self) -> tuple[str | None, str | None, list[str]]:
+        return self.flags["config"], self.flags["stage"], [self.flags["only"]] if self.flags["only"] else []
+
+    def begin_logins(self) -> None:
+        """Before the task imports anything."""
+        from deployer.client.logins import load_with_head_start
+
+        self.project = load_with_head_start(*self._choice)
 
     @cached_property
     def log(self) -> "LogFile":
@@ -188,6 +192,8 @@ def command(
             code: int | None = 0
             try:
                 blanks.refuse(given)
+                if task_name in _ALWAYS_LOG_IN and not call.dry:
+                    call.begin_logins()
                 if changes and not call.dry:
                     call.require_confirmation()
                 if changes and call.dry and "dry_run" not in bound.arguments:
