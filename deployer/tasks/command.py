@@ -46,25 +46,22 @@ class Call:
         from deployer.output.terminal import Terminal
 
         self.name, self.dry, self.flags = name, dry, flags
+        self.will_log_in = name in _ALWAYS_LOG_IN and not dry
         self.json: bool = flags["json"]
         self.stdout, self.stderr = Terminal(sys.stdout), Terminal(sys.stderr)
         self.terminal = self.stderr if self.json else self.stdout  # Where words for people go.
 
     @cached_property
     def project(self) -> "Project":
+        only = self.flags["only"]
+        flags = self.flags["config"], self.flags["stage"], [only] if only else []
+        if self.will_log_in:
+            from deployer.client.logins import load_with_head_start
+
+            return load_with_head_start(*flags)
         from deployer.config.load import load
 
-        return load(*self._choice)
-
-    @property
-    def _choice(self) -> tuple[str | None, str | None, list[str]]:
-        return self.flags["config"], self.flags["stage"], [self.flags["only"]] if self.flags["only"] else []
-
-    def begin_logins(self) -> None:
-        """Before the task imports anything."""
-        from deployer.client.logins import load_with_head_start
-
-        self.project = load_with_head_start(*self._choice)
+        return load(*flags)
 
     @cached_property
     def log(self) -> "LogFile":
@@ -192,8 +189,8 @@ def command(
             code: int | None = 0
             try:
                 blanks.refuse(given)
-                if task_name in _ALWAYS_LOG_IN and not call.dry:
-                    call.begin_logins()
+                if call.will_log_in:
+                    _ = call.project  # The logins begin here, before the task's own imports.
                 if changes and not call.dry:
                     call.require_confirmation()
                 if changes and call.dry and "dry_run" not in bound.arguments:
