@@ -14,6 +14,6 @@ def build_into(project: Project, progress: Progress, ref: str | None, target: Pa
         raise Failure(f"{target} is not empty.", "Name a new directory, outside the repository.")
     ref = stages.ref_to_deploy(project, progress, ref, None, None)
     recipe = build.recipe(project.config.build, select.from_git(project.root, ref or "HEAD"))
-    variables = prebuilt.vite_variables(project, progress) if recipe.vite_output else {}
+    variables = prebuilt.vite_variables(project, progress) if recipe.reads_env else {}
     with pipeline.prepare(project, progress, ref, None) as prepared:
         return prebuilt.save(prepared.pack(), [*recipe.outputs, *recipe.vite_outputs], variables, target)

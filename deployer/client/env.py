@@ -9,7 +9,7 @@ from deployer.client import dotenv, env_seen, env_typed, runs
 from deployer.client.hosts import HostFailure, Hosts, first_failure
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol import env_edits
+from deployer.protocol import env_edits, envfile
 from deployer.protocol.env import EnvWritten, PushEnv, ReadEnv
 from deployer.protocol.events import Note
 from deployer.protocol.releasing import Options, RunResult
@@ -75,8 +75,12 @@ class Push:
         return env_seen.Push(host, old, new, seen, self._files[host].unpushed)
 
     def _note_vite(self) -> None:
-        differing = [difference for host, difference in self.differences().items() if self._old[host]]
-        names = sorted({name for each in differing for names in each for name in names if name.startswith("VITE_")})
+        def baked(text: str) -> set[tuple[str, str]]:
+            values = envfile.expanded(dotenv.settings(text))  # Most of them only repeat another setting.
+            return {(name, value) for name, value in values.items() if name.startswith(envfile.ASSET_PREFIXES)}
+
+        changes = [baked(old) ^ baked(self._new[host]) for host, old in self._old.items() if old]
+        names = sorted({name for change in changes for name, _ in change})
         if names:
             self._progress.event("", Note(f"The assets get {', '.join(names)} only when the next deploy builds them."))
 

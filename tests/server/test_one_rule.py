@@ -5,7 +5,7 @@ from lab.setups import open_to
 from tests.server.queue_tools import complaints, doctor
 
 COMMANDS = r"""
-foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick', 'app:oneshot', 'app:exempt', 'app:titled', 'app:forking', 'app:sick'] as $name) {
+foreach (['app:consume', 'app:wrapped', 'app:service', 'app:import', 'app:tick', 'app:oneshot', 'app:timed', 'app:exempt', 'app:titled', 'app:forking', 'app:sick'] as $name) {
     \Illuminate\Support\Facades\Artisan::command("$name {word?}", function () use ($name) {
         if ($name === 'app:titled') cli_set_process_title('consumer: idle');
         if ($name === 'app:forking') pcntl_fork();
@@ -62,8 +62,11 @@ def test_what_is_kept_alive_moves_and_a_one_off_stays(server, project, go_live):
     server.systemd("unrelated", count=1, kind="plain", command="/usr/bin/sleep 999")
     server.systemd(count=1)
     server.run(f"systemd-run -q --no-block --uid=deploy -p Type=oneshot {ARTISAN} app:oneshot")
+    server.write("/etc/systemd/system/timed.timer", "[Timer]\nOnCalendar=yearly\n")
+    server.systemd("timed", count=1, kind="plain", command=f"{ARTISAN} app:timed", Restart="on-failure")
+    server.run("systemctl start timed.timer")
     server.spawn("php artisan app:import hunter2")
-    before = wait_until(lambda: len(found := running(server)) == 6 and titled_release(server) and found)
+    before = wait_until(lambda: len(found := running(server)) == 7 and titled_release(server) and found)
     (worker,), unrelated = server.wait_for_workers(1), server.run("pgrep -xf '/usr/bin/sleep 999'").stdout
 
     done = project.run("deploy", "--json").expect(0)
@@ -73,13 +76,13 @@ def test_what_is_kept_alive_moves_and_a_one_off_stays(server, project, go_live):
     assert [after[name].release for name in ("app:consume", "app:wrapped")] == [new, new]
     assert (server.read("/tmp/relay"), titled_release(server)) == (new, [new])
     assert "app:consume got INT" in server.read("/var/lib/lab/jobs.jsonl")
-    for name in ("app:tick", "app:oneshot", "app:import", "app:exempt"):
+    for name in ("app:tick", "app:oneshot", "app:timed", "app:import", "app:exempt"):
         assert (after[name].pid, after[name].release) == (before[name].pid, old)
         assert (f"`{name}` (pid {after[name].pid}) still runs release {old}" in done.stdout) == (name != "app:exempt")
     assert "hunter2" not in done.stdout
     assert (server.workers(), server.run("pgrep -xf '/usr/bin/sleep 999'").stdout) == ([worker], unrelated)
 
-    server.run("systemctl stop worker@1 exempt; supervisorctl stop tick:* titled:* wrapped:*")
+    server.run("systemctl stop worker@1 exempt timed; supervisorctl stop tick:* titled:* wrapped:*")
     project.write("BROKEN", "")
     project.commit()
     assert "consume:consume_00 (pid" in project.run("deploy").expect(2).stdout

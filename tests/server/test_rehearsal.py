@@ -119,6 +119,16 @@ def test_an_ordinary_apps_oddities_raise_no_alarm_and_a_fix_reaches_a_broken_sit
     append(project, HOME, '<script src="/livewire.js"></script><!-- <script src="/old.js"></script> -->')
     append(project, HOME, '<img src="/storage/avatars/1.png"> <img src="/photos/{{ rand() }}.png">')
     append(project, HOME, r"@php(cache()->forever('seen', 1)) @php(dispatch(new App\Jobs\Digest))")
+    project.write(".ai/guidelines/style.blade.php", "```\n<?php class {name} {}\n```")
+    project.replace(
+        "app/Console/Kernel.php",
+        "{ $schedule->",
+        r"{ \Illuminate\Support\Facades\DB::table('plans')->get(); $schedule->",
+    )
+    project.migration("plans", "Schema::create('plans', fn ($table) => $table->id());")
+    append(project, HOME, "@php(cache()->forget('illuminate:queue:restart'))")
+    append(project, HOME, "@php(abort_if(cache('illuminate:queue:restart') && PHP_SAPI === 'cli-server', 500))")
+    site.artisan("queue:restart")
     project.configure({"health": {"pages": ["/account", "/staff", "/flaky"]}})
     project.commit()
     said = project.run("deploy").expect(0).stdout

@@ -42,12 +42,12 @@ class Runner:
         job, self.runs = self.workflow["jobs"][name], self.runs + 1
         temp, workspace = self.directory / f"temp-{self.runs}", self.directory / f"job-{self.runs}"
         temp.mkdir()
-        known = {"runner.temp": str(temp), "secrets.COMPOSER_AUTH": ""}
+        known = {"runner.temp": str(temp), "secrets.COMPOSER_AUTH": "", "inputs.allow-older": ""}
         known |= {f"secrets.{key}": value if "environment" in job else "" for key, value in self.secrets.items()}
         known |= {key: value for key, value in self.outputs.items() if key.split(".")[1] in job.get("needs", [])}
 
         def filled(text):
-            return re.sub(r"\${{ (\S+) }}", lambda found: known[found[1]], text)
+            return re.sub(r"\${{ (\S+)(?: \|\| '')? }}", lambda found: known[found[1]], text)
 
         for step in job["steps"]:
             action, given = step.get("uses", "").partition("@")[0], step.get("with", {})

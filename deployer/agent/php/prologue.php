@@ -277,7 +277,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         foreach (array_merge(...array_column(debug_backtrace(0, 20), 'args')) as $argument) {
             if (! $options && $argument instanceof Illuminate\Queue\WorkerOptions && $argument->sleep > 0.5) {
                 [$options, $sleep] = [$argument, $argument->sleep];
-                $options->sleep = $age > 1 && $age < 1.5 ? 1.5 - $age : 0.5;
+                $options->sleep = $age > 1 && $age < 1.5 ? ceil((1.5 - $age) * 64) / 64 : 0.5; // Whole microseconds.
             }
         }
     });

@@ -22,7 +22,7 @@ _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
     "Restart,RestartUSec,NRestarts,StartLimitBurst,StartLimitIntervalUSec,TimeoutStopUSec,KillMode,MemoryMax,"
     "ExecMainPID,ExecMainCode,ExecMainStatus,StandardOutput,ControlGroup,Slice,OOMPolicy,KillSignal,"
-    "DropInPaths"
+    "DropInPaths,TriggeredBy"
 )
 # A process that is started by one of these is in its cgroup, but is not its worker.
 _LAUNCHERS = re.compile(
@@ -169,6 +169,7 @@ class Systemd:
     def _add(self, unit: dict[str, str]) -> Slot:
         is_on = unit["UnitFileState"].startswith("enabled") or unit["ActiveState"] != "inactive"
         burst, interval = int(unit["StartLimitBurst"]), seconds(unit["StartLimitIntervalUSec"])
+        is_one_off = unit["Type"] == "oneshot" or ".timer" in unit.get("TriggeredBy", "")
         slot = Slot(
             manager=self,
             name=unit["Id"],
@@ -177,7 +178,7 @@ class Systemd:
             user=unit.get("User") or privileges.user_name(os.geteuid() if self._is_user else 0),
             wanted=is_on and unit["Type"] != "oneshot",
             respawns=unit["Restart"] in ("always", "on-success"),
-            is_service=unit["UnitFileState"] == "enabled" and unit["Type"] != "oneshot" and unit["Restart"] != "no",
+            is_service=unit["UnitFileState"] == "enabled" and unit["Restart"] != "no" and not is_one_off,
             stop_signal=signal_name(unit.get("KillSignal", "")),
             stop_timeout=seconds(unit["TimeoutStopUSec"]),
             respawn_delay=seconds(unit["RestartUSec"]),

@@ -85,7 +85,10 @@ class Logs:
 
     def begin(self, request: ReadLogs) -> Iterator[LogEntry]:
         context = self._context
-        paths = [f"{context.site.link}/storage/logs/laravel.log", f"{context.site.link}/storage/logs/laravel-*.log"]
+        paths = [
+            f"{context.site.link}/storage/logs/laravel.log",
+            f"{context.site.link}/storage/logs/laravel-????-??-??.log",
+        ]
         zone = "UTC"
         with suppress(Failure):  # An app that does not boot is when its log matters most.
             app = context.app(context.live())
@@ -96,7 +99,7 @@ class Logs:
         if "app" in request.sources:
             if not paths:
                 context.note("The app's log channel writes to no file.")
-            self._patterns += [re.sub(r"-\d{4}-\d\d-\d\d(?=[^/]*$)", "-*", path) for path in paths]
+            self._patterns += [re.sub(r"-\d{4}-\d\d-\d\d(?=[^/]*$)", "-????-??-??", path) for path in paths]
         for slot in context.census.look().slots if "workers" in request.sources else ():
             files = slot.manager.log_files(slot)
             self._patterns += files

@@ -114,6 +114,9 @@ class Rehearsal:
     def of_code(self) -> tuple[list[Failure], str]:
         """What is wrong, and what was seen."""
         found, jobs = self._code.result()
+        if self._run.pending:  # A schedule may be read from a table that this release is yet to create.
+            unresolved = {key: fault for key, fault in found.unresolved.items() if "SQLSTATE" not in fault.message}
+            found = found._replace(unresolved=unresolved)
         blamed, noted = code.judge(found, self._source, self._live)
         if noted and not self._run.is_rollback:
             self._context.note(f"With no live release to compare it with, this may not matter:\n{listing(noted)}")

@@ -33,7 +33,9 @@ class Source:
     def changed(self) -> list[str]:
         """The PHP files that Laravel may run, and that the live release is not known to have as they are."""
         new = (path for path in self.php if not self.files[path].same(self._live.get(path)))
-        return [path for path in new if path.startswith(_LARAVELS) or path.endswith(".blade.php")]
+        return [
+            path for path in new if path.startswith(_LARAVELS) or (path.endswith(".blade.php") and "views/" in path)
+        ]
 
     @cached_property
     def has_removed_code(self) -> bool:

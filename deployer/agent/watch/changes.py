@@ -109,8 +109,11 @@ class Changes:
                 if re.search(rf"['\".\[]{key}", text):
                     return True
                 continue
-            is_known = _has_word(file, _stem(path)) or _stem(path).islower()  # A file of functions has no class.
-            if is_known and any(_has_word(text, part.name) for part in changed):
+            if _stem(path).islower():  # It has no class, and only its functions and constants reach other files.
+                changed = [part for part in changed if part.code.startswith(("function", "const"))]
+            elif not _has_word(file, _stem(path)):
+                continue
+            if not path.startswith("database/migrations/") and any(_has_word(text, part.name) for part in changed):
                 return True
         return False
 

@@ -29,7 +29,9 @@ def read(root: Path) -> App:
     repository, branch, packages = None, "main", {}
     with suppress(Failure):
         repository = Path(git.run(str(root), "rev-parse", "--show-toplevel").removesuffix("\n"))
-        branch = git.run(str(root), "branch", "--show-current").strip() or branch
+        # With no origin/HEAD, the branch that is checked out may be one that only adds these files.
+        usual = git.run(str(root), "branch", "--list", "--format=%(refname:short)", "main", "master").split()
+        branch = next(iter(usual), git.run(str(root), "branch", "--show-current").strip() or branch)
         branch = git.run(str(root), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").strip().partition("/")[2]
     with suppress(OSError, ValueError, KeyError, TypeError):
         packages = dict(json.loads((root / "composer.json").read_bytes())["require"])

@@ -14,7 +14,6 @@ from deployer.protocol.cuts import read_text
 from deployer.protocol.failure import Failure
 
 _SCRIPTS = ("production", "prod", "build")
-_MIX = ("webpack.mix.js", "webpack.mix.cjs")
 _OTHER_SETTINGS = ("package.json", "*.config.*", "angular.json", "gulpfile.*")
 _MIX_OUTPUT = re.compile(r"""\.(?:js|ts|sass|less|stylus|css|postCss)\(\s*['"][^'"]+['"]\s*,\s*['"]([\w./-]+)['"]""")
 _PATH = re.compile(r"(?<![\w./-])(?:\.\.?/)*public/[\w.-]+(?:/[\w.-]+)*")
@@ -49,13 +48,14 @@ def _build_in(root: Path, folder: str) -> Build | None:
     home, script = root / folder, None
     with suppress(ValueError, KeyError, TypeError):
         script = next((name for name in _SCRIPTS if name in json.loads(_text(home / "package.json"))["scripts"]), None)
-    mix = "".join(_text(home / name) for name in _MIX)
+    mix = "".join(_text(home / name) for name in vite.MIX_FILES)
     if not script or (not folder and not mix and vite.config_file(lambda name: (home / name).exists())):
         return None
     texts = [mix, *(_text(file) for pattern in _OTHER_SETTINGS for file in sorted(home.glob(pattern)))]
     named = {posixpath.normpath(posixpath.join(folder, path)) for text in texts for path in _PATH.findall(text)}
     if mix and not folder:
         named |= {"public/mix-manifest.json", *(f"public/{path}" for path in _MIX_OUTPUT.findall(mix))}
+        named |= {path for path in ("public/fonts", "public/images") if (root / path).is_dir()}  # For url() in CSS.
     paths = {path.replace("public/public/", "public/") for path in named if path.startswith("public/")}
     outputs = sorted({output for path in paths if (output := _ignored(root, path))} - set(_NO_OUTPUT))
     if not outputs:

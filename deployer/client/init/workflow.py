@@ -18,6 +18,10 @@ on:
   push:
     branches: [%(branch)s]
   workflow_dispatch:
+    inputs:
+      allow-older:
+        description: Deploy although a commit that is live is not in this branch
+        type: boolean
 
 permissions:
   contents: read
@@ -102,13 +106,14 @@ class Workflow:
         self.environment = project.stage or "production"
         self.flags = f" --config {shlex.quote(settings_name)}" if settings_name != "deploy.toml" else ""
         self.flags += f" --stage {shlex.quote(project.stage)}" if project.stage else ""
-        self.uses_vite = app.uses_vite and project.config.build.vite
-        self.builds = self.uses_vite or bool(project.config.build.local)
+        uses_vite, has_commands = app.uses_vite and project.config.build.vite, bool(project.config.build.local)
+        self.builds = uses_vite or has_commands
+        self.reads_env = uses_vite or (has_commands and vite.uses_mix(self._has))
         self.phpunit = self._read("phpunit.xml") or self._read("phpunit.xml.dist")
 
     def text(self) -> str:
         jobs = {"test": self._test()} if self.phpunit else {}
-        if self.uses_vite:
+        if self.reads_env:
             jobs["vite-env"] = self._vite_env(list(jobs))
         if self.builds:
             jobs["assets"] = self._assets(list(jobs))
@@ -146,7 +151,7 @@ class Workflow:
             + self._install()
             + f'- run: deployer assets --ref HEAD --to "$RUNNER_TEMP/assets"{self.flags}\n'
         )
-        steps += "  env:\n    DEPLOYER_VITE_ENV: ${{ needs.vite-env.outputs.values }}\n" * self.uses_vite
+        steps += "  env:\n    DEPLOYER_VITE_ENV: ${{ needs.vite-env.outputs.values }}\n" * self.reads_env
         remark = "# npm's packages run here. The job has no environment, so it cannot reach the SSH key.\n"
         return remark + self._job(needs, steps + _UPLOAD)
 
@@ -154,7 +159,10 @@ class Workflow:
         confirm = f" --confirm {shlex.quote(self.project.stage or 'yes')}" * self.project.config.confirm
         steps = self._checkout("fetch-depth: 0 # To see whether the live commit would be dropped.")
         steps += _DOWNLOAD * self.builds + self._install()
-        steps += f"- run: exec deployer deploy --ref HEAD --lock-wait 600{self.flags}{confirm}\n  env:\n{_KEY}"
+        steps += (
+            f"- run: exec deployer deploy --ref HEAD --lock-wait 600{self.flags}{confirm} ${{OLDER:+--allow-older}}\n"
+        )
+        steps += f"  env:\n{_KEY}    OLDER: ${{{{ inputs.allow-older || '' }}}}\n"
         steps += "    COMPOSER_AUTH: ${{ secrets.COMPOSER_AUTH }}\n"
         steps += "    DEPLOYER_ASSETS: ${{ runner.temp }}/assets\n" * self.builds
         # --ref HEAD is the commit that was tested, wherever `branch` has moved since. So the branch is checked here.

@@ -1,4 +1,4 @@
-"""The local build. It always sees the commit that is being deployed, and the server's own VITE_ settings."""
+"""The local build. It always sees the commit that is being deployed, and the server's own VITE_ and MIX_ settings."""
 
 import json
 import os
@@ -23,6 +23,7 @@ from deployer.config.load import Project
 from deployer.config.models import Build
 from deployer.output.progress import Progress
 from deployer.protocol.env import ViteVariables
+from deployer.protocol.envfile import ASSET_PREFIXES
 from deployer.protocol.events import StepEnded, Waiting
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
@@ -36,6 +37,11 @@ class Recipe(NamedTuple):
     commands: list[str]
     outputs: list[str]
     vite_output: str | None = None
+    is_mix: bool = False
+
+    @property
+    def reads_env(self) -> bool:
+        return bool(self.vite_output) or self.is_mix
 
     @property
     def vite_outputs(self) -> list[str]:
@@ -47,7 +53,7 @@ def recipe(settings: Build, source: Source) -> Recipe:
     """Output that `include` names and no command makes was built by the user, and is taken as it is."""
     output = vite.output_of(source) if settings.vite else None
     if not output or vite.has_manifest(source, output):
-        return Recipe(settings.local, settings.include)
+        return Recipe(settings.local, settings.include, is_mix=bool(settings.local) and vite.uses_mix(source.has))
     if not {output, *parents(output)}.isdisjoint(settings.include):
         return Recipe(settings.local, settings.include, output if settings.local else None)
     script = "build:ssr" if "build:ssr" in _scripts(source) else "build"
@@ -102,7 +108,7 @@ def run(
     settings = project.config.build
     env = without_secrets() | {"DEPLOY_COMMIT": source.commit or "", "DEPLOY_STAGE": project.stage or ""}
     last = LastBuild(project, whole, steps.commands) if may_be_reused(project, whole, steps.commands) else None
-    if steps.vite_output:
+    if steps.reads_env:
         env = prebuilt.vite_variables(project, progress, first) | env
     if last and (reused := last.laid_over(source, env)):
         progress.event("", StepEnded("local", True, "the last build is reused: none of its inputs changed", 0))
@@ -111,7 +117,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
-            why = _own_env_in_the_way(project.root, env.keys()) if steps.vite_output else ""
+            why = _own_env_in_the_way(project.root, env.keys()) if steps.reads_env else ""
             if why or not _is_checked_out(project.root, source, steps):
                 why = f", since {why}" if why else ""
                 progress.event("", Waiting(f"Building in a clean checkout of {ref}{why}"))
@@ -150,7 +156,7 @@ def _own_env_in_the_way(root: Path, given: Collection[str]) -> str:
         except OSError:
             return f"your own {file} cannot be read"
     own = (names[".env"] | names[".env.local"]) - names[".env.production"]
-    only_here = sorted(name for name in own if name.startswith("VITE_") and name not in given)
+    only_here = sorted(name for name in own if name.startswith(ASSET_PREFIXES) and name not in given)
     return f"only your own .env sets {', '.join(only_here)}" if only_here else ""
 
 

@@ -80,7 +80,7 @@ def prepare(
         return
 
     if (place := os.environ.get("DEPLOYER_ASSETS")) is not None:
-        variables = prebuilt.of_server(project, progress, first) if recipe.vite_output else {}
+        variables = prebuilt.of_server(project, progress, first) if recipe.reads_env else {}
         prebuilt.lay_over(source, [*recipe.outputs, *recipe.vite_outputs], variables, place)
         yield Prepared(lambda: _pack(project, source))
         return

@@ -12,6 +12,7 @@ from deployer.client.source.files import Source
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.env import ReadViteVariables, ViteVariables
+from deployer.protocol.envfile import ASSET_PREFIXES
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 
@@ -38,7 +39,9 @@ def _parsed(text: str) -> dict[str, str]:
         values = json.loads(text)
     except ValueError:
         values = None
-    if not isinstance(values, dict) or not all(k.startswith("VITE_") and isinstance(v, str) for k, v in values.items()):
+    if not isinstance(values, dict) or not all(
+        k.startswith(ASSET_PREFIXES) and isinstance(v, str) for k, v in values.items()
+    ):
         raise Failure(
             f"DEPLOYER_VITE_ENV is {'not a JSON object of VITE_ settings' if text else 'empty'}.",
             "Give it what `deployer assets --vite-env` prints. GitHub drops a job's output that holds a secret.",

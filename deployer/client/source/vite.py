@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from deployer.client.source.files import Source
 
 SSR_OUTPUT = "bootstrap/ssr"
+MIX_FILES = ("webpack.mix.js", "webpack.mix.cjs")
 _CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]
 _PACKAGE_PATH = re.compile(r"""["'`(]((?:\.\.?/)*vendor/[\w.-]+/[\w.-]+)""")
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*(?://|/?\*).*")
@@ -68,6 +69,10 @@ def require_manifest(source: "Source") -> None:
 
 def manager(has: Callable[[str], bool]) -> str:
     return next((program for lock, (program, _) in _MANAGERS.items() if has(lock)), "npm")
+
+
+def uses_mix(has: Callable[[str], bool]) -> bool:
+    return any(map(has, MIX_FILES))
 
 
 def clean_install(has: Callable[[str], bool]) -> str | None:

@@ -40,6 +40,7 @@ def git(directory, *arguments):
         (VITE | {"bun.lock": "", ".env.example": "DB_CONNECTION=mysql"}, {}, ALL_JOBS, ["image: mysql", "bun run"]),
         (VITE | {".env.example": "DB_CONNECTION=pgsql"}, {"build": {"vite": False}}, ["test", "deploy"], ["5432"]),
         ({"yarn.lock": ""}, {"build": {"local": ["yarn prod"]}}, ["assets", "deploy"], ["cache: yarn"]),
+        ({"webpack.mix.js": ""}, {"build": {"local": ["npm run prod"]}}, ALL_JOBS[1:], ["DEPLOYER_VITE_ENV"]),
         ({".gitattributes": "*.png filter=lfs"}, {"confirm": True}, ["deploy"], ["lfs: true", "--confirm live"]),
     ],
 )
@@ -61,6 +62,16 @@ def test_the_workflow_fits_the_app_and_keeps_the_key_from_its_packages(tmp_path,
         has_key, steps = name in ("vite-env", "deploy"), json.dumps(job["steps"])
         assert ("environment" in job, "DEPLOYER_SSH_KEY" in steps) == (has_key, has_key)
         assert not (has_key and any(word in steps for word in ("setup-node", "composer install", "actions/cache")))
+
+
+def test_a_branch_that_only_adds_the_files_is_not_the_one_to_deploy(tmp_path):
+    (tmp_path / "artisan").touch()
+    git(tmp_path, "init", "--quiet", "--initial-branch=master")
+    git(tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "--allow-empty", "-m", "Start")
+    git(tmp_path, "switch", "--create", "add-deployer")
+    assert apps.read(tmp_path).branch == "master"
+    git(tmp_path, "branch", "--delete", "master")
+    assert apps.read(tmp_path).branch == "add-deployer"
 
 
 def from_git(url, **more):

@@ -38,6 +38,15 @@ def test_a_dry_run_names_the_build_that_a_deploy_runs(project_with, app):
         assert prepared.pack().paths() == ["artisan", "made"]
 
 
+def test_mix_gets_the_servers_settings_and_none_of_this_machines(project_with, app, write, monkeypatch):
+    monkeypatch.setenv("DEPLOYER_VITE_ENV", '{"MIX_HOST": "example.com"}')
+    write(app, {".git/info/exclude": ".env\n", ".env": "MIX_ONLY_HERE=localhost\n"})
+    script = "test $MIX_HOST = example.com && test ! -e .env && touch made"
+    project = project_with(f'local = ["{script}"]\ninclude = ["made"]', ["webpack.mix.js"])
+    with prepare(project, Progress(), None, None) as prepared:
+        assert "made" in prepared.pack().paths()
+
+
 def test_a_dry_run_names_the_obstacle_that_stops_a_deploy(project_with, app, write):
     write(app, {"vite.config.js": "resolve('vendor/tightenco/ziggy')"})
     project = project_with('local = ["true"]')

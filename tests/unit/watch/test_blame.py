@@ -90,6 +90,8 @@ class Page
     "app/Other.php": "<?php\nclass Other\n{\n    public static function handle() { return 1; }\n}\n",
     "app/Far.php": "<?php\nclass Far\n{\n    public static function cents() { return 1; }\n}\n",
     "app/helpers.php": "<?php\nfunction rounded() { return 1; }\nfunction unused() { return 2; }\n",
+    "routes/web.php": "<?php\n",
+    "database/migrations/add.php": "<?php\n",
     "config/shop.php": "<?php\nreturn ['rate' => 1];\n",
     "config/mail.php": "<?php\nreturn ['from' => 1];\n",
     "resources/views/cart/total.blade.php": "Total",
@@ -116,6 +118,8 @@ class Page
         ("app/Far.php", "return 1", "return 2", False),
         ("app/helpers.php", "return 2", "return 3", False),
         ("config/mail.php", "1", "2", False),
+        ("routes/web.php", "<?php", "<?php\nuse App\\Price;", False),
+        ("database/migrations/add.php", "<?php", "<?php\nuse App\\Price;\nfunction show() {}", False),
     ],
 )
 def test_which_changes_reach_a_fault(tmp_path, path, old, new, is_reached):

@@ -72,6 +72,10 @@ use Illuminate\Queue\Connectors\NullConnector;
 
                     return $cache->repository(new class((new CacheManager($app))->store($name)->getStore()) extends ArrayStore
                     {
+                        private $forgotten = [];
+
+                        private $isFlushed = false;
+
                         public function __construct(private $real)
                         {
                             parent::__construct();
@@ -79,7 +83,19 @@ use Illuminate\Queue\Connectors\NullConnector;
 
                         public function get($key)
                         {
-                            return parent::get($key) ?? $this->real->get($key);
+                            return parent::get($key) ?? ($this->isFlushed || isset($this->forgotten[$key]) ? null : $this->real->get($key));
+                        }
+
+                        public function forget($key)
+                        {
+                            parent::forget($key);
+
+                            return $this->forgotten[$key] = true;
+                        }
+
+                        public function flush()
+                        {
+                            return $this->isFlushed = parent::flush();
                         }
 
                         public function __call($method, $arguments)
