@@ -133,13 +133,21 @@ def tasks(runs: int, directory: Path) -> None:
         tool.project.change()
         # Workers that are older than a poll need no wait for stability.
         wait_until(lambda: int(tool.server.run("ps -o etimes= -C php | sort -n | head -1").stdout) > 8)
-        for task in TASKS:
-            seconds = []
-            for _ in range(runs):
-                started = time.monotonic()
-                tool.project.run(task).expect(0)
-                seconds.append(time.monotonic() - started)
-            print(f"invoke {task}: {spread(seconds)} s", flush=True)
+        _time_tasks(tool, runs, "a fresh login")
+        master = f"ControlMaster auto\nControlPath {directory}/master\nControlPersist 5\n"
+        tool.project.write("ssh_config", master + tool.project.read("ssh_config"))
+        tool.project.run("releases").expect(0)
+        _time_tasks(tool, runs, "ControlMaster")
+
+
+def _time_tasks(tool: Tool, runs: int, login: str) -> None:
+    for task in TASKS:
+        seconds = []
+        for _ in range(runs):
+            started = time.monotonic()
+            tool.project.run(task).expect(0)
+            seconds.append(time.monotonic() - started)
+        print(f"invoke {task}, {login}: {spread(seconds)} s", flush=True)
 
 
 CASES = {"large": large, "fleet": fleet, "scan": scan, "tasks": tasks}

@@ -18,6 +18,8 @@ try:
     deployer.deploy()
 except deployer.Failure as failure:
     refusal = failure.fix
+rehearsed = deployer.rehearse()
+assert (rehearsed.ok, rehearsed.action) == (True, "rehearse")
 reports = [deployer.deploy(confirm="yes"), deployer.verify(), deployer.rollback("deploy.toml", confirm="yes")]
 assert [isinstance(report, deployer.Report) and report.ok for report in reports] == [True] * 3
 print(json.dumps([refusal, *(report.as_dict() for report in reports), deployer.status(only=["web1"]).as_dict()]))
