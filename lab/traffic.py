@@ -5,8 +5,8 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from typing import Self
 
@@ -119,3 +119,22 @@ class Traffic:
     def _all_ended(self) -> bool:
         self.runs = [run for host in self._hosts for run in host.jobs() if run.id.startswith(self._prefix)]
         return not self.lost and all(run.end for run in self.runs)
+
+
+@contextmanager
+def asking(get: Callable[[str], object], *paths: str, every: float = 0.1) -> Iterator[None]:
+    """Request these paths in turn while the block runs, and keep no account of the answers."""
+
+    def ask() -> None:
+        for path in itertools.cycle(paths):
+            get(path)
+            if stop.wait(every):
+                return
+
+    stop, thread = threading.Event(), threading.Thread(target=ask, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -1,16 +1,15 @@
 """One server of the soak: its deploys, and what was really seen of each."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
-from itertools import cycle
 
 from lab import Project, Server, Traffic
 from lab.setups import Setup
 from lab.soaking import app
 from lab.soaking.releases import BROKEN, GOOD
+from lab.traffic import asking
 
 CALM, OUTAGE, BUSY, FATAL = "calm", "a provider fails from the switch on", "PHP-FPM is full", "jobs kill their worker"
 WEB_TIERS: dict[str, Callable[[Server], object]] = {
@@ -90,30 +89,17 @@ class Site:
     @contextmanager
     def _weather(self, weather: str, live: str) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(self._asking(_FAILING_ALL_ALONG, every=0.7))
+            stack.enter_context(asking(self._get, *_FAILING_ALL_ALONG, every=0.7))
             if weather == OUTAGE:
                 self._server.write(app.OUTAGE, live)
                 stack.callback(self._server.run, f"rm {app.OUTAGE}")
-                stack.enter_context(self._asking(["/rates", "/queue/Charge"], every=0.15))
+                stack.enter_context(asking(self._get, "/rates", "/queue/Charge", every=0.15))
             for _ in range(5 if weather == BUSY else 0):
-                stack.enter_context(self._asking(["/slow?seconds=0.5"], every=0))
+                stack.enter_context(asking(self._get, "/slow?seconds=0.5", every=0))
             if weather == FATAL:
-                stack.enter_context(self._asking(["/queue/Fatal"], every=2.5))
+                stack.enter_context(asking(self._get, "/queue/Fatal", every=2.5))
             yield
 
-    @contextmanager
-    def _asking(self, paths: Sequence[str], every: float) -> Iterator[None]:
-        def ask() -> None:
-            for path in cycle(paths):
-                with suppress(OSError, HTTPException):
-                    self._server.get(path)
-                if stop.wait(every):
-                    return
-
-        stop, thread = threading.Event(), threading.Thread(target=ask, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    def _get(self, path: str) -> None:
+        with suppress(OSError, HTTPException):
+            self._server.get(path)

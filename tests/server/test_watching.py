@@ -1,11 +1,9 @@
 """What fails after the switch: a release is rolled back for what it has broken, and for nothing else."""
 
 import re
-import threading
-from contextlib import contextmanager
-from itertools import cycle
 
 from lab import CURRENT, WORKER, Traffic, faults, wait_until
+from lab.traffic import asking
 from tests.server.checks import assert_all_on, states
 
 JOB = "app/Jobs/RecordedJob.php"
@@ -30,23 +28,6 @@ def start(server, count=2, command=WORKER):
     server.supervisor(count=count, command=command, startsecs=0)
     server.wait_for_workers(count)
     return server.current()
-
-
-@contextmanager
-def asking(server, *paths, every=0.1):
-    def ask():
-        for path in cycle(paths):
-            server.get(path)
-            if stop.wait(every):
-                return
-
-    stop, thread = threading.Event(), threading.Thread(target=ask, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def failed_classes(server):
@@ -98,7 +79,7 @@ def test_a_release_that_breaks_jobs_or_a_page_is_rolled_back_and_its_jobs_can_be
     for old, new, cause in missing_column, type_error, type_error:
         project.replace(faults.CONTROLLER, old, new)
         project.commit()
-        with asking(live, "/notes"):
+        with asking(live.get, "/notes"):
             output = project.run("deploy").expect(2).stdout
         assert cause in output and "GET /notes" in output and "invoke retry" not in output
         assert live.current() == before
@@ -143,7 +124,7 @@ def test_what_fails_without_the_releases_doing_rolls_nothing_back(server, projec
     project.replace("routes/web.php", "strlen([]);", "strlen([]) + 1;")
     project.replace("app/Jobs/FailingJob.php", "throw new", "usleep(1); throw new")
     project.change()
-    with asking(server, "/dispatch?mode=kill", every=0.6):
+    with asking(server.get, "/dispatch?mode=kill", every=0.6):
         wait_until(lambda: server.read("/var/log/supervisor/supervisord.log").count("SIGKILL") >= 2)
         result = project.run("deploy", "--json").expect(0)
     assert re.search(r"RecordedJob: The worker died in it", " ".join(result.json["hosts"][0]["notes"]))
@@ -165,7 +146,7 @@ def test_workers_that_cannot_poll_or_outlive_a_job_are_not_ready(live, project):
     project.revert()
     before = project.run("deploy", "--json").expect(0).json["release"]
     in_workers(project, "$this->app['queue']->after(fn () => exit(1));")
-    with asking(live, "/dispatch", every=0.7):
+    with asking(live.get, "/dispatch", every=0.7):
         assert "died" in project.run("deploy").expect(2).stdout
     assert_all_on(live, before, 2)
 
@@ -216,7 +197,7 @@ def test_verify_watches_another_tools_release(by_hand, project):
     project.change()
     project.release_by_hand(by_hand, "good")
     start(by_hand, count=1)
-    with asking(by_hand, "/notes", "/dispatch?mode=fail"):
+    with asking(by_hand.get, "/notes", "/dispatch?mode=fail"):
         assert "not blamed" in project.run("verify", "--watch", "1").expect(0).stdout
         project.replace(faults.CONTROLLER, "Lab::release(), 'legacy'", "strlen([]), 'legacy'")
         project.commit()
@@ -268,7 +249,7 @@ def test_without_a_trail_workers_that_were_dying_already_roll_nothing_back(serve
     go_live()
     before = start(server, count=1)
     project.change()
-    with asking(server, "/dispatch?mode=kill", every=0.3):
+    with asking(server.get, "/dispatch?mode=kill", every=0.3):
         wait_until(lambda: "SIGKILL" in server.read("/var/log/supervisor/supervisord.log"))
         assert "killed by signal 9" in project.run("deploy").expect(3).stdout
     assert server.current() != before

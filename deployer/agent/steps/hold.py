@@ -226,10 +226,9 @@ def _why_work_goes_on(run: Run) -> str:
         return "the live release has no cached config"
     if not run.gates.old.is_installed:
         return "we cannot rewrite the live release's cached config and keep it readable for its accounts"
-    is_left_running = run.config.workers.mode == "none" and _ungated(run, run.context.census.look())
-    return 'their workers began before this release could pause them, and `workers.mode` is "none"' * bool(
-        is_left_running
-    )
+    if run.config.workers.mode == "none" and _ungated(run, run.context.census.look()):
+        return 'their workers began before this release could pause them, and `workers.mode` is "none"'
+    return ""
 
 
 @contextmanager

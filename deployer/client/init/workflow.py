@@ -201,7 +201,7 @@ class Workflow:
     def _build_commands(self) -> list[str]:
         commands = self.project.config.build.local or [f"{vite.manager(self._has)} run build"]
         install = vite.clean_install(self._has)
-        is_installed = any(re.search(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b", command) for command in commands)
+        is_installed = any(map(vite.installs, commands))
         return commands if is_installed or not install else [install, *commands]
 
     def _has(self, name: str) -> bool:

@@ -29,7 +29,6 @@ from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 from deployer.transport.environment import without_secrets
 
-_INSTALLS = re.compile(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b")
 _USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
 
 
@@ -140,7 +139,7 @@ def run(
 
 def _with_install(commands: list[str], directory: Path) -> list[str]:
     script = "\n".join(commands)
-    install = vite.install_command(directory) if _USES_NODE.search(script) and not _INSTALLS.search(script) else None
+    install = vite.install_command(directory) if _USES_NODE.search(script) and not vite.installs(script) else None
     return [install, *commands] if install else commands
 
 

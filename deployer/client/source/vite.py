@@ -75,6 +75,10 @@ def uses_mix(has: Callable[[str], bool]) -> bool:
     return any(map(has, MIX_FILES))
 
 
+def installs(script: str) -> bool:
+    return bool(re.search(r"\b(npm|pnpm|yarn|bun) +(ci|i|install)\b", script))
+
+
 def clean_install(has: Callable[[str], bool]) -> str | None:
     return next((command for lock, (_, command) in _MANAGERS.items() if has(lock)), None)
 
