@@ -1,6 +1,6 @@
 <?php
 
-// artisan-deployer puts this at the top of the cached config. It is all that it adds to the running app.
+// artisan-deployer puts this at the top of the cached config. With upkeep.php, it is all that it adds to the running app.
 
 // The beacon says which release answered. It does nothing without the site's secret, of which this is the hash.
 if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sha256', $_SERVER['HTTP_X_DEPLOYER_TOKEN']))) {
