@@ -58,6 +58,8 @@ def main() -> None:
     os.chdir("/")
     os.environ["PATH"] = f"{os.environ.get('PATH') or USUAL_PATH}:{USUAL_PATH}"
 
+    if not sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        return  # The client logged in ahead of time, and then had nothing to ask.
     hello, _ = wire.decode(sys.stdin.buffer.read)
     assert isinstance(hello, Hello)
     context = Context(hello, sys.stdin.buffer.read, _write)

@@ -1,43 +1,56 @@
-"""The agent as one compressed program, and the command that runs it."""
+"""The agent as one program, and the command that runs it."""
 
-import json
+import hashlib
+import os
 import zlib
-from pathlib import Path
-from typing import Any
+from functools import cache
 
-from deployer.protocol.calls import Request
+from deployer.client.loader import CACHE, PROGRAM_FILE
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SHIPPED = ("agent", "protocol")
-# Parts that only the requests of one module of protocol/ need.
-_OPTIONAL = {
-    "queues": ("agent/operations/queues", "agent/queues/", "agent/php/queues/", "protocol/queues/"),
-    "env": ("agent/operations/env", "agent/site/env_swap"),
-    "plan": ("agent/operations/plan", "agent/operations/needs/", "protocol/needs"),
-    "restart": ("agent/operations/restart", "agent/processes/renewal"),
-    "dump": ("agent/operations/dump",),
-    "execute": ("agent/operations/execute", "agent/terminal"),
-}
-
-# They load while the payload is still on its way.
-_EARLY_IMPORTS = "zlib,json,logging,subprocess,dataclasses,typing,socket,hashlib,configparser,pkgutil"
-
-
-def payload(first: Request[Any]) -> bytes:
-    paths = sorted(path for side in _SHIPPED for path in (_PACKAGE / side).rglob("*") if path.suffix in (".py", ".php"))
-    wanted = type(first).__module__.split(".")[2]
-    unneeded = tuple(part for module, parts in _OPTIONAL.items() for part in parts if module != wanted)
-    files = {
-        path.relative_to(_PACKAGE.parent).as_posix(): path.read_text("utf-8")
-        for path in paths
-        if not path.relative_to(_PACKAGE).as_posix().startswith(unneeded)
-    }
-    loader = (_PACKAGE / "client/loader.py").read_text("utf-8")
-    return zlib.compress(f"{loader}\nstart({json.dumps(files, ensure_ascii=False)})".encode(), 6)
+# The server's first words. One more byte follows: whether it has the program already.
+GREETING = b"\0artisan-deployer"
+# Every login shell reads this alike: it has no quote, no backslash, no `!` and no line break.
+_BOOTSTRAP = (
+    "import sys",
+    "sys.version_info>=(3,8) or sys.exit(38)",
+    "import hashlib,io,os,zlib",
+    "path,digest,name=map(os.path.expanduser,sys.argv[1:])",
+    "program=io.FileIO(path).readall() if os.path.isfile(path) and os.access(path,os.R_OK) else bytes()",
+    "is_kept=hashlib.sha256(program).hexdigest()==digest",
+    "os.write(1,bytes(1)+name.encode()+bytes([is_kept]))",
+    "read=sys.stdin.buffer.read",
+    "program=program if is_kept else zlib.decompress(read(int(read(8) or sys.exit())))",
+    "exec(program[:program.index(0)])",
+)
 
 
-def command(python: str, size: int) -> str:
-    """Every login shell reads this alike: it has no quote within the quotes, no backslash and no `!`."""
-    check = "import sys;sys.version_info>=(3,8) or sys.exit(38)"
-    code = f"{check};import {_EARLY_IMPORTS};exec(zlib.decompress(sys.stdin.buffer.read({size})))"
-    return f"exec {python} -I -S -X utf8 -c '{code}' artisan-deployer"
+@cache
+def program() -> bytes:
+    """The loader, then each file's name and text, with a zero byte between them."""
+    parts = [_read("client/loader.py") + b"start(program, is_kept)"]
+    for side in _SHIPPED:
+        for directory, _, names in sorted(os.walk(f"{_PACKAGE}/{side}")):
+            paths = (f"{directory[len(_PACKAGE) + 1 :]}/{name}" for name in sorted(names))
+            for path in (path for path in paths if path.endswith((".py", ".php"))):
+                parts += [f"deployer/{path}".encode(), _read(path)]
+    return b"\0".join(parts)
+
+
+def _read(path: str) -> bytes:
+    with open(f"{_PACKAGE}/{path}", "rb", buffering=0) as file:
+        return file.readall()
+
+
+@cache
+def payload() -> bytes:
+    """For a server that does not have this very program."""
+    packed = zlib.compress(program(), 3)
+    return b"%08d" % len(packed) + packed
+
+
+@cache
+def command(python: str) -> str:
+    arguments = f"'{CACHE}/{PROGRAM_FILE}' {hashlib.sha256(program()).hexdigest()} artisan-deployer"
+    return f"exec {python} -I -S -X utf8 -c '{';'.join(_BOOTSTRAP)}' {arguments}"

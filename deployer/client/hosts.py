@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from deployer.client import bundle, stage_sites
+from deployer.client import stage_sites
 from deployer.client.session import Session
 from deployer.config.load import Project
 from deployer.config.models import Role
@@ -43,10 +43,9 @@ class HostFailure(Failure):
 class Host:
     """Calls from several threads share one round trip."""
 
-    def __init__(self, session: Session, roles: list[Role], on_call: Callable[[Request[Any]], None]) -> None:
+    def __init__(self, session: Session, roles: list[Role]) -> None:
         self.name, self.roles, self.session = session.host, roles, session
         self.ending: HostFailure | None = None  # Once it can answer no more.
-        self._on_call = on_call
         self._calls: deque[Future[Any]] = deque()
         self._lock = threading.Lock()
 
@@ -65,7 +64,6 @@ class Host:
             else:
                 self._calls.append(call)
                 self.session.link.emit(Call(request))
-        self._on_call(request)
         return call
 
     def answer(self, answer: Answer) -> None:
@@ -91,19 +89,17 @@ class Hosts:
         self._progress = progress
         self._inbox: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
         self._room_for_output = threading.Semaphore(_OUTPUTS_IN_FLIGHT)
-        self._agent: Future[bytes] = Future()
-        self._first_call = threading.Lock()
         self._answerers: dict[type, Future[Callable[[Any], object]]] = {}
         self._asked: set[str] = set()
         self._ready: set[str] = set()
         self._left: set[str] = set()
         self._is_joint = self._is_cancelled = self._is_closed = False
         self.each = [
-            Host(Session(project, host.ssh, self._receive), host.roles, self._on_call) for host in project.config.hosts
+            Host(Session(project, host.ssh, self._receive), host.roles) for host in project.config.hosts
         ]
         config, by, stages = project.config.model_dump_json(), identity.describe(), stage_sites.names(project)
         for host in self.each:
-            host.session.start(Hello(config, host.name, by, project.is_partial, stages), self._agent)
+            host.session.start(Hello(config, host.name, by, project.is_partial, stages))
         threading.Thread(target=self._relay, daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -144,11 +140,6 @@ class Hosts:
         """The hosts clean up or go back, unless all of them have been told to switch."""
         self._is_cancelled = True
         self.post(CANCEL, why)
-
-    def _on_call(self, request: Request[Any]) -> None:
-        with self._first_call:
-            if not self._agent.done():  # While the hosts connect.
-                self._agent.set_result(bundle.payload(request))
 
     def _receive(self, host: str, message: object) -> None:
         if isinstance(message, Output):  # A command that prints faster than we can show it has to wait.

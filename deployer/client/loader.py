@@ -12,12 +12,12 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
 READY = b"\0artisan-deployer agent\0"
-_CACHE = "~/.cache/artisan-deployer/agent"
+CACHE, PROGRAM_FILE = "~/.cache/artisan-deployer/agent", "program"
 _ROOM_TO_SPARE = 1 << 27
 
 
-class Compiler:
-    """Keeps what it has compiled, since that is half of the agent's start. Only the source that was sent ever runs."""
+class Cache:
+    """Keeps the agent and its compiled code. A digest guards each file, so only the client's own source ever runs."""
 
     def __init__(self, directory: str) -> None:
         self._directory: int | None = None
@@ -28,9 +28,9 @@ class Compiler:
             if found.st_uid == os.geteuid() and not found.st_mode & 0o077:
                 self._directory, self._has_room = opened, disk.f_bavail * disk.f_frsize > _ROOM_TO_SPARE
 
-    def compile(self, source: str, path: str) -> CodeType:
+    def compile(self, source: bytes, path: str) -> CodeType:
         def sealed(code: bytes) -> bytes:
-            return hashlib.sha256(f"{sys.version}{source}".encode() + code).digest() + code
+            return hashlib.sha256(sys.version.encode() + source + code).digest() + code
 
         name = path.replace("/", ".") + "c"
         with suppress(OSError), open(name, "rb", opener=self._open) as file:
@@ -38,9 +38,12 @@ class Compiler:
             if kept == sealed(kept[32:]):
                 return marshal.loads(kept[32:])  # type: ignore[no-any-return]
         code = compile(source, path, "exec", dont_inherit=True)
-        with suppress(OSError), open(name, "wb", opener=self._open) as copy:
-            copy.write(sealed(marshal.dumps(code)))
+        self.keep(name, sealed(marshal.dumps(code)))
         return code
+
+    def keep(self, name: str, content: bytes) -> None:
+        with suppress(OSError), open(name, "wb", opener=self._open) as file:
+            file.write(content)
 
     def _open(self, name: str, flags: int) -> int:
         if self._directory is None or (flags & os.O_CREAT and not self._has_room):
@@ -49,8 +52,8 @@ class Compiler:
 
 
 class MemoryImporter:
-    def __init__(self, files: dict[str, str], compiler: Compiler) -> None:
-        self._files, self._compiler = {"deployer/__init__.py": "", **files}, compiler
+    def __init__(self, files: dict[str, bytes], cache: Cache) -> None:
+        self._files, self._cache = {"deployer/__init__.py": b"", **files}, cache
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         stem = name.replace(".", "/")
@@ -66,16 +69,18 @@ class MemoryImporter:
 
     def exec_module(self, module: ModuleType) -> None:
         path = module.__file__ or ""
-        exec(self._compiler.compile(self._files[path], path), vars(module))
+        exec(self._cache.compile(self._files[path], path), vars(module))
 
     def get_data(self, path: str) -> bytes:
-        return self._files[path].encode()
+        return self._files[path]
 
 
-def start(files: dict[str, str]) -> None:
+def start(program: bytes, is_kept: bool) -> None:
     gc.set_threshold(100_000)  # Imports and lists of files make many objects and little garbage.
-    sys.meta_path.insert(0, MemoryImporter(files, Compiler(os.path.expanduser(_CACHE))))
-    # Whatever the account's shell printed comes before this.
-    sys.stdout.buffer.write(READY)
-    sys.stdout.buffer.flush()
-    __import__("deployer.agent.main", fromlist=["main"]).main()
+    cache, parts = Cache(os.path.expanduser(CACHE)), program.split(b"\0")
+    if not is_kept:
+        cache.keep(PROGRAM_FILE, program)
+    sys.meta_path.insert(0, MemoryImporter(dict(zip(map(bytes.decode, parts[1::2]), parts[2::2])), cache))
+    main = __import__("deployer.agent.main", fromlist=["main"]).main
+    os.write(1, READY)
+    main()

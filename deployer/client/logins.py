@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from deployer.client import bundle
 from deployer.client.cache import cache_file
 from deployer.config.locate import locate
 from deployer.transport.connect import Choice, open_stream
@@ -19,8 +20,6 @@ from deployer.transport.stream import Stream
 if TYPE_CHECKING:
     from deployer.config.load import Project
 
-# The real command holds the agent's size. It follows on stdin, so that the login need not wait for the agent.
-_AWAIT_COMMAND = """exec sh -c 'echo; read -r line; eval "$line"'"""
 _LARGEST_SETTINGS = 1 << 20
 
 
@@ -29,32 +28,37 @@ class Login(NamedTuple):
     ssh_config: str | None
     timeout: float
     transport: Choice
+    python: str
 
     @classmethod
     def of(cls, project: "Project", host: str) -> "Login":
         ssh, config = project.config.ssh, project.ssh_config
-        return cls(host, str(config) if config else None, ssh.timeout, ssh.transport)
+        return cls(host, str(config) if config else None, ssh.timeout, ssh.transport, ssh.python)
 
 
 _begun: dict[Login, Future[Stream]] = {}
 
 
-def log_in(login: Login) -> Stream:
-    """A shell on the host that waits for one line to run."""
-    begun = _begun.pop(login, None)
-    return begun.result() if begun else _open(login)
+def log_in(login: Login) -> Future[Stream]:
+    """The agent's command, started on the host."""
+    return _begun.pop(login, None) or _begin(login)
 
 
-def _open(login: Login) -> Stream:
+def _begin(login: Login) -> Future[Stream]:
+    stream: Future[Stream] = Future()
     config = Path(login.ssh_config) if login.ssh_config else None
-    return open_stream(login.host, _AWAIT_COMMAND, config=config, timeout=login.timeout, choice=login.transport)
+    command = bundle.command(login.python)  # In another thread, each file's read would wait behind this one's work.
 
+    def connect() -> None:
+        try:
+            stream.set_result(
+                open_stream(login.host, command, config=config, timeout=login.timeout, choice=login.transport)
+            )
+        except Exception as error:
+            stream.set_exception(error)
 
-def _open_into(future: Future[Stream], login: Login) -> None:
-    try:
-        future.set_result(_open(login))
-    except Exception as error:
-        future.set_exception(error)
+    threading.Thread(target=connect, daemon=True).start()
+    return stream
 
 
 def load_with_head_start(file: str | None, stage: str | None, only: Sequence[str]) -> "Project":
@@ -64,8 +68,7 @@ def load_with_head_start(file: str | None, stage: str | None, only: Sequence[str
     known: list[Login] = []
     with suppress(OSError, ValueError, TypeError, KeyError):
         known = [Login(*each) for each in json.loads(memo.read_bytes())[seal]]
-    for login in set(known).difference(_begun):
-        threading.Thread(target=_open_into, args=(_begun.setdefault(login, Future()), login), daemon=True).start()
+    _begun.update({login: _begin(login) for login in set(known).difference(_begun)})
     usual = sys.getswitchinterval()
     sys.setswitchinterval(usual / 50)  # Or each step of a login would wait that long behind the imports.
     try:

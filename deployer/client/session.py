@@ -21,7 +21,7 @@ _OLD_PYTHON, _NOT_FOUND = 38, 127
 
 
 class Session:
-    """Messages can be emitted at once: they wait in the link until the agent has been sent."""
+    """Messages can be emitted at once: they wait in the link until the agent has started."""
 
     def __init__(self, project: Project, host: str, on_message: Callable[[str, object], None]) -> None:
         self.host = host
@@ -32,26 +32,26 @@ class Session:
         self._unread = bytearray()
         self.link = Link(self._read, self._write, project.config.ssh.timeout, lambda message: on_message(host, message))
 
-    def start(self, hello: Hello, agent: Future[bytes]) -> None:
-        threading.Thread(target=self._start, args=(hello, agent), daemon=True).start()
+    def start(self, hello: Hello) -> None:
+        login = log_in(Login.of(self._project, self.host))
+        threading.Thread(target=self._start, args=(hello, login), daemon=True).start()
 
     def close(self) -> None:
         self.link.close_pipe()
         if not self._closing.done():
             self._closing.set_result(None)
 
-    def _start(self, hello: Hello, agent: Future[bytes]) -> None:
-        settings = self._project.config.ssh
+    def _start(self, hello: Hello, login: Future[Stream]) -> None:
         try:
-            self._stream = log_in(Login.of(self._project, self.host))
+            self._stream = login.result()
             self._closing.add_done_callback(lambda _: self._stream.close())  # At once, if we were closed meanwhile.
-            payload = agent.result()
-            command = f"{bundle.command(settings.python, len(payload))}\n".encode()
-            self._stream.settimeout(settings.timeout)
+            self._stream.settimeout(self._project.config.ssh.timeout)
+            self._await(bundle.GREETING)
+            payload = b"" if self._read(1) == b"\1" else bundle.payload()
             with suppress(OSError, EOFError):  # If the agent did not start, its output says why.
-                self._write(command + payload + wire.encode(hello))
+                self._write(payload + wire.encode(hello))
             self.link.start_speaking()  # The first call need not wait a round trip for the agent.
-            self._await_agent()
+            self._await(READY)
         except Exception as error:
             self._on_message(self.host, Failure.of(error))
         else:
@@ -59,13 +59,13 @@ class Session:
             self.link.start_listening()
             self.is_started = True
 
-    def _await_agent(self) -> None:
+    def _await(self, mark: bytes) -> None:
         """Skip what the account's shell prints when it starts."""
         with suppress(TimeoutError):
-            while READY not in self._unread and len(self._unread) < _MOST_NOISE and self._fill():
+            while mark not in self._unread and len(self._unread) < _MOST_NOISE and self._fill():
                 pass
-        if READY in self._unread:
-            del self._unread[: self._unread.index(READY) + len(READY)]
+        if mark in self._unread:
+            del self._unread[: self._unread.index(mark) + len(mark)]
             return
         python, said = self._project.config.ssh.python, tail(self._unread.decode(errors="replace") + self.complaints())
         code = self._stream.exit_status()

@@ -6,7 +6,7 @@ import queue
 import pytest
 
 from deployer.client import loader, logins
-from deployer.client.loader import Compiler
+from deployer.client.loader import Cache
 from deployer.protocol.failure import Failure
 
 SETTINGS = 'path = "/srv/app"\nhosts = ["web1", "web2"]\n'
@@ -14,7 +14,7 @@ SETTINGS = 'path = "/srv/app"\nhosts = ["web1", "web2"]\n'
 
 def value(directory, source):
     scope = {}
-    exec(Compiler(str(directory)).compile(source, "deployer/a.py"), scope)
+    exec(Cache(str(directory)).compile(source.encode(), "deployer/a.py"), scope)
     return scope["x"]
 
 
@@ -51,7 +51,7 @@ def load(tmp_path, monkeypatch):
         project = logins.load_with_head_start(str(tmp_path / "deploy.toml"), None, only)
         early = sorted(opened.get(timeout=30) for _ in logins._begun)
         hosts = [host.ssh for host in project.config.hosts]
-        assert [logins.log_in(logins.Login.of(project, host)) for host in hosts] == hosts
+        assert [logins.log_in(logins.Login.of(project, host)).result() for host in hosts] == hosts
         assert sorted([*early, *(opened.get() for _ in range(opened.qsize()))]) == hosts  # One login a host.
         return early
 
