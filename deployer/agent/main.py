@@ -58,9 +58,10 @@ def main() -> None:
     os.chdir("/")
     os.environ["PATH"] = f"{os.environ.get('PATH') or USUAL_PATH}:{USUAL_PATH}"
 
-    if not sys.stdin.buffer.peek():  # type: ignore[attr-defined]
-        return  # The client logged in ahead of time, and then had nothing to ask.
-    hello, _ = wire.decode(sys.stdin.buffer.read)
+    try:
+        hello, _ = wire.decode(sys.stdin.buffer.read)
+    except EOFError:  # The client logged in ahead of time, and then had nothing to ask.
+        return
     assert isinstance(hello, Hello)
     context = Context(hello, sys.stdin.buffer.read, _write)
     programs.log.addHandler(_ToClient(context))

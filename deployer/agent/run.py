@@ -11,6 +11,7 @@ from ..protocol.failure import Failure
 from ..protocol.releasing import Options, RunResult
 from ..protocol.reports import Backup, Health, HostReport, Outcome
 from . import hooks
+from .background import Background
 from .context import Context, Step
 from .processes import kinds, report
 from .processes.census import Observation
@@ -68,6 +69,7 @@ class Run:
         self.rehearsal: Rehearsal | None = None
         self.web: Web | None = None
         self.health: Health | None = None
+        self.errands: list[Background[None]] = []  # Nothing waits for them but the run's end.
         self.rows: list[Row] = []
         self.problems: list[Failure] = []
         self.doubts: list[Failure] = []

@@ -40,15 +40,20 @@ def rollback(context: Context, options: Options) -> RunResult:
     return conduct(Run(context, "rollback", options), _rollback, on_failure=None)
 
 
-@causes.named
-def _deploy(run: Run) -> None:
+def _make_release(run: Run) -> None:
     check.before_deploy(run)
     build.upload(run)
-    watch.begin(run)
+    if not run.is_rehearsal:
+        watch.begin(run)
     build.build(run)
     settings.require_accepted(run)
     own_queue.require(run, run.options.accept_settings)
     rehearse.code(run)
+
+
+@causes.named
+def _deploy(run: Run) -> None:
+    _make_release(run)
     hold.keep_jobs_for(run, run.record.id)
     migrate.agree(run)
     migrate.before_switch(run)
@@ -69,12 +74,7 @@ def _deploy(run: Run) -> None:
 @causes.named
 def _rehearsal(run: Run) -> None:
     try:
-        check.before_deploy(run)
-        build.upload(run)
-        build.build(run)
-        settings.require_accepted(run)
-        own_queue.require(run, run.options.accept_settings)
-        rehearse.code(run)
+        _make_release(run)
         rehearse.pages_and_worker(run)
         rehearse.what_is_left(run)
     finally:
@@ -119,4 +119,6 @@ def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps
         with ending.recorded(run):
             once_proven(run)
     rehearse.end(run)
+    for errand in run.errands:
+        errand.wait()
     return run.report(ending.conclude(run))

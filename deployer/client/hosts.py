@@ -94,9 +94,7 @@ class Hosts:
         self._ready: set[str] = set()
         self._left: set[str] = set()
         self._is_joint = self._is_cancelled = self._is_closed = False
-        self.each = [
-            Host(Session(project, host.ssh, self._receive), host.roles) for host in project.config.hosts
-        ]
+        self.each = [Host(Session(project, host.ssh, self._receive), host.roles) for host in project.config.hosts]
         config, by, stages = project.config.model_dump_json(), identity.describe(), stage_sites.names(project)
         for host in self.each:
             host.session.start(Hello(config, host.name, by, project.is_partial, stages))

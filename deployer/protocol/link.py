@@ -65,6 +65,11 @@ class Link:
             self._ended = True
         return self._ended
 
+    @property
+    def is_lively(self) -> bool:
+        """No heartbeat is overdue."""
+        return time.monotonic() - self._heard < HEARTBEAT_SECONDS and not self._ended
+
     def emit(self, message: object) -> None:
         if not self._ended:
             self._outbox.put((wire.encode(message), None))

@@ -5,6 +5,7 @@ import os
 import select
 import termios
 import threading
+import time
 import tty
 import weakref
 from collections.abc import Iterator
@@ -151,7 +152,10 @@ class _Command:
         return self.channel.recv_stderr(1 << 20).decode(errors="replace") if self.channel.recv_stderr_ready() else ""
 
     def exit_status(self) -> int | None:
-        return self.channel.recv_exit_status() if self.channel.status_event.wait(1) else None
+        deadline = time.monotonic() + 1
+        while not self.channel.exit_status_ready() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.channel.recv_exit_status() if self.channel.exit_status_ready() else None
 
     def close(self) -> None:
         # Closing a jump host's channel writes to it, which blocks when that link is full.

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from ...protocol.failure import Failure
 from .. import flush
+from ..background import Background
 from ..php import workers as php
 from ..processes import report
 from ..run import Run
@@ -50,7 +51,7 @@ def commit(run: Run) -> None:
     if run.config.hooks and not (run.is_rollback or run.is_going_back):  # They may have added to it.
         flush_release(run)
     if not run.is_going_back:
-        run.fleet.commit(run.wave)
+        run.fleet.commit(run.wave, is_routine=not (run.config.hooks or run.pending))
 
 
 def move(run: Run, release: str) -> None:
@@ -123,4 +124,4 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
         if not (run.health.release or is_restarted or run.is_octane):
             run.doubts.append(unshown(run.health))
         if not is_restarted:
-            servers.evict_other_releases(run)
+            run.errands.append(Background(lambda: servers.evict_other_releases(run)))

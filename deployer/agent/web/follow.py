@@ -14,6 +14,7 @@ from ..processes import procfs
 from . import beacon
 from .beacon import Signal
 from .health import STALE_FIX, Web
+from .http import Answer
 
 _MOST_AT_ONCE = 64
 _MOST_SCRIPTS = 30
@@ -34,12 +35,15 @@ def resolves_afresh(web: Web, target: str) -> bool:
 def follow_switch(web: Web, previous: str | None) -> None:
     site = web.context.site
     involved = {site.release(name) for name in (web.release, previous) if name}
+    if _is_resolved(web, web.live_answer):
+        return
     try:
-        signal = beacon.read(web.get(web.url).headers)
+        answer = web.get(web.url)
     except Failure:
         return  # The health check says why.
-    if signal and site.route(signal.script) != "current":
+    if _is_resolved(web, answer):
         return
+    signal = beacon.read(answer.headers)
     if not (signal and all(map(beacon.is_in, involved))):
         with beacon.stand_in(involved, web.token) as path:
             url = urljoin(web.url, path)
@@ -52,6 +56,12 @@ def follow_switch(web: Web, previous: str | None) -> None:
             return
     if signal:
         _sweep(web, web.url, signal, previous)
+
+
+def _is_resolved(web: Web, answer: Answer | None) -> bool:
+    """Whether the web server itself had resolved `current`, so that PHP has nothing to forget."""
+    signal = beacon.read(answer.headers) if answer else None
+    return bool(signal and web.context.site.route(signal.script) != "current")
 
 
 def _sweep(web: Web, url: str, signal: Signal, previous: str | None) -> None:
