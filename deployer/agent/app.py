@@ -37,9 +37,14 @@ class App:
         env: Mapping[str, str] | None = None,
         prefix: Sequence[str] = (),
         command: Sequence[str] = ("artisan",),
+        is_early: bool = False,
     ) -> None:
-        """The app boots as if for `command`. With an empty one, only its autoloader is loaded."""
+        """The app boots as if for `command`. With an empty one, only its autoloader is loaded.
+
+        One that `is_early` needs only vendor/: it loads the autoloader, and then waits for `boot` or a question.
+        """
         self.directory = directory
+        self._is_waiting = True
         self._loaded: set[str] = set()
         self._unread = bytearray()
         self._unanswered = 0
@@ -54,6 +59,13 @@ class App:
         else:
             self._send(php_source("php/helpers") + "?>" + php_source("php/serve"))
             self._send(command)
+        if not is_early:
+            self.boot()
+
+    def boot(self) -> None:
+        if self._is_waiting and not self._death:
+            self._is_waiting = False
+            self._send("boot")
 
     @cached_property
     def facts(self) -> php.Facts:
@@ -77,6 +89,7 @@ class App:
 
     def tell(self, script: str, closure: str, arguments: Mapping[str, object]) -> None:
         """Have it work on something while we do something else. The answer is dropped."""
+        self.boot()
         if not self._death:
             code = None if script in self._loaded else php_source(f"php/{script}")
             self._loaded.add(script)

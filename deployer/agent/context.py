@@ -68,10 +68,12 @@ class Context:
             raise Failure(f"Nothing is live in {self.site.root}.", "Check `path` in deploy.toml, or deploy first.")
         return current
 
-    def app(self, release: str) -> App:
+    def app(self, release: str, is_early: bool = False) -> App:
         """That release, booted once and kept for further questions. It boots in the background."""
         if release not in self._apps or self._apps[release].has_died:
-            self._apps[release] = App(self.php, self.site.release(release))
+            self._apps[release] = App(self.php, self.site.release(release), is_early=True)
+        if not is_early:
+            self._apps[release].boot()
         return self._apps[release]
 
     def close_app(self, release: str) -> None:

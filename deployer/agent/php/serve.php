@@ -23,6 +23,10 @@
         define('LARAVEL_START', microtime(true));
         $_SERVER['argv'] = $words = json_decode(fgets(STDIN));
         require getcwd().'/vendor/autoload.php';
+        if (! fgets(STDIN)) {
+            return;
+        }
+        clearstatcache(true); // The caches may have been built meanwhile.
         $app = $words ? require getcwd().'/bootstrap/app.php' : null;
         $app?->make(Illuminate\Contracts\Console\Kernel::class)->bootstrap();
     } catch (Throwable $error) {
