@@ -3,7 +3,7 @@
 import sys
 
 from deployer.config.load import Project
-from deployer.output.terminal import Terminal, inert
+from deployer.output.terminal import Terminal
 from deployer.protocol.failure import Failure
 
 
@@ -11,11 +11,10 @@ def require(project: Project, task: str, given: str | None, may_ask: bool) -> No
     word = project.stage or "yes"
     if not project.config.confirm:
         return
-    if given is None and may_ask and sys.stdin and sys.stdin.isatty():
+    if given is None and may_ask:
         hosts = ", ".join(host.ssh for host in project.config.hosts)
         question = f"`{task}` is about to change {project.config.path} on {hosts}.\nType {word} to go on: "
-        Terminal(sys.stderr).outlet.write(inert(question))
-        given = sys.stdin.readline().strip()
+        given = Terminal(sys.stderr).ask(question)
     if given != word:
         fix = f"Type {word} when asked, or add --confirm {word}." if may_ask else f"Pass confirm={word!r}."
         raise Failure(f"`{task}` needs confirmation here. Nothing was changed.", fix)

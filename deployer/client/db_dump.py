@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from deployer.client import download
@@ -32,7 +31,7 @@ def fetch(project: Project, progress: Progress, connection: str, path: Path) -> 
     """From the first host. `path` appears, or is replaced, only once the dump is whole."""
     descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
     try:
-        with open(descriptor, "wb") as file, Hosts(project.with_hosts(project.config.hosts[:1]), progress) as hosts:
+        with open(descriptor, "wb") as file, Hosts(project.on_first_host, progress) as hosts:
             [host] = hosts.each
             call, digest, said = host.start(DumpDatabase(connection)), hashlib.sha256(), time.monotonic()
             progress.event(host.name, StepBegan("dump"))
@@ -51,6 +50,5 @@ def fetch(project: Project, progress: Progress, connection: str, path: Path) -> 
             os.fsync(descriptor)
         os.replace(partial, path)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+        Path(partial).unlink(missing_ok=True)
     return dumped

@@ -10,7 +10,7 @@ from deployer.client.hosts import HostFailure, Hosts, first_failure
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol import env_edits, envfile
-from deployer.protocol.env import EnvWritten, PushEnv, ReadEnv
+from deployer.protocol.env import EnvFiles, EnvWritten, PushEnv, ReadEnv
 from deployer.protocol.events import Note
 from deployer.protocol.releasing import Options, RunResult
 from deployer.protocol.reports import Report
@@ -32,11 +32,8 @@ class Push:
         self._project, self._progress, self._hosts, self._path, self._text = project, progress, hosts, path, text
         self._started = time.time()
         self._files = hosts.call(ReadEnv(with_previous=text is None))
-        self._old = {host: _decoded(files.content) for host, files in self._files.items()}
-        self._new = {
-            host: env_edits.apply(self._old[host], text) if isinstance(text, dict) else text or _decoded(files.previous)
-            for host, files in self._files.items()
-        }
+        self._old = {host: files.text for host, files in self._files.items()}
+        self._new = {host: _after(text, files) for host, files in self._files.items()}
 
     def differences(self) -> dict[str, dotenv.Difference]:
         return {host: dotenv.compare(self._new[host], old) for host, old in self._old.items()}
@@ -52,9 +49,7 @@ class Push:
             env_seen.require_nothing_lost(pushes, edited, remove, force)
         self._note_vite()
 
-        checked = {
-            host: hashlib.sha256(bytes.fromhex(files.content or "")).hexdigest() for host, files in self._files.items()
-        }
+        checked = {host: hashlib.sha256(files.data).hexdigest() for host, files in self._files.items()}
         options = runs.with_composer_auth(project, Options(now=time.time(), lock_wait=lock_wait))
         blind = [push.host for push in pushes if push.seen.values is None]
         results = runs.see_through(
@@ -85,8 +80,10 @@ class Push:
             self._progress.event("", Note(f"The assets get {', '.join(names)} only when the next deploy builds them."))
 
 
-def _decoded(content: str | None) -> str:
-    return bytes.fromhex(content or "").decode(errors="replace")
+def _after(text: str | dict[str, str | None] | None, files: EnvFiles) -> str:
+    if isinstance(text, dict):
+        return env_edits.apply(files.text, text)
+    return text or bytes.fromhex(files.previous).decode(errors="replace")
 
 
 def _is_replaced(result: RunResult | EnvWritten | HostFailure) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from deployer.config.locate import state_directory
 from deployer.protocol.failure import Failure
 from deployer.protocol.stored import fits, replace_file
 
@@ -23,8 +24,7 @@ class Seen:
     """For one host's site and one local file. It holds hashes of secrets, so only its owner may read it."""
 
     def __init__(self, host: str, site: str, file: Path) -> None:
-        home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-        directory = home / "artisan-deployer/env-seen" / _hash(host, site)[:32]
+        directory = state_directory() / "env-seen" / _hash(host, site)[:32]
         self._path = directory / f"{_hash(str(file.resolve()))[:32]}.json"
         # The hash of each value when the server and the file last agreed. None if they never have.
         self.values: dict[str, str] | None = None

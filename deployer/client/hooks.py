@@ -1,7 +1,6 @@
 """Hooks with `local = true`."""
 
 import os
-from collections.abc import Mapping
 
 from deployer.client.shell import Shell
 from deployer.config.load import Project
@@ -15,7 +14,9 @@ from deployer.protocol.reports import Report
 
 def answer(project: Project, progress: Progress, asked: RunLocalHook) -> HookResult:
     try:
-        _run(project, progress, asked.number, asked.when, asked.variables)
+        hook, env = project.config.hooks[asked.number], {**asked.variables, "DEPLOY_STAGE": project.stage or ""}
+        summary, what = f"{asked.when}, local", f"The local hook {asked.when} (hooks[{asked.number}])"
+        Shell(project, progress, project.root, os.environ | env).run(hook.run, hook.timeout, "hook", summary, what)
     except Exception as error:  # The hosts wait for an answer, whatever went wrong.
         return HookResult(Failure.of(error).as_problem())
     return HookResult()
@@ -34,9 +35,3 @@ def after_failure(project: Project, progress: Progress, report: Report) -> None:
             failure = answer(project, progress, RunLocalHook(number, "on failure", variables)).problem
             if failure:
                 progress.event("", Note(f"Could not run a hook: {failure.message}"))
-
-
-def _run(project: Project, progress: Progress, number: int, when: str, variables: Mapping[str, str]) -> None:
-    hook = project.config.hooks[number]
-    shell = Shell(project, progress, project.root, {**os.environ, **variables, "DEPLOY_STAGE": project.stage or ""})
-    shell.run(hook.run, hook.timeout, "hook", f"{when}, local", f"The local hook {when} (hooks[{number}])")

@@ -1,30 +1,30 @@
 """Which stages of deploy.toml are one site under two names, as a stage that only logs in as root is."""
 
+from typing import TYPE_CHECKING
+
 from deployer.config.load import Project
-from deployer.config.models import Config
 from deployer.protocol.calls import Stages
 
+if TYPE_CHECKING:
+    from deployer.config.models import Config
 
-def _machines(config: Config) -> set[str]:
+
+def _machines(config: "Config") -> set[str]:
     return {host.ssh.rpartition("@")[2] for host in config.hosts}
 
 
-def _all(project: Project) -> dict[str, Config]:
-    return {**project.stages, **({"": project.unstaged} if project.unstaged else {})}
-
-
-def _same_site(project: Project) -> dict[str, Config]:
-    own = _all(project).get(project.stage or "", project.config)
+def _same_site(project: Project) -> "dict[str, Config]":
+    own = project.stages.get(project.stage or "", project.config)
     return {
         name: config
-        for name, config in {project.stage or "": own, **_all(project)}.items()
+        for name, config in {project.stage or "": own, **project.stages}.items()
         if config.path == own.path and _machines(config) & _machines(own)
     }
 
 
 def names(project: Project) -> Stages:
     same = _same_site(project)
-    others = {name: config for name, config in _all(project).items() if name not in same}
+    others = {name: config for name, config in project.stages.items() if name not in same}
     return Stages(*([f"{name}\n{config.path}" for name, config in group.items()] for group in (same, others)))
 
 

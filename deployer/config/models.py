@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from deployer.config.queues import QueueSettings
+from deployer.config.queues import Doctor, Units
 from deployer.config.section import Seconds, Section
 from deployer.protocol.reports import Outcome
 
@@ -176,8 +176,7 @@ class Hook(Section):
 
 
 class Notify(Section):
-    # Excluded from dumps: a webhook's URL is its password, and the servers have no use for it.
-    url: str | None = Field(default=None, exclude=True, repr=False, description="The webhook. Prefer `url_env`.")
+    url: str | None = Field(default=None, description="The webhook. Prefer `url_env`.")
     url_env: str | None = Field(
         default=None, pattern=r"^\w+$", description="The name of the environment variable that holds the webhook."
     )
@@ -210,7 +209,7 @@ def _distinct(hosts: list[Host]) -> list[Host]:
     return hosts
 
 
-class Config(QueueSettings):
+class Config(Section):
     path: Annotated[str, AfterValidator(_site_path)] = Field(description="The site's directory on each server.")
     hosts: Annotated[
         list[Annotated[Host, BeforeValidator(_host_table, json_schema_input_type=Host | str)]],
@@ -235,3 +234,5 @@ class Config(QueueSettings):
     workers: Workers = Field(default_factory=Workers)
     hooks: list[Hook] = Field(default=[], description="Commands to run around the steps.")
     notify: list[Notify] = Field(default=[], description="Webhooks to tell how each run ended.")
+    doctor: Doctor = Field(default_factory=Doctor)
+    units: Units = Field(default_factory=Units)

@@ -2,17 +2,13 @@
 
 import json
 import re
-import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from deployer.config.models import Config
-from deployer.config.queues import QueueSettings
-from deployer.protocol.envfile import MASK
-from deployer.protocol.hiding import URL_LOGIN
+from deployer.config.section import tables
+from deployer.protocol.hiding import MASK, URL_LOGIN
 
 Json = dict[str, Any]
 SCHEMA_FILE, PAGE_FILE = "deploy.schema.json", "docs/reference/configuration.md"
@@ -23,7 +19,7 @@ _TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true or 
 
 def resolved(config: Config) -> Json:
     """Without its secrets."""
-    settings: Json = _without_passwords(config.model_dump(mode="json"))
+    settings: Json = _without_passwords(json.loads(json.dumps(config, default=vars)))
     if config.health.url:
         # Whatever names a user may be a token, and so may any value in the query.
         url = re.sub(r"(?s)^(\w+://(?:[^/:@]*:(?!\d+[/?#]))|\w+://(?=[^/]*@)).*@", rf"\1{MASK}@", config.health.url)
@@ -43,9 +39,7 @@ def _without_passwords(value: Any) -> Any:
 
 def toml_value(value: object) -> str:
     if isinstance(value, dict):
-        return (
-            f"{{ {', '.join(f'{_key(key)} = {toml_value(item)}' for key, item in value.items() if item is not None)} }}"
-        )
+        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(toml_value, value))}]"
     if isinstance(value, float) and value.is_integer():
@@ -53,22 +47,18 @@ def toml_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else toml_value(name)
-
-
 def as_toml(settings: Mapping[str, object], prefix: str = "") -> str:
     """TOML has no null, so what is left to be detected becomes a comment."""
-    lines, tables = [], []
+    lines, inner = [], []
     for key, value in settings.items():
-        name = prefix + _key(key)
-        if isinstance(value, dict) and value:
-            tables.append(f"\n[{name}]\n{as_toml(value, f'{name}.')}")
+        name = prefix + key
+        if isinstance(value, dict):
+            inner.append(f"\n[{name}]\n{as_toml(value, f'{name}.')}")
         elif isinstance(value, list) and value and isinstance(value[0], dict) and key != "hosts":
-            tables += [f"\n[[{name}]]\n{as_toml(item, f'{name}.')}" for item in value]
+            inner += [f"\n[[{name}]]\n{as_toml(item, f'{name}.')}" for item in value]
         else:
-            lines.append(f"# {key} is not set" if value is None else f"{_key(key)} = {toml_value(value)}")
-    return "\n".join(lines + tables)
+            lines.append(f"# {key} is not set" if value is None else f"{key} = {toml_value(value)}")
+    return "\n".join(lines + inner)
 
 
 def schema() -> Json:
@@ -99,18 +89,6 @@ def _for_toml(node: Any) -> Any:
     return kept.pop("anyOf")[0] | kept if len(kept.get("anyOf", ())) == 1 else kept
 
 
-def tables(model: type[BaseModel] = Config, name: str = "", is_list: bool = False) -> Iterator[tuple[str, bool, Any]]:
-    """Each table's dotted name, whether it is repeated, and its model."""
-    yield name, is_list, model
-    for key, field in model.model_fields.items():
-        pending: list[object] = [field.annotation]
-        for annotation in pending:
-            pending += typing.get_args(annotation)
-            if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-                inner = f"{name}.{key}".lstrip(".") + (".NAME" if typing.get_origin(field.annotation) is dict else "")
-                yield from tables(annotation, inner, typing.get_origin(field.annotation) is list)
-
-
 def _type_of(node: Json) -> str:
     if len(node.get("enum", ())) > _MOST_CHOICES:
         return "text"
@@ -127,14 +105,11 @@ def _type_of(node: Json) -> str:
 def page(current: str) -> str:
     """The page's own introduction, and a table for each model."""
     lines = [current.partition(_MARKER)[0] + _MARKER.rstrip()]
-    # The queue tasks' tables come last.
-    for name, is_list, model in sorted(
-        tables(), key=lambda table: table[0].split(".")[0] in QueueSettings.model_fields
-    ):
+    for name, is_list, model in tables(Config):
         title = (f"`[[{name}]]`" if is_list else f"`[{name}]`") if name else "The top level"
         lines += ["", f"## {title}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
         described = _for_toml(model.model_json_schema())
-        for key, node in sorted(described["properties"].items(), key=lambda pair: pair[0] not in ("path", "hosts")):
+        for key, node in described["properties"].items():
             if "$ref" not in node:
                 default = f"`{toml_value(node['default'])}`" if "default" in node else ""
                 default = "required" if key in described.get("required", ()) else default

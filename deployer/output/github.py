@@ -12,18 +12,18 @@ from deployer.protocol.failure import Problem
 from deployer.protocol.reports import Report
 
 
-def is_running() -> bool:
+def _is_running() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 def announce(terminal: Terminal, report: Report, log: Path | None) -> None:
-    if not is_running():
+    if not _is_running():
         return
     if log:  # The runner is thrown away, and its log file with it.
-        terminal.command("::group::Every command and its output")
+        terminal.raw("::group::Every command and its output")
         with suppress(OSError):
             terminal.line(log.read_text("utf-8", "replace").rstrip())
-        terminal.command("::endgroup::")
+        terminal.raw("::endgroup::")
     problems = [] if report.ok else problems_of(report)
     _annotate(terminal, f"{report.action}: {report.outcome}", problems)
     lines = [f"### {report.action}: {markdown(report.outcome)}", "", markdown(last_line(report)), ""]
@@ -39,7 +39,7 @@ def announce(terminal: Terminal, report: Report, log: Path | None) -> None:
 
 def announce_failure(terminal: Terminal, task: str, problems: Sequence[tuple[str, Problem]]) -> None:
     """For a task that has no report."""
-    if is_running():
+    if _is_running():
         _annotate(terminal, task, problems)
         _append("GITHUB_STEP_SUMMARY", [f"### {task}: aborted", "", *_listed(problems)])
         _set_outputs(outcome="aborted", release=None, current=None)
@@ -61,7 +61,7 @@ def _words(host: str, problem: Problem) -> str:
 def _annotate(terminal: Terminal, title: str, problems: Sequence[tuple[str, Problem]]) -> None:
     for host, problem in problems:
         text = inert(_words(host, problem)).replace("%", "%25").replace("\n", "%0A")
-        terminal.command(f"::error title={title.replace(':', '%3A')}::{text}")
+        terminal.raw(f"::error title={title.replace(':', '%3A')}::{text}")
 
 
 def _set_outputs(**outputs: str | None) -> None:

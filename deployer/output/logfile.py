@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from deployer.config.locate import state_directory
 from deployer.output.terminal import inert
 
 LOGS_KEPT = 100
@@ -17,8 +18,8 @@ class LogFile:
     def __init__(self, action: str) -> None:
         self.path: Path | None = None
         self._file: TextIO | None = None
-        with suppress(OSError, RuntimeError):  # Path.home() raises the second for an account that has none.
-            directory = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "artisan-deployer"
+        with suppress(OSError):
+            directory = state_directory()
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             path = directory / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{action}.log"
             self._file, self.path = path.open("a", buffering=1, encoding="utf-8"), path

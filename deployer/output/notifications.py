@@ -1,5 +1,7 @@
 """Telling Slack, Discord or any JSON webhook how a run ended."""
 
+from __future__ import annotations
+
 import json
 import os
 import threading
@@ -7,17 +9,19 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from deployer import __version__
 from deployer.config.load import Project
-from deployer.config.models import Notify
 from deployer.output import identity
 from deployer.output.progress import Progress
 from deployer.output.reports import last_line, problems_of
 from deployer.protocol.events import Note
 from deployer.protocol.reports import Report
+
+if TYPE_CHECKING:
+    from deployer.config.models import Notify
 
 _DISCORD_LIMIT = 2000
 

@@ -4,13 +4,17 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deployer.output.terminal import Cell, Terminal, state_cell
 from deployer.protocol.failure import Problem, naming_host
 from deployer.protocol.reports import Report
-from deployer.protocol.site import Releases
+
+if TYPE_CHECKING:
+    from deployer.protocol.site import Releases
 
 _OUTCOME_STYLES = {"deployed": "bold green", "unproven": "bold yellow", "rolled_back": "bold yellow"}
+_DONE = {"rollback": "Rolled back", "verify": "Verified", "env-push": "Pushed"}
 _QUEUE_KINDS = ("queue:work", "horizon:work", "queue:listen")
 
 
@@ -99,10 +103,9 @@ def last_line(report: Report) -> str:
         case "aborted" if report.action == "restart":
             return f"Not restarted: {live}."
         case "deployed":
-            word = {"rollback": "Rolled back", "verify": "Verified", "env-push": "Pushed"}.get(
-                report.action, "Deployed"
+            return (
+                f"{_DONE.get(report.action, 'Deployed')} in {report.seconds:.1f} s: {live}; {_what_is_proven(report)}."
             )
-            return f"{word} in {report.seconds:.1f} s: {live}; {_what_is_proven(report)}."
         case "rolled_back":
             return f"Rolled back: {live}; {_what_is_proven(report)}. {report.release} failed."
         case "aborted" if report.action == "verify":
@@ -115,11 +118,7 @@ def last_line(report: Report) -> str:
             return f"Needs attention: {live}. {why}"
 
 
-def local_time(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
-
-
-def show_releases(terminal: Terminal, hosts: Mapping[str, Releases]) -> None:
+def show_releases(terminal: Terminal, hosts: Mapping[str, "Releases"]) -> None:
     for name, host in hosts.items():
         releases = [release for release in host.releases if release.on_disk]
         terminal.line((name, "bold"))
@@ -128,7 +127,7 @@ def show_releases(terminal: Terminal, hosts: Mapping[str, Releases]) -> None:
                 ("live", "green") if release.id == host.current else "",
                 release.id,
                 release.status + ", env-push" * bool(release.copy_of) + ", rolled back" * release.rolled_back,
-                local_time(release.created_at),
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(release.created_at)),
                 (release.commit or "-")[:8],
                 release.author or "-",
                 release.by or "-",

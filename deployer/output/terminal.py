@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO, cast
@@ -15,15 +16,13 @@ if TYPE_CHECKING:
 
 Cell = str | tuple[str, str]  # Text, or text and its style.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _STATE_STYLES = {"ready": "green", "starting": "yellow", "draining": "yellow", "unknown": "yellow"}
 
 
 def state_cell(state: str) -> Cell:
     """A worker's state, in its colour."""
     return state, _STATE_STYLES.get(state, "red")
-
-
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def inert(text: str) -> str:
@@ -57,7 +56,7 @@ class Terminal:
 
             self.console.print(Text.assemble(*parts), soft_wrap=True)
         else:
-            self._write("".join(text for text, _ in parts))
+            self.raw("".join(text for text, _ in parts))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         cells = [[(text.replace("\n", " "), style) for text, style in map(_styled, row)] for row in rows]
@@ -67,13 +66,17 @@ class Terminal:
         for line in tables.layout(headings, cells, width):
             self.line(*line)
 
+    def ask(self, question: str) -> str | None:
+        """None when there is nobody to ask."""
+        if not (sys.stdin and sys.stdin.isatty()):
+            return None
+        self.outlet.write(inert(question))
+        return sys.stdin.readline().strip()
+
     def json(self, document: object, indent: int | None = 2) -> None:
         """A CI runner finds `##[` anywhere in a line. Escaped, it is the same text to a JSON parser."""
-        self._write(json.dumps(document, indent=indent).replace("##[", "##\\u005b"))
+        self.raw(json.dumps(document, indent=indent).replace("##[", "##\\u005b"))
 
-    def command(self, text: str) -> None:
-        """A line for the CI runner, made by us. Everything else is kept from looking like one."""
-        self._write(text)
-
-    def _write(self, text: str) -> None:
+    def raw(self, text: str) -> None:
+        """For a line that we made, such as a command to the CI runner. No other can look like one."""
         self.outlet.write(f"{text}\n")

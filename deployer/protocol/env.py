@@ -16,6 +16,14 @@ class EnvFiles:
     is_edited: bool = False  # Since that push.
     unpushed: list[str] = field(default_factory=list)  # The names that differ from the last blind push.
 
+    @property
+    def data(self) -> bytes:
+        return bytes.fromhex(self.content or "")
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
 
 @dataclass
 class ReadEnv(Request[EnvFiles]):

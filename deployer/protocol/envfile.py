@@ -1,18 +1,14 @@
-"""Reading `.env` files as Laravel does, and keeping their secrets out of all output."""
+"""Reading `.env` files as Laravel does, and telling which values are secrets."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from .cuts import read_text
 from .failure import Failure
 
-MASK = "[hidden]"
-_SHORTEST_SECRET = 6
-# PHP's stack traces show the first 15 characters of each string argument.
-_TRACE_WIDTH = 15
 _SECRET_NAME = re.compile(r"KEY|SECRET|PASS|PWD|TOKEN|CREDENTIAL|AUTH|DSN|PRIVATE|SALT|WEBHOOK", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 _BLANK = " \t\n\v\0"
@@ -147,12 +143,3 @@ def secrets(text: str) -> list[str]:
 
 def secrets_in(path: str | None) -> list[str]:
     return secrets(read_text(path)) if path else []
-
-
-def redact(text: str, hidden: Iterable[str]) -> str:
-    # Output is cut into lines, so a key of several lines is hidden line by line.
-    for secret in sorted({line.strip() for value in hidden for line in value.splitlines()}, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, MASK).replace(secret[:_TRACE_WIDTH] + "...", MASK)
-    # Laravel's own complaint about a malformed line quotes the value.
-    return re.sub(r"(Failed to parse dotenv file\.[^\[\n]*)\[.*", rf"\1{MASK}", text)

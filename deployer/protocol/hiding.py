@@ -9,16 +9,22 @@ from urllib.parse import unquote
 from . import envfile
 from .cuts import CUT
 
+MASK = "[hidden]"
 # To the last @: people leave an @ or a / in a password unescaped.
 URL_LOGIN = re.compile(r"(://[^/:@\s]*:(?!\d+[/?#]))(\S+)(?=@)")
 _SHORTEST_SECRET = 6
+# PHP's stack traces show the first 15 characters of each string argument.
+_TRACE_WIDTH = 15
 # Laravel and Guzzle shorten texts too. Their marks are ordinary words, so it takes a longer piece to count.
 _FOREIGN_CUT, _SHORTEST_FOREIGN_PIECE = r"(?= \(truncated|\.\.\.|\u2026)", 10
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
     lines = _lines(secrets)
-    text = envfile.redact(text, lines)
+    for secret in lines:
+        text = text.replace(secret, MASK).replace(secret[:_TRACE_WIDTH] + "...", MASK)
+    # Laravel's own complaint about a malformed line quotes the value.
+    text = re.sub(r"(Failed to parse dotenv file\.[^\[\n]*)\[.*", rf"\1{MASK}", text)
     for secret in lines:
         if secret[:_SHORTEST_FOREIGN_PIECE] in text:
             text = _hide_shortened(text, secret)
@@ -46,8 +52,9 @@ def secrets_in_url(url: str | None) -> list[str]:
 
 
 def _lines(secrets: Iterable[str]) -> list[str]:
+    """Output is cut into lines, so a key of several lines is hidden line by line. The longest come first."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    return [line for line in lines if len(line) >= _SHORTEST_SECRET]
+    return sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def _ended(text: str, secrets: Sequence[str]) -> int:
@@ -60,9 +67,9 @@ def _ended(text: str, secrets: Sequence[str]) -> int:
 
 def _mask(size: int) -> str:
     """A letter or two is most often chance, and goes with the rest of what was cut."""
-    return envfile.MASK if size >= _SHORTEST_SECRET else ""
+    return MASK if size >= _SHORTEST_SECRET else ""
 
 
 def _hide_shortened(text: str, secret: str) -> str:
     piece = f"{re.escape(secret[:_SHORTEST_FOREIGN_PIECE])}.{{0,{len(secret)}}}?{_FOREIGN_CUT}"
-    return re.sub(piece, lambda found: envfile.MASK if secret.startswith(found[0]) else found[0], text)
+    return re.sub(piece, lambda found: MASK if secret.startswith(found[0]) else found[0], text)

@@ -1,7 +1,6 @@
 """The tasks about the site's database."""
 
-from pathlib import Path
-
+from deployer.config.locate import typed_path
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command
 from deployer.tasks.environment import exposure
@@ -20,7 +19,7 @@ def db_dump(call: Call, file: str | None = None, connection: str | None = None, 
     if call.dry:
         return call.skip()
     project = call.project
-    path = Path(file).expanduser().absolute() if file else db_dump.default_file(project)
+    path = typed_path(file).absolute() if file else db_dump.default_file(project)
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise Failure(f"Cannot write a file {path}.", "Give --file a file's name, in a directory that exists.")
     if path.exists() and not force:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from deployer.config.locate import typed_path
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, by_host, command, number
 from deployer.tasks.releasing import LOCK_WAIT
@@ -10,7 +11,6 @@ from deployer.tasks.words import Words, words_of
 
 if TYPE_CHECKING:
     from deployer.client.dotenv import Difference
-    from deployer.client.env_seen import Seen
 
 _FILE = "The local file. Default: .env.production, or .env.STAGE with --stage."
 _FILE_ONLY = "Only change the file. It takes effect with the next deploy."
@@ -18,24 +18,7 @@ _DRY_RUN = "Only show what would change."
 
 
 def _local_file(call: Call, file: str | None) -> Path:
-    return Path(file).expanduser() if file else call.project.root / f".env.{call.project.stage or 'production'}"
-
-
-def _remote_files(call: Call) -> dict[str, bytes | None]:
-    from deployer.protocol.env import ReadEnv
-
-    answers = call.ask_hosts(ReadEnv())
-    return {host: None if files.content is None else bytes.fromhex(files.content) for host, files in answers.items()}
-
-
-def _text(content: bytes | None) -> str:
-    return (content or b"").decode(errors="replace")
-
-
-def _seen(call: Call, host: str, path: Path) -> "Seen":
-    from deployer.client.env_seen import Seen
-
-    return Seen(host, call.project.config.path, path)
+    return typed_path(file) if file else call.project.env_file
 
 
 def exposure(path: Path) -> str:
@@ -54,21 +37,23 @@ def exposure(path: Path) -> str:
 def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
     """Copy the server's .env to a local file that only you can read."""
     from deployer.client import dotenv
+    from deployer.client.env_seen import Seen
+    from deployer.protocol.env import ReadEnv
 
     if call.dry:
         return call.skip()
     path = _local_file(call, file).absolute()
-    files = _remote_files(call)
-    host, content = next(iter(files.items()))
-    if len(set(files.values())) > 1:
+    files = call.ask_hosts(ReadEnv())
+    host, first = next(iter(files.items()))
+    if any(other.content != first.content for other in files.values()):
         raise Failure("The hosts' .env files differ from each other.", "Choose one with --only HOST.")
-    if content is None:
+    if first.content is None:
         raise Failure(f"{host} has no .env.", "Upload one with `invoke env-push`.")
-    if path.exists() and path.read_bytes() != content and not force:
+    if path.exists() and path.read_bytes() != first.data and not force:
         raise Failure(f"{path} exists, and differs.", "See `invoke env-diff`. Add --force to replace it.")
-    dotenv.write_private(path, content)
+    dotenv.write_private(path, first.data)
     for name in files:
-        _seen(call, name, path).agree(dotenv.settings(_text(content)))
+        Seen(name, call.project.config.path, path).agree(dotenv.settings(first.text))
     call.terminal.line(f"Wrote {host}'s .env to {path}.")
     if warning := exposure(path):
         call.terminal.line(("note ", "yellow"), warning)
@@ -79,17 +64,19 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
 def env_diff(call: Call, file: str | None = None) -> int:
     """Name the settings that env-push would add, change or remove. No value is shown. Exits 1 if there are any."""
     from deployer.client import dotenv
+    from deployer.protocol.env import ReadEnv
 
     path = _local_file(call, file)
     text = dotenv.read(path)
-    files = _remote_files(call)
-    hosts = {host: dotenv.compare(text, _text(content)) for host, content in files.items()}
+    hosts = {host: dotenv.compare(text, files.text) for host, files in call.ask_hosts(ReadEnv()).items()}
     return int(_show_differences(call, path, f"pushing {path.name}", hosts))
 
 
 def _show_differences(call: Call, path: Path, action: str, hosts: "dict[str, Difference]") -> bool:
+    from deployer.client.env_seen import Seen
+
     for host, difference in hosts.items():
-        _seen(call, host, path).show(difference.removed)
+        Seen(host, call.project.config.path, path).show(difference.removed)
         call.terminal.line((host, "bold"), f": {action} would change{':' if any(difference) else ' nothing.'}")
         for names, mark, style in zip(difference, "+~-", ("green", "yellow", "red"), strict=True):
             for name in names:
@@ -148,7 +135,7 @@ def env_set(
     """Change a setting in the server's .env, prove the result, and undo it if that fails."""
     from deployer.client import env_typed
 
-    path = _local_file(call, None)  # A slip in the stage's name shows before a secret is typed.
+    path = call.project.env_file  # A slip in the stage's name shows before a secret is typed.
     return _push(call, "env-set", path, env_typed.to_set(words_of(settings)), force, file_only, lock_wait)
 
 
@@ -173,7 +160,7 @@ def env_unset(
     from deployer.client import env_typed
 
     edits = env_typed.to_unset(words_of(names))
-    return _push(call, "env-unset", _local_file(call, None), edits, force, file_only, lock_wait)
+    return _push(call, "env-unset", call.project.env_file, edits, force, file_only, lock_wait)
 
 
 def _push(

@@ -8,7 +8,6 @@ from deployer.tasks.command import Call, command
 from deployer.tasks.words import Words, words_of
 
 if TYPE_CHECKING:
-    from deployer.config.load import Project
     from deployer.protocol.calls import Request
     from deployer.protocol.execute import Exit
 
@@ -23,7 +22,7 @@ def artisan(call: Call, line: Words | str, all: bool = False) -> int:
 
     request = RunArtisan(artisan_words(words_of(line)))
     if conversation.is_possible() and not call.json and not (all and len(call.project.config.hosts) > 1):
-        return conversation.hold(call.project.with_hosts(call.project.config.hosts[:1]), request).code
+        return conversation.hold(call.project.on_first_host, request).code
     return _execute(call, all, request)
 
 
@@ -65,9 +64,8 @@ def _execute(call: Call, everywhere: bool, request: "Request[Exit]") -> int:
     from deployer.client.hosts import ask_hosts
     from deployer.output.streams import Streams
 
-    project: Project = call.project
-    hosts = project.config.hosts if everywhere else project.config.hosts[:1]
-    project = project.with_hosts(hosts)
+    project = call.project if everywhere else call.project.on_first_host
+    hosts = project.config.hosts
     streams = Streams(None if call.json else {"stdout": call.stdout, "stderr": call.stderr}, labelled=len(hosts) > 1)
     results = ask_hosts(project, streams, request)
     call.print_json({"hosts": [{"host": host, **vars(end), **streams.kept(host)} for host, end in results.items()]})

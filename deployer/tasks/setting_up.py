@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from deployer.config.locate import typed_path
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, command
 
@@ -22,14 +23,12 @@ def init(
     ssh_config: str | None = None,
 ) -> None:
     """Check what the first deploy will need, and write deploy.toml and tasks.py. Overwrites nothing."""
-    from deployer.client.init import Wishes, start
+    from deployer.client.init.steps import Wishes, start
 
-    settings, stage, only = (
-        Path(call.flags["config"] or "deploy.toml").absolute(),
-        call.flags["stage"],
-        call.flags["only"],
+    settings = Path(call.flags["config"] or "deploy.toml").absolute()
+    wishes = Wishes(
+        settings, call.flags["stage"], call.flags["only"], host, path, ssh_config, workflow, source, call.dry
     )
-    wishes = Wishes(settings, stage, only, host, path, ssh_config, workflow, source, call.dry)
     call.print_json(start(call.terminal, wishes))
 
 
@@ -52,7 +51,7 @@ def assets(call: Call, to: str | None = None, ref: str | None = None, vite_env: 
     elif call.dry:
         call.skip()
     else:
-        paths = build_into(call.project, call.progress, ref, Path(to).expanduser())
+        paths = build_into(call.project, call.progress, ref, typed_path(to))
         call.progress.close()
         call.terminal.line(f"Built {len(paths)} {'file' if len(paths) == 1 else 'files'} into {to}.")
         call.print_json({"directory": to, "files": paths})

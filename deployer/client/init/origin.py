@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from deployer.client.source import git
+from deployer.config.locate import typed_path
 from deployer.output.terminal import Terminal
 from deployer.protocol.failure import Failure
 
@@ -18,11 +18,8 @@ _KINDS = "a git URL with a commit (git+https://HOST/PATH@COMMIT), a wheel's URL,
 
 def choose(given: str | None, repository: Path, terminal: Terminal) -> str:
     """Never a bare name by ourselves: whoever holds it on PyPI would be handed the production key."""
-    source = given or installed_from(_direct_url())
-    if not source and sys.stdin and sys.stdin.isatty():
-        terminal.outlet.write(f"Where shall the workflow install artisan-deployer from? Give {_KINDS}: ")
-        terminal.outlet.flush()
-        source = sys.stdin.readline().strip()
+    question = f"Where shall the workflow install artisan-deployer from? Give {_KINDS}: "
+    source = given or installed_from(_direct_url()) or terminal.ask(question)
     if not source:
         raise Failure(
             "The workflow has to install artisan-deployer, and this copy did not come from a URL.",
@@ -67,7 +64,7 @@ def requirement(source: str, repository: Path) -> str:
         raise Failure("That source holds a password, and the workflow is committed.", "Leave the password out.")
     if re.fullmatch(r"(git\+\w+|https)://\S+|artisan-deployer==[\w.]+", source) and "${{" not in source:
         return f"git+{source}" if re.fullmatch(r"https://\S+\.git(@\S+)?", source) else source
-    path = Path(source).expanduser().resolve()
+    path = typed_path(source).resolve()
     if path.exists() and path.is_relative_to(repository.resolve()):
         return f"./{path.relative_to(repository.resolve()).as_posix()}"
     raise Failure(f"A runner cannot install from {source}.", f"Give --source {_KINDS}.")

@@ -42,7 +42,7 @@ def start(terminal: Terminal, wishes: Wishes) -> dict[str, object]:
     if wishes.stage and not settings_file.exists():
         raise Failure(f"There is no {settings_file.name} with that stage yet.", "Leave out --stage the first time.")
     hosts = [name.strip() for name in (wishes.host or _EXAMPLE_HOST).split(",") if name.strip()]
-    if path and path.startswith(f"{Path.home()}/"):
+    if path and path.startswith(os.path.expanduser("~/")):
         terminal.line(("note ", "yellow"), f"If your shell made {path} out of ~/, put it in quotes: '~/...'.")
     workflow_file = (app.repository or app.root) / ".github/workflows/deploy.yml"
     is_workflow_new = wishes.workflow and not os.path.lexists(workflow_file)

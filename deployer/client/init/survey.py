@@ -49,8 +49,8 @@ def look(project: Project) -> dict[str, Seen]:
 
 def _local_settings(project: Project) -> dict[str, str]:
     """Of the file that `env-push` will send, only what the checks read."""
-    text = read_text(str(project.root / f".env.{project.stage or 'production'}"))
-    return {name: value for name, value in envfile.expanded(dotenv.settings(text)).items() if name.startswith(_ASKED)}
+    settings = envfile.expanded(dotenv.settings(read_text(str(project.env_file))))
+    return {name: value for name, value in settings.items() if name.startswith(_ASKED)}
 
 
 def show(terminal: Terminal, host: str, seen: Seen) -> None:

@@ -15,7 +15,9 @@ from invoke.collection import Collection
 from invoke.tasks import Task
 
 from deployer import tasks
+from deployer.client.env_seen import Seen
 from deployer.config.load import load
+from deployer.output.logfile import LogFile
 from deployer.protocol.reports import EXIT_CODES, HostReport, Report, Worker
 from lab.client import client_environment
 
@@ -55,6 +57,52 @@ def test_own_tasks_stand_beside_ours_and_listing_them_loads_nothing_heavy(app, r
     listing = run(sys.executable, "-X", "importtime", "-m", "invoke", "--list")
     assert set(re.findall(r"^  ([\w-]+) ", listing, re.MULTILINE)) == {*TASKS, "ship", "test"}
     assert not re.search(r"\| +(paramiko|pydantic|rich|redis|fabric)$", listing, re.MULTILINE)
+
+
+def test_a_deploy_loads_pydantic_only_after_the_settings_changed(app, run):
+    def heavy(settings):
+        (app / "deploy.toml").write_text(settings + '[[notify]]\nurl_env = "UNSET"\n')
+        imports = run(sys.executable, "-X", "importtime", "-m", "invoke", "deploy", code=1)
+        assert "deployer.client.source.pipeline" in imports
+        return re.findall(r"\| +(paramiko|pydantic|rich)$", imports, re.MULTILINE)
+
+    (app / "tasks.py").write_text("from deployer.tasks import *\n")
+    assert [heavy(SETTINGS), heavy(SETTINGS), heavy(SETTINGS + "keep = 3\n")] == [["pydantic"], [], ["pydantic"]]
+
+
+def test_assets_names_what_it_built_in_json(app, run):
+    build = "mkdir -p public/js && echo building && echo built >public/js/app.js"
+    (app / "deploy.toml").write_text(SETTINGS + f'build.local = ["{build}"]\nbuild.include = ["public/js"]\n')
+    (app / "composer.json").write_text("{}")
+    (app / ".gitignore").write_text("/public/js\n")
+    run("sh", "-c", "git init --quiet && git add . && git commit --quiet -m App")
+
+    def assets(*flags, code=0):
+        return json.loads(run("sh", "-c", 'deployer assets --json "$@" 2>/dev/null', "-", *flags, code=code))
+
+    assert assets("--to", "../out", "--dry") == {"dry": True} and not (app.parent / "out").exists()
+    assert assets("--to", "../out") == {"directory": "../out", "files": ["public/js/app.js"]}
+    assert (app.parent / "out/files/public/js/app.js").read_text() == "built\n"
+    assert assets("--to", "../out", code=1)["problems"][0]["message"] == "../out is not empty."
+    assert assets(code=1)["problems"][0]["message"] == "Give either --to or --vite-env."
+
+
+@pytest.mark.parametrize("words", [["env-diff", "--file"], ["db-dump", "--file"], ["init", "--workflow", "--source"]])
+def test_a_path_in_an_unknown_home_is_an_error_that_names_it(app, run, words):
+    (app / "deploy.toml").write_text(SETTINGS)
+    assert "~no-such-user/file" in run("deployer", *words, "~no-such-user/file", code=1)
+
+
+def test_an_account_with_no_home_keeps_nothing_and_leaves_no_tilde_directory(app, monkeypatch):
+    """As in a container that is run under a bare uid."""
+    for variable in ("HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(app)
+    (app / "deploy.toml").write_text(SETTINGS)
+    assert load().config.path == "/srv/app" and LogFile("deploy").path is None
+    Seen("web1", "/srv/app", app / ".env").agree({"A": "1"})
+    assert sorted(file.name for file in app.iterdir()) == ["artisan", "deploy.toml"]
 
 
 def test_bash_completes_tasks_and_flags(run):

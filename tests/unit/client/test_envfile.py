@@ -4,7 +4,7 @@ import pytest
 
 from deployer.agent.operations.env import require_harmless
 from deployer.client import credentials, dotenv, env_seen
-from deployer.protocol import envfile
+from deployer.protocol import envfile, hiding
 from deployer.protocol.failure import Failure
 
 
@@ -134,7 +134,7 @@ def test_any_values_survive_being_written_and_read_and_are_then_hidden():
         text = chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\r\n", "\n\n # note\n"]).join(lines)
         assert envfile.parse(text) == {name: f"{value}z" for name, value in values.items()}
         for line in (line.strip() for value in envfile.parse(text).values() for line in value.splitlines()):
-            assert len(line) < 6 or line not in envfile.redact(f"<{line}>", envfile.secrets(text))
+            assert len(line) < 6 or line not in hiding.hide(f"<{line}>", envfile.secrets(text))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_any_values_survive_being_written_and_read_and_are_then_hidden():
     ],
 )
 def test_what_is_hidden(file, said, shown):
-    assert envfile.redact(said, envfile.secrets(file)) == shown
+    assert hiding.hide(said, envfile.secrets(file)) == shown
 
 
 def test_a_difference_is_in_values_not_in_spelling():

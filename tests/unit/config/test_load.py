@@ -120,3 +120,25 @@ def test_a_word_from_a_fixed_set_may_have_any_case_and_other_text_keeps_its_own(
     config = load(tmp_path / "deploy.toml").config
     assert (config.workers.mode, config.migrate.when, config.hooks[0].after) == ("horizon", "after_switch", "build")
     assert (config.path, config.hosts[0].ssh, config.hosts[0].roles) == ("/Srv/App", "Web", ["web"])
+
+
+def test_kept_settings_follow_the_file_and_outlive_damage(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    text = BASE + "keep = 3\ndoctor.max_failures_per_minute = inf\n[stages.staging]\nkeep = 4\n"
+    first = read(text)
+    [kept] = (tmp_path / "cache").glob("*/settings/*")
+    assert (read(text), read(text, stage="staging").keep, kept.stat().st_mode & 0o777) == (first, 4, 0o600)
+    assert first.doctor.max_failures_per_minute == float("inf")
+    assert read(text.replace("keep = 3", "keep = 7")).keep == 7
+    for damaged in b"", kept.read_bytes()[:99], b"[]", b"null", b"\xff":
+        kept.write_bytes(damaged)
+        assert read(text) == first
+    with pytest.raises(Failure, match="unknown key"):
+        read(text + "kep = 3")
+
+
+def test_a_file_that_needs_a_stage_still_does_after_one_was_read(read):
+    text = 'path = "/srv/app"\n[stages.one]\nhosts = ["a"]'
+    assert read(text, stage="one").hosts[0].ssh == "a"
+    with pytest.raises(Failure, match="needs a stage"):
+        read(text)

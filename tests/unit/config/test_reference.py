@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from deployer.config import reference
-from deployer.config.load import load, validate
+from deployer.config.load import Project, load, validate
 
 ROOT = Path(__file__).parents[3]
 SCHEMA = jsonschema.Draft7Validator(reference.schema())
@@ -54,7 +54,9 @@ def test_the_schema_refuses_mistakes(settings):
 
 def test_a_webhook_is_neither_printed_nor_sent_to_the_servers():
     config = validate("test", BASE | {"notify": [{"url": "https://example.com/hunter2"}]})
-    assert "hunter2" not in reference.as_toml(reference.resolved(config)) + config.model_dump_json() + repr(config)
+    assert "hunter2" not in reference.as_toml(reference.resolved(config)) + Project(
+        Path(), config
+    ).for_servers() + repr(config)
 
 
 @pytest.mark.parametrize(
