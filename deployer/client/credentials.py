@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from deployer.config.load import Project
 from deployer.protocol import envfile, hiding
@@ -37,8 +38,6 @@ def _document(name: str, text: str) -> dict[str, Any]:
 
 def secrets_of(auth: object) -> Iterator[str]:
     """Every value, also as JSON and URLs spell it. A user name counts: some services make it the token."""
-    from urllib.parse import quote
-
     if isinstance(auth, str):
         escaped = json.dumps(auth)[1:-1]
         yield from {auth, escaped, escaped.replace("/", "\\/"), quote(auth, safe="")}
