@@ -4,7 +4,7 @@ import queue
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
@@ -12,7 +12,6 @@ from typing import Any, Self, TypeVar
 from deployer.client import stage_sites
 from deployer.client.session import Session
 from deployer.config.load import Project
-from deployer.config.models import Role
 from deployer.output import identity
 from deployer.output.progress import Progress
 from deployer.protocol.calls import CANCEL, CLIENT, GO, LEFT, Answer, Ask, Call, Hello, Post, Ready, Request
@@ -43,7 +42,7 @@ class HostFailure(Failure):
 class Host:
     """Calls from several threads share one round trip."""
 
-    def __init__(self, session: Session, roles: list[Role]) -> None:
+    def __init__(self, session: Session, roles: Sequence[str]) -> None:
         self.name, self.roles, self.session = session.host, roles, session
         self.ending: HostFailure | None = None  # Once it can answer no more.
         self._calls: deque[Future[Any]] = deque()
@@ -95,7 +94,7 @@ class Hosts:
         self._left: set[str] = set()
         self._is_joint = self._is_cancelled = self._is_closed = False
         self.each = [Host(Session(project, host.ssh, self._receive), host.roles) for host in project.config.hosts]
-        config, by, stages = project.config.model_dump_json(), identity.describe(), stage_sites.names(project)
+        config, by, stages = project.for_servers(), identity.describe(), stage_sites.names(project)
         for host in self.each:
             host.session.start(Hello(config, host.name, by, project.is_partial, stages))
         threading.Thread(target=self._relay, daemon=True).start()

@@ -154,8 +154,3 @@ class Units(Section):
                 raise ValueError(f"needs another `name` for the daemon {daemon.name}: that one is taken")
             taken.add(daemon.name)
         return self
-
-
-class QueueSettings(Section):
-    doctor: Doctor = Field(default_factory=Doctor)
-    units: Units = Field(default_factory=Units)

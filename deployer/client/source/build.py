@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from deployer.client import dotenv
 from deployer.client.shell import Shell
@@ -20,7 +20,6 @@ from deployer.client.source.files import Source
 from deployer.client.source.last_build import LastBuild, may_be_reused
 from deployer.client.source.select import from_directory
 from deployer.config.load import Project
-from deployer.config.models import Build
 from deployer.output.progress import Progress
 from deployer.protocol.env import ViteVariables
 from deployer.protocol.envfile import ASSET_PREFIXES
@@ -28,6 +27,9 @@ from deployer.protocol.events import StepEnded, Waiting
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import parents
 from deployer.transport.environment import without_secrets
+
+if TYPE_CHECKING:
+    from deployer.config.models import Build
 
 _USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
 
@@ -48,7 +50,7 @@ class Recipe(NamedTuple):
         return [self.vite_output, vite.SSR_OUTPUT] if self.vite_output else []
 
 
-def recipe(settings: Build, source: Source) -> Recipe:
+def recipe(settings: "Build", source: Source) -> Recipe:
     """Output that `include` names and no command makes was built by the user, and is taken as it is."""
     output = vite.output_of(source) if settings.vite else None
     if not output or vite.has_manifest(source, output):
@@ -66,7 +68,7 @@ def _scripts(source: Source) -> list[str]:
     return []
 
 
-def missing_tool(settings: Build, steps: Recipe) -> Failure | None:
+def missing_tool(settings: "Build", steps: Recipe) -> Failure | None:
     if steps.commands and not settings.local and not shutil.which(program := steps.commands[0].split()[0]):
         return Failure(
             f"This is a Vite app, and there is no {program} on this machine to build its assets.",
@@ -184,7 +186,7 @@ def _check_out(source: Source, scratch: Path, steps: Recipe) -> Path:
     return directory
 
 
-def _with_output(source: Source, directory: Path, outputs: list[str], settings: Build) -> Source:
+def _with_output(source: Source, directory: Path, outputs: list[str], settings: "Build") -> Source:
     for path in outputs:
         if not (directory / path).exists():
             raise Failure(f"The local build did not make {path}.", "Check `build.local` and `build.include`.")
