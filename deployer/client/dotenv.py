@@ -36,12 +36,19 @@ def read(path: Path) -> str:
     lines = text.split("\n")
     for entry in envfile.entries(text):
         # Laravel would misread these without a word.
-        where, written = f"{path.name}, line {entry.line}", lines[entry.line - 1].partition("=")[2]
+        value = f"{path.name}, line {entry.line}: the value of {entry.name}"
+        written = lines[entry.line - 1].partition("=")[2]
         if written.strip().startswith(_CURLY_QUOTES) and is_in_curly_quotes(entry.value):
-            raise Failure(f"{where}: the value of {entry.name} is in curly quotes.", 'Use straight ones: ".')
+            raise Failure(f"{value} is in curly quotes.", 'Use straight ones: ".')
+        unseen = [each for each in entry.value[:1] + entry.value[-1:] if not each.isprintable()]
+        if unseen and not entry.mistake and not written.strip().startswith(("'", '"')):
+            raise Failure(
+                f"{value} begins or ends with an invisible character, U+{ord(unseen[0]):04X}.",
+                "Delete it. If it is meant, put the value in quotes.",
+            )
         if not entry.mistake and _CUT_SHORT.match(written):
             raise Failure(
-                f"{where}: the value of {entry.name} has a # and no quotes, so Laravel cuts it off there.",
+                f"{value} has a # and no quotes, so Laravel cuts it off there.",
                 f"Write {entry.name}='the whole value'. If a comment is meant, put a space before the #.",
             )
     if not envfile.parse(text, path.name):

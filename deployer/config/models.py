@@ -1,5 +1,6 @@
 """The settings in deploy.toml. The reference page and the JSON Schema are made from these models."""
 
+import re
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -12,7 +13,6 @@ from deployer.protocol.reports import Outcome
 
 Role = Literal["web", "worker"]
 StepName = Literal["check", "upload", "build", "switch", "migrate", "health", "restart", "verify", "prune"]
-MOST_HOSTS = 100
 
 
 def _site_path(path: str) -> str:
@@ -52,7 +52,15 @@ def _page(path: str) -> str:
     return path
 
 
-AppPath = Annotated[str, AfterValidator(_inside_app)]
+def _script(script: str) -> str:
+    """Text copied from a web page has these spaces. In quotes, a comment or a here-document they may be meant."""
+    if "\u00a0" in re.sub(r"""(?s)'[^']*'|"(?:\\.|[^"\\])*"|#[^\n]*|<<.*""", "", script):
+        raise ValueError("has a no-break space (U+00A0), at which a shell does not split words; type a plain one")
+    return script
+
+
+Trimmed = Annotated[str, AfterValidator(lambda text: text.strip())]
+AppPath = Annotated[Trimmed, AfterValidator(_inside_app)]
 
 
 class Host(Section):
@@ -72,7 +80,7 @@ class Ssh(Section):
 
 
 class Build(Section):
-    local: list[str] = Field(
+    local: list[Annotated[str, AfterValidator(_script)]] = Field(
         default=[], description="Commands to run on this machine before the upload. Default: a Vite app's own build."
     )
     vite: bool = Field(
@@ -98,13 +106,13 @@ class Build(Section):
 
 class Health(Section):
     enabled: bool = Field(default=True, description="Whether to check the web tier.")
-    url: Annotated[str, AfterValidator(_http_url)] | None = Field(
+    url: Annotated[Trimmed, AfterValidator(_http_url)] | None = Field(
         default=None,
         description="A URL or a path, requested on each web host. Default: `/up`, or else `/`, at APP_URL.",
     )
     status: int | None = Field(default=None, ge=100, le=599, description="The status to expect. Default: any 2xx.")
     text: str | None = Field(default=None, description="Text that the answer must contain.")
-    pages: list[Annotated[str, AfterValidator(_page)]] = Field(
+    pages: list[Annotated[Trimmed, AfterValidator(_page)]] = Field(
         default=[], description="Paths to request in the rehearsal, besides the health path, `/` and the login page."
     )
     timeout: Seconds = Field(default=10, description="Seconds that an answer should take. We wait three times that.")
@@ -157,7 +165,9 @@ class Workers(Section):
 
 
 class Hook(Section):
-    run: str = Field(min_length=1, description="Commands for `bash -euo pipefail`.")
+    run: Annotated[str, Field(min_length=1), AfterValidator(_script)] = Field(
+        description="Commands for `bash -euo pipefail`."
+    )
     before: StepName | None = Field(default=None, description="The step to run before.")
     after: StepName | None = Field(default=None, description="The step to run after.")
     on: Literal["failure"] | None = Field(
@@ -210,11 +220,11 @@ def _distinct(hosts: list[Host]) -> list[Host]:
 
 
 class Config(Section):
-    path: Annotated[str, AfterValidator(_site_path)] = Field(description="The site's directory on each server.")
+    path: Annotated[Trimmed, AfterValidator(_site_path)] = Field(description="The site's directory on each server.")
     hosts: Annotated[
         list[Annotated[Host, BeforeValidator(_host_table, json_schema_input_type=Host | str)]],
         AfterValidator(_distinct),
-    ] = Field(min_length=1, max_length=MOST_HOSTS, description="The servers. The first one runs the migrations.")
+    ] = Field(min_length=1, max_length=100, description="The servers. The first one runs the migrations.")
     branch: str | None = Field(
         default=None, pattern=r"^[^\s*?\[-]\S*$", description="The branch to deploy. Default: what is checked out."
     )

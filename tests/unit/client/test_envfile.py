@@ -35,6 +35,8 @@ def test_files_that_laravel_reads(text, values):
         (b'\nA="C:\\hunter"', "line 2: the value of A has a backslash"),
         (b"A=1\nB: hunter", "line 2: this is not NAME=value"),
         ("A=1\nB=\u201chunter\u201d".encode(), "line 2: the value of B is in curly quotes"),
+        ("A=1\nB=hunter\u00a0".encode(), "line 2: the value of B begins or ends with an invisible character, U.00A0"),
+        ("A=\u200bhunter # why".encode(), "line 1: the value of A begins or ends with an invisible character, U.200B"),
         ("A=1\nB=hunteré".encode("cp1252"), "line 2: this is not UTF-8"),
         ("A=hunter".encode("utf-16"), "line 1: this is not UTF-8"),
         (b"A=1\r\nDB_PASSWORD=hunter#2", "line 2: the value of DB_PASSWORD has a # and no quotes"),
@@ -57,6 +59,7 @@ def test_a_mistake_names_its_line_and_never_its_value(tmp_path, content, message
     [
         *((text, text) for text in ("A=x #y", "A= #y", "A=# why", "A='x#y'", 'A="x"#y', 'A="x\ny#z"', "A=1\n#B=x#y")),
         *((text, text) for text in ('# 5" nail\nA=1', "# it's\nA=1", 'A=1\n# B="', 'A="x\n# B="\nC=1')),
+        *((text, text) for text in ('A="x\u00a0"', "A=x\u00a0y", "A=x #\u00a0", "A=\u2764\ufe0f")),
         ('\ufeff# B="x\r\nA=1', '# B="x "\nA=1'),
         ('A=1 # or B="\nC="2"', 'A=1 # or B=" "\nC="2"'),
     ],

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from deployer.config.load import load
@@ -38,6 +40,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (BASE.encode("utf-16"), "line 1: this is not UTF-8"),
         (BASE + "php = \u201cphp\u201d\n", "line 3"),
         (BASE + "keep =\u00a03\r\n", "invisible character, U+00A0"),
+        (BASE + 'build.local = ["npm\u00a0ci"]', "`build.local[0]` has a no-break space"),
+        (BASE + 'hooks = [{ after = "build", run = \'"$PHP"\u00a0artisan up\' }]', "`hooks[0].run` has a no-break"),
         (BASE.replace("\n", "\r"), "invisible character, U+000D"),
         (BASE + "php =\tphp\r\n", "Put text in straight quotes"),
         (BASE + 'php = "unclosed', "line 3"),
@@ -83,6 +87,17 @@ def test_a_mistake_names_its_line_or_key_and_the_likely_fix(read, content, words
     with pytest.raises(Failure) as caught:
         read(content)
     assert words in f"{caught.value.message} {caught.value.fix}"
+
+
+def test_spaces_around_a_path_are_dropped(read):
+    text = 'path = "{0}/srv/app{0}"\nhosts = ["a"]\nshared = ["{0}public/up loads{0}"]\nhealth.pages = ["{0}/a{0}"]\n'
+    text += 'health.url = "{0}/up{0}"'
+    assert read(text.format(" ")) == read(text.format("\u00a0")) == read(text.format(""))
+
+
+@pytest.mark.parametrize("script", ["echo 'Fini\u00a0!'", 'echo "\\"\u00a0"', "up # à\u00a0", "cat <<E\n\u00a0\nE"])
+def test_a_no_break_space_may_be_in_a_commands_text(read, script):
+    assert read(BASE + f"build.local = [{json.dumps(script)}]").build.local == [script]
 
 
 def test_an_endless_file_is_refused():
