@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from deployer.client import bundle
 from deployer.client.loader import READY
-from deployer.client.logins import Login, log_in
+from deployer.client.logins import log_in
 from deployer.config.load import Project
 from deployer.protocol import wire
 from deployer.protocol.calls import Hello
@@ -33,7 +33,7 @@ class Session:
         self.link = Link(self._read, self._write, project.config.ssh.timeout, lambda message: on_message(host, message))
 
     def start(self, hello: Hello) -> None:
-        login = log_in(Login.of(self._project, self.host))
+        login = log_in(self._project, self.host)
         threading.Thread(target=self._start, args=(hello, login), daemon=True).start()
 
     def close(self) -> None:

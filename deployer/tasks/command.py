@@ -35,6 +35,7 @@ _SHARED_FLAGS: dict[str, tuple[object, str]] = {
 }
 # Imports and lists of files make many objects and little garbage, so frequent collections only cost time.
 _OBJECTS_PER_COLLECTION = 100_000
+_THREAD_TURN = 0.0002  # Seconds. Each step of a login waits that long behind the task's imports.
 _ALWAYS_LOG_IN = ("deploy", "rollback", "rehearse", "plan", "verify", "status", "doctor", "releases")
 _CONFIRM_FLAG = {"confirm": (None, "The stage's name, in place of the question that `confirm = true` asks.")}
 
@@ -46,22 +47,16 @@ class Call:
         from deployer.output.terminal import Terminal
 
         self.name, self.dry, self.flags = name, dry, flags
-        self.will_log_in = name in _ALWAYS_LOG_IN and not dry
         self.json: bool = flags["json"]
         self.stdout, self.stderr = Terminal(sys.stdout), Terminal(sys.stderr)
         self.terminal = self.stderr if self.json else self.stdout  # Where words for people go.
 
     @cached_property
     def project(self) -> "Project":
-        only = self.flags["only"]
-        flags = self.flags["config"], self.flags["stage"], [only] if only else []
-        if self.will_log_in:
-            from deployer.client.logins import load_with_head_start
-
-            return load_with_head_start(*flags)
         from deployer.config.load import load
 
-        return load(*flags)
+        only = self.flags["only"]
+        return load(self.flags["config"], self.flags["stage"], [only] if only else [])
 
     @cached_property
     def log(self) -> "LogFile":
@@ -184,13 +179,16 @@ def command(
             given = {f"--{flag.strip('_').replace('_', '-')}": value for flag, value in bound.arguments.items()}
             given |= {flag: "".join(value.each[:1]) for flag, value in given.items() if isinstance(value, Words)}
             call = Call(task_name, is_dry, {flag: bound.arguments.pop(flag) for flag in flags})
-            thresholds = gc.get_threshold()
+            thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
+            sys.setswitchinterval(_THREAD_TURN)
             code: int | None = 0
             try:
                 blanks.refuse(given)
-                if call.will_log_in:
-                    _ = call.project  # The logins begin here, before the task's own imports.
+                if task_name in _ALWAYS_LOG_IN and not call.dry:
+                    from deployer.client import logins
+
+                    logins.begin_early(call.project)
                 if changes and not call.dry:
                     call.require_confirmation()
                 if changes and call.dry and "dry_run" not in bound.arguments:
@@ -202,6 +200,7 @@ def command(
                 code = call.fail(Failure.of(error))
             finally:
                 gc.set_threshold(*thresholds)
+                sys.setswitchinterval(interval)
                 call.close()
             if not call.flush() and only_prints:
                 code = code or 1

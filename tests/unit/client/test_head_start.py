@@ -1,4 +1,4 @@
-"""What makes a task start sooner: the agent's compiled code, and logins that begin before the settings are read."""
+"""What makes a task start sooner: the agent's compiled code, and logins that begin before the task has loaded."""
 
 import os
 import queue
@@ -7,7 +7,7 @@ import pytest
 
 from deployer.client import loader, logins
 from deployer.client.loader import Cache
-from deployer.protocol.failure import Failure
+from deployer.config.load import load
 
 SETTINGS = 'path = "/srv/app"\nhosts = ["web1", "web2"]\n'
 
@@ -38,35 +38,20 @@ def test_a_directory_that_others_can_write_or_that_cannot_be_made_is_not_used(tm
     assert not list((tmp_path / "open").iterdir())
 
 
-@pytest.fixture
-def load(tmp_path, monkeypatch):
-    """Gives the hosts that were logged in to before anyone asked. A stand-in takes the place of SSH."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+@pytest.mark.parametrize(
+    ("more", "only", "early"),
+    [("", [], ["web1", "web2"]), ("", ["web2"], ["web2"]), ("confirm = true", [], [])],
+)
+def test_the_chosen_hosts_get_one_login_each_early_unless_it_needs_confirming(tmp_path, monkeypatch, more, only, early):
+    """A stand-in takes the place of SSH."""
     opened = queue.SimpleQueue()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(logins, "open_stream", lambda host, *_, **__: opened.put(host) or host)
+    (tmp_path / "deploy.toml").write_text(SETTINGS + more)
+    project = load(tmp_path / "deploy.toml", None, only)
+    hosts = [host.ssh for host in project.config.hosts]
 
-    def load(settings, only=()):
-        (tmp_path / "deploy.toml").write_text(settings)
-        monkeypatch.setattr(logins, "_begun", {})
-        project = logins.load_with_head_start(str(tmp_path / "deploy.toml"), None, only)
-        early = sorted(opened.get(timeout=30) for _ in logins._begun)
-        hosts = [host.ssh for host in project.config.hosts]
-        assert [logins.log_in(logins.Login.of(project, host)).result() for host in hosts] == hosts
-        assert sorted([*early, *(opened.get() for _ in range(opened.qsize()))]) == hosts  # One login a host.
-        return early
-
-    return load
-
-
-def test_logins_begin_early_only_for_the_same_settings_and_flags(load):
-    assert [load(SETTINGS), load(SETTINGS)] == [[], ["web1", "web2"]]
-    assert [load(SETTINGS, ["web2"]), load(SETTINGS, ["web2"])] == [[], ["web2"]]
-    assert load(SETTINGS.replace("web2", "web3")) == []
-    assert [load(SETTINGS + "confirm = true"), load(SETTINGS + "confirm = true")] == [[], []]
-
-
-def test_a_mistake_in_the_settings_connects_to_nothing(load):
-    load(SETTINGS)
-    with pytest.raises(Failure, match="unknown key"):
-        load(SETTINGS + "kep = 3")
-    assert not logins._begun
+    logins.begin_early(project)
+    assert sorted(opened.get(timeout=30) for _ in early) == early
+    assert [logins.log_in(project, host).result() for host in hosts] == hosts
+    assert sorted([*early, *(opened.get() for _ in range(opened.qsize()))]) == hosts
