@@ -7,12 +7,13 @@ import os
 import select
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Mapping
 
-from ....protocol.cuts import read_text, tail
+from ....protocol.cuts import CUT, read_text, tail
 from ....protocol.failure import Failure
 from ....protocol.programs import log
 from ...app import php_source
@@ -23,6 +24,16 @@ _LOADER = (
     '$agent = fopen("php://fd/%d", "r+"); stream_set_timeout($agent, 1 << 24); $given = json_decode(fgets($agent));'
     '$main = eval("?>$given[0]"); exit($main($agent, $given[1], $given[2]));'
 )
+# Copies PHP's output to the log, and at 4 MB keeps only the last one. It outlives us, and a full disk, as PHP does.
+_SCRIBE = f"""
+import contextlib, os
+while chunk := os.read(0, 1 << 16):
+    with contextlib.suppress(OSError):
+        if (size := os.fstat(1).st_size) + len(chunk) > 4 << 20:
+            chunk = b"{CUT}" + os.pread(1, 1 << 20, size - (1 << 20)) + chunk
+            os.ftruncate(1, 0)
+        os.write(1, chunk)
+"""
 
 
 @dataclass
@@ -50,14 +61,21 @@ class Runner:
         self._output, self._unread, self._has_booted = output, b"", False
         self.has_started = False
         self._socket, theirs = socket.socketpair()
-        argv = [php, "-r", _LOADER % theirs.fileno(), "--", "artisan", "migrate", "--force"]
-        with theirs, open(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600), "wb") as file:
+        with open(os.open(output, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600), "wb") as file:
+            argv = [sys.executable, "-I", "-S", "-c", _SCRIBE]
+            self._scribe = subprocess.Popen(
+                argv, cwd="/", stdin=subprocess.PIPE, stdout=file, stderr=file, start_new_session=True
+            )
+        assert self._scribe.stdin
+        # Otherwise PHP ends at an `echo` that nobody reads.
+        argv = [php, "-d", "ignore_user_abort=1", "-r", _LOADER % theirs.fileno()]
+        with theirs, self._scribe.stdin as pipe:
             self._child = subprocess.Popen(
-                argv,
+                [*argv, "--", "artisan", "migrate", "--force"],
                 cwd=directory,
                 stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
+                stdout=pipe,
+                stderr=pipe,
                 start_new_session=True,
                 pass_fds=[lock, theirs.fileno()],
             )
@@ -69,6 +87,8 @@ class Runner:
 
     @property
     def output(self) -> str:
+        with suppress(subprocess.TimeoutExpired):  # Its last words say why it failed.
+            self._scribe.wait(5 if self.exit_code else 0)
         return read_text(self._output)
 
     def await_boot(self) -> None:
