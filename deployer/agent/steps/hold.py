@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
+import signal
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -119,26 +122,42 @@ def _has_scheduler(processes: Iterable[procfs.Process]) -> bool:
     return any("schedule:run" in process.argv for process in processes)
 
 
-def _sees_requests(run: Run) -> bool:
-    """OPcache may never load a gate that was added later."""
+def sees_requests(run: Run) -> bool:
+    """Whether the gate does. OPcache may never load one that was added later."""
     old = run.gates.old
     return bool(old and old.is_installed and not old.installed_at and not run.is_octane)
 
 
 def old_requests_end(run: Run, deadline: float) -> bool:
-    """After the switch. For those that the gate cannot show, `migrate.grace` stands in."""
-    old, is_seen = run.gates.old, _sees_requests(run)
-    unseen_until = (run.gates.opened_at if is_seen else run.switched_at) + run.config.migrate.grace
+    """After the switch. For those that nothing shows, `migrate.grace` stands in."""
+    if not run.previous or "web" not in run.context.host.roles:
+        return True
+    old, script = run.gates.old, f"{run.site.release(run.previous)}/public/index.php"
+    is_own = run.site.release_of(os.path.realpath(script)) == run.previous
+    unseen_until = (run.gates.opened_at if sees_requests(run) else run.switched_at) + run.config.migrate.grace
     last_busy = time.time()
+
+    def is_busy() -> bool:
+        return bool(old and old.has_requests()) or (is_own and _is_open(script))
 
     def are_done() -> bool:
         nonlocal last_busy
-        last_busy = time.time() if old and old.has_requests() else last_busy
+        last_busy = time.time() if is_busy() else last_busy
         return time.time() > max(unseen_until, last_busy + _QUIET_SECONDS)
 
-    if not run.previous or "web" not in run.context.host.roles:
-        return True
-    return _until(run, are_done, deadline) or not (old and old.has_requests())
+    return _until(run, are_done, deadline) or not is_busy()
+
+
+def _is_open(script: str) -> bool:
+    """PHP-FPM 8.1 and later keeps a request's script open, whatever its account, and Linux then refuses us a lease."""
+    try:
+        with open(script, "rb") as file:
+            if os.fstat(file.fileno()).st_nlink == 1:  # Otherwise it may be another release's too.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end us, if a request came just now.
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except OSError as error:  # Only a file's owner gets one, and not on every file system.
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _until(run: Run, is_done: Callable[[], bool], deadline: float) -> bool:
@@ -204,7 +223,7 @@ def _get_ready(run: Run, batch: Batch | None) -> None:
         if why_not:
             run.context.note(f"Requests cannot be held, because {why_not}. Some may fail until the migration has run.")
         go_live.get_ready(run, run.record.id)
-        if _sees_requests(run):
+        if sees_requests(run):
             _until(run, bool, run.gates.opened_at + run.config.migrate.grace)
         run.meet("backed up")
         pause_work(run, pause_seconds(run))

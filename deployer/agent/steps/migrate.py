@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Callable, Iterable, Mapping, Sequence
 
 from ...protocol.cuts import tail
 from ...protocol.failure import Failure
@@ -25,6 +25,12 @@ _UNDONE, _UNFORESEEN = "failed migration undone", "unforeseen changes"
 
 class MigrationFailure(Failure):
     """It tells what state the database is in, so it is reported whatever else went wrong."""
+
+
+def named(migrations: Iterable[str]) -> str:
+    """A first deploy may run hundreds."""
+    names = list(migrations)
+    return f"{len(names)} migrations, from {names[0]} to {names[-1]}" if len(names) > 10 else ", ".join(names)
 
 
 def under_maintenance(migrations: Sequence[Migration]) -> list[Migration]:
@@ -219,10 +225,10 @@ def _describe_failure(run: Run, batch: Batch) -> tuple[str, str]:
     try:
         unapplied = _unapplied(run, batch.migrations)
     except Failure:
-        names = ", ".join(migration.name for migration in batch.migrations)
+        names = named(migration.name for migration in batch.migrations)
         return f"artisan migrate failed, and the database does not say which of these ran: {names}.", fix
     left = [each.name for each in unapplied if not each.is_skipped]
-    ran = ", ".join(each.name for each in batch.migrations if each.name not in [other.name for other in unapplied])
+    ran = named(each.name for each in batch.migrations if each.name not in [other.name for other in unapplied])
     if not left:
         return f"artisan migrate failed after it had run these, which stay: {ran}.", fix
     before = f"These ran before it, and stay: {ran}." if ran else "None ran before it."

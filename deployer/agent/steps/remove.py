@@ -41,10 +41,11 @@ def what_only_removes(run: Run) -> None:
                 excuse = " ".join(filter(None, [failure.message, failure.detail, failure.fix]))
         excuse = next(filter(None, run.meet("ready to remove", excuse).values()), "")
         if excuse:
-            names = ", ".join(migration.name for migration in migrations)
+            names = migrate.named(migration.name for migration in migrations)
             run.context.note(f"These migrations stay pending: {names}. {excuse} {_RUN_THEM}")
         if excuse or not any(run.meet("has removals", bool(migrations)).values()):
             return
+        _say_what_is_unseen(run)
         migrate.migrate(run, LAST, batch)
     _check_health_again(run)
 
@@ -60,6 +61,15 @@ def _excuse(run: Run) -> str:
     if not hold.old_work_ends(run, hold.pause_seconds(run)):
         return f"A job or a scheduled task of release {run.previous} is still running."
     return ""
+
+
+def _say_what_is_unseen(run: Run) -> None:
+    """Octane's requests need no watching: the proof has shown that its old workers are gone."""
+    if run.previous and "web" in run.context.host.roles and not (run.is_octane or hold.sees_requests(run)):
+        run.context.note(
+            f"The config of release {run.previous} was not cached by us, so not all of its requests can be seen. "
+            f"One that outlasted `migrate.grace` ({run.config.migrate.grace:g} s) may fail under the removal."
+        )
 
 
 def _check_health_again(run: Run) -> None:
