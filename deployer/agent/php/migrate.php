@@ -13,9 +13,9 @@ final class DeployerLocks
 {
     public static $patience = 0;
 
-    private static $usual = [];
+    public static $pauses = 0;
 
-    private static $pauses = 0;
+    private static $usual = [];
 
     public static function limit($db): void
     {
@@ -54,11 +54,6 @@ final class DeployerLocks
         sleep(2);
 
         return true;
-    }
-
-    public static function startAfresh(): void
-    {
-        self::$pauses = 0;
     }
 
     private static function statements($db): ?array
@@ -103,19 +98,9 @@ final class DeployerStatement extends PDOStatement
     }
 }
 
-final class DeployerRefusal extends RuntimeException
-{
-}
-
 final class DeployerWatch
 {
     private const SCHEMA_CHANGE = '/(^|;|\*\/|\bbegin|\bthen)\s*(create|alter|drop|rename|truncate|do)\s/im';
-
-    private $app;
-
-    private $agent;
-
-    private $questions;
 
     private $migration = '';
 
@@ -134,9 +119,8 @@ final class DeployerWatch
 
     private $watched;
 
-    public function __construct($app, $agent, array $questions)
+    public function __construct(private $app, private $agent, private array $questions)
     {
-        [$this->app, $this->agent, $this->questions] = [$app, $agent, $questions];
         $this->watched = new SplObjectStorage;
     }
 
@@ -188,7 +172,7 @@ final class DeployerWatch
         $events->listen(Events\MigrationStarted::class, function ($event) {
             $name = basename((new ReflectionClass($event->migration))->getFileName(), '.php');
             if ($name !== $this->migration) {
-                DeployerLocks::startAfresh();
+                DeployerLocks::$pauses = 0;
             }
             $this->migration = $name;
             $this->hasLasting = $this->hasUncommitted = $this->holdsLocks = $this->setsOwnTimeout = false;
@@ -229,7 +213,7 @@ final class DeployerWatch
         $event = ['event' => 'Statement', 'migration' => $this->migration, 'connection' => $db->getName(), 'sql' => $sql];
         $holdsLocks = $this->holdsLocks && ! $this->hasLasting && $db->getDriverName() === 'pgsql';
         if ($refusal = $this->tell($event + ['holds_locks' => $holdsLocks])['refusal'] ?? null) {
-            throw new DeployerRefusal($refusal);
+            throw new RuntimeException($refusal);
         }
         // A concurrent index waits for old transactions and keeps nobody waiting. A timeout would leave it invalid.
         if (! $this->setsOwnTimeout && ! preg_match('/\bconcurrently\b/i', $sql)) {

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from functools import partial
-from typing import Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Sequence
 
 from ....protocol.failure import Failure
 from ...app import App
-from ...php import database
 from ...php import migrations as php
 from .kinds import AFTER, BEFORE, Migration
+
+if TYPE_CHECKING:
+    from ...php.database import Database
 
 LARGEST_READ = 5 << 20
 Read = Callable[[str], "str | None"]
@@ -50,7 +51,7 @@ def with_schema_dump(
     dump = None if status.ran else next(filter(exists, paths), None)
     if not dump:
         return pending
-    found = database.describe(app, "")
+    found = _describe(app, "")
     tables = sorted(set(found.tables) - {f"{found.prefix}{status.table}".lower()})
     if not tables:
         return [
@@ -78,11 +79,13 @@ def arranged(app: App | None, pending: Sequence[Migration], read: Read, setting:
     from .schema import Schema
 
     reader = Reader(read)
-    schema = Schema(partial(_describe, app))
+    schema = Schema(lambda connection: _describe(app, connection))
     return order.arrange(pending, [reader(each.path) for each in pending], schema, setting)
 
 
-def _describe(app: App, connection: str) -> database.Database:
+def _describe(app: App, connection: str) -> Database:
+    from ...php import database
+
     try:
         return database.describe(app, connection)
     except Failure:

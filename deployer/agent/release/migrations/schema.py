@@ -115,15 +115,12 @@ class Schema:
         renamed = change._replace(column=change.to) if change.column else change._replace(table=change.to)
         self._required[_key(renamed)] = self._is_required(change)
         if self.is_new(change):
-            return self._create_as(renamed, change)
+            self._new.discard(_key(change))
+            self._required.pop(_key(change), None)
+            self._new.add(_key(renamed))
+            return Effect(change, NEEDED)
         self._gone.add(_key(change))
         return Effect(change, RENAMES, f"renames {change.name}")
-
-    def _create_as(self, renamed: Change, change: Change) -> Effect:
-        self._new.discard(_key(change))
-        self._required.pop(_key(change), None)
-        self._new.add(_key(renamed))
-        return Effect(change, NEEDED)
 
     def _alter(self, change: Change) -> Effect:
         was_required, is_required = self._is_required(change), change.is_required

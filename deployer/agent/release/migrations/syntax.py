@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 NAME, VARIABLE, TEXT, OPERATOR = "name", "variable", "text", "operator"
 _DEEPEST = 60
@@ -118,13 +118,14 @@ class PhpFile:
                 self._declare(
                     node.items, is_top and (before.says("namespace") or at(code, index - 2).says("namespace"))
                 )
+            elif node.says("=") and _is_member(code, index):
+                self.members[before.text.lstrip("$")] = _statement(code, index + 1)
             elif before.says("->", "?->", "::") or following.kind != NAME:
-                if node.says("=") and _is_member(code, index):
-                    self.members[before.text.lstrip("$")] = list(_statement(code, index + 1))
+                continue
             elif node.says("namespace"):
                 self.namespace = following.text
             elif node.says("use") and is_top:
-                self._import("", list(_statement(code, index + 1)))
+                self._import("", _statement(code, index + 1))
             elif node.says("use"):
                 self.bases[:0] = [each.text for each in _statement(code, index + 1) if each.kind == NAME]
             elif node.says("extends"):
@@ -133,8 +134,6 @@ class PhpFile:
                 body = next((each.items for each in _statement(code, index) if each.kind == "{"), None)
                 if body is not None:
                     self.functions.setdefault(following.text.lower(), Function(parameters(code[index + 2]), body))
-            elif node.says("=") and _is_member(code, index):
-                self.members[before.text.lstrip("$")] = list(_statement(code, index + 1))
 
     def _import(self, prefix: str, code: Code) -> None:
         for part in split(code, ","):
@@ -145,11 +144,8 @@ class PhpFile:
                 self.imports[part[-1].text.rpartition("\\")[2].lower()] = name
 
 
-def _statement(code: Code, start: int) -> Iterator[Node]:
-    for index in range(start, len(code)):
-        if code[index] == END:
-            return
-        yield code[index]
+def _statement(code: Code, start: int) -> Code:
+    return code[start : next((index for index in range(start, len(code)) if code[index] == END), None)]
 
 
 def _is_member(code: Code, equals: int) -> bool:
