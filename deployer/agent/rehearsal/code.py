@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Dict, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from ...protocol.failure import Failure
 from ...protocol.programs import log
 from ..app import App
+from ..background import Background
 from ..php.rehearsal import questions as php
 from ..php.rehearsal.questions import Fault, Reference
 from .runner import Runner
@@ -20,10 +21,15 @@ _PARTS = ("routes", "listeners", "schedule")
 _WIRING = "routes, listeners and schedule"
 
 
+# All the classes with their files, those that do not load, and which of these the live release cannot load either.
+Classes = Tuple[Dict[str, str], Dict[str, Fault], Dict[str, Fault]]
+
+
 class Findings(NamedTuple):
-    classes: dict[str, str]  # All of them, each with its file.
-    references: dict[str, Reference]
+    classes: dict[str, str]
     unloadable: dict[str, Fault]
+    unloadable_before: dict[str, Fault]
+    references: dict[str, Reference]
     unresolved: dict[str, Fault]
     uncompiled: dict[str, Fault]
     missing_views: dict[str, Fault]
@@ -36,16 +42,22 @@ class Live(NamedTuple):
     app: Callable[[], App]
 
 
-def examine(release: Runner, source: Source) -> Findings:
-    classes = php.classes(release.loader, source.php, NOT_RUN.pattern)
-    unloadable = release.load({name: (name, ()) for name in classes})
+def load_classes(release: Runner, source: Source, live: Live | None) -> Classes:
+    """The longest part. It needs only vendor/: `examine` sees a class that the rest of the build supplies."""
+    files = php.classes(release.loader, source.php, NOT_RUN.pattern)
+    unloadable = release.load_classes(files)
+    return files, unloadable, live.runner.load_classes(unloadable) if live else {}
+
+
+def examine(release: Runner, source: Source, loading: Background[Classes]) -> Findings:
     references = _references(release.app)
+    missing_views = php.missing_views(release.app, source.views)
+    classes, unloadable, before = loading.result()
     unresolved = _unresolved(release, references)
     loaded = set(classes.values())
     uncompiled = php.syntax_errors(release.app, [path for path in source.changed if path not in loaded])
-    missing_views = php.missing_views(release.app, source.views)
     unloadable, unresolved = (confirmed(release.app, faults) for faults in (unloadable, unresolved))
-    return Findings(classes, references, unloadable, unresolved, uncompiled, missing_views)
+    return Findings(classes, unloadable, before, references, unresolved, uncompiled, missing_views)
 
 
 def confirmed(app: App, faults: Mapping[str, Fault]) -> dict[str, Fault]:
@@ -85,9 +97,8 @@ Judged = Iterator["tuple[bool, Fault, str]"]
 
 
 def _classes(found: Findings, source: Source, live: Live | None) -> Judged:
-    before = live.runner.load({name: (name, ()) for name in found.unloadable}) if live else {}
     for name, fault in found.unloadable.items():
-        was = before.get(name)
+        was = found.unloadable_before.get(name)
         if was and (fault.is_absent or not was.is_absent):
             log.debug("As in the live release, %s does not load: %s", name, fault.message)
         elif fault.is_absent:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Callable, NamedTuple, Sequence
 
 from ...protocol import cuts
 from ...protocol.failure import Failure
@@ -11,11 +12,12 @@ from ..background import Background
 from ..php import app as php_app
 from ..php.rehearsal import questions as php
 from ..release import losses
+from ..site.state import State
 from ..web import http
 from . import code, queues, verdicts
 from .pages import Pages, missing_assets
 from .runner import Runner
-from .server import Thrown
+from .server import Server, Thrown
 from .source import Source
 from .verdicts import BLAME, KNOWN, LATER, PASS, UNSURE, Page
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 20
 _FIX = "Fix it, and deploy again."
 _SCHEMA_ERROR = "QueryException"
+_SCRIPTS = "rehearsal"
 
 
 class Outcome(NamedTuple):
@@ -41,11 +44,14 @@ def listing(lines: Sequence[str]) -> str:
 
 
 class Rehearsal:
+    """Each part begins in the background, as soon as the release has what that part needs."""
+
     def __init__(self, run: Run) -> None:
+        """Once vendor/ is whole."""
         self._run, self._context = run, run.context
         new, live = run.record.id, run.previous if run.previous != run.record.id else None
-        self._new = Runner(run.context.php, run.site.release(new))
-        self._live_name, self._live = live, None
+        self._new, self._server = Runner(run.context.php, run.site.release(new)), Server(run.context, new)
+        self._live, self._live_server = None, Server(run.context, live) if live else None
         if live:
             self._live = code.Live(Runner(run.context.php, run.site.release(live)), lambda: run.context.app(live))
         self._source = Source(self._new.directory, run.trees.source(new), run.trees.source(live) if live else {})
@@ -58,58 +64,79 @@ class Rehearsal:
         self.is_down = False
         self.put_off: list[str] = []  # The pages that are not checked yet.
         self.unsure: dict[str, Failure] = {}
+        self._asking: Background[object] = Background(self._warm if run.context.serves_web else bool)
+        self._classes = Background(lambda: code.load_classes(self._new, self._source, self._live))
+
+    def _warm(self) -> None:
+        """With the scripts that the last rehearsal's pages needed. They only save time, so their file may be amiss."""
+        state, needed = State(self._run.site.state), self._server.scripts
+
+        def remember() -> None:
+            with suppress(OSError):
+                state.write(_SCRIPTS, {"scripts": list(needed)})
+
+        with suppress(OSError, Failure):
+            known = (state.read(_SCRIPTS) or {}).get("scripts", [])
+            self._context.afterwards.append(lambda: remember() if needed and list(needed) != known else None)
+            self._server.warm(known)
 
     def boot(self) -> None:
+        """Once the caches are built."""
         self._new.booted("artisan", "queue:work")
-        self._new.booted()
 
     def begin(self) -> None:
-        """Once the release is whole. Everything here goes on in the background."""
-        is_thorough = bool(self._live) and self._source.may_lack_classes
+        """Once the release is whole."""
 
         def examine() -> tuple[code.Findings, queues.Jobs | None]:
-            found = code.examine(self._new, self._source)
-            return found, queues.read(self._new, self._feeds, is_thorough) if self._live else None
+            found = code.examine(self._new, self._source, self._classes)
+            return found, queues.read(self._new, self._feeds, self._source.may_lack_classes) if self._live else None
 
         self._code = Background(examine)
         web, app = self._run.web, self._context.app(self._run.record.id)
         if web and app.boots and self.is_let_in():
-            pages = self._pages = Pages(web, self._run.record.id, self._headers)
-            self._live_pages = Pages(web, self._live_name, self._headers) if self._live_name else None
-            self._asking = Background(lambda: [pages.page(web.url)])
+            self._pages = Pages(web, self._server, self._headers)
+            self._live_pages = Pages(web, self._live_server, self._headers) if self._live_server else None
+            self._ask_next(partial(self._pages.page, web.url))
             paths = ["/", php.login_path(app), *web.settings.pages]
             self.urls = list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
 
     def go_ahead(self) -> None:
-        """With no migration to wait for, the rest can begin in the background too."""
-        if self._pages:
-            self._asking = Background(partial(self._ask_for_all, self._pages, self._asking))
-        self._worker = Background(self._try_workers)
+        """Once it is known whether the rest must wait for a migration."""
+        self._ask_next(self._ask_the_live_release if self._run.pending else self._ask_for_all)
+        if not self._run.pending:
+            self._worker = Background(self._try_workers)
 
-    def _ask_for_all(self, pages: Pages, health: Background[list[Page]]) -> list[Page]:
-        asked = health.result()
+    def _ask_next(self, ask: Callable[[], object]) -> None:
+        earlier = self._asking
+        self._asking = Background(lambda: (earlier.result(), ask()))
+
+    def _ask_the_live_release(self) -> None:
         for url in self.urls:
-            status = pages.page(url).visit.answer.status
-            if self._live_pages and not 0 < status < 400:
-                self._live_pages.page(url)
+            self._live_page(url)
+
+    def _ask_for_all(self) -> None:
+        for url in self.urls:
+            assert self._pages
+            status = self._pages.page(url).status
+            if not 0 < status < 400:
+                self._live_page(url)
             if not status:
                 break
-        return asked
+
+    def _live_page(self, url: str) -> Page | None:
+        return self._live_pages.page(url) if self._live_pages else None
 
     def is_let_in(self) -> bool:
         """Past maintenance mode, as it is now."""
         down = php_app.down(self._context.app(self._run.record.id))
-        self._headers["Cookie"] = f"laravel_maintenance={down.cookie}" if down and down.cookie else ""
+        self._headers.clear()
+        self._headers.update({"Cookie": f"laravel_maintenance={down.cookie}"} if down and down.cookie else {})
         self.is_down = bool(down and not down.cookie)
         return not self.is_down
 
-    def take_live_answers(self) -> None:
-        for url in self.urls if self._live_pages else []:
-            assert self._live_pages
-            self._live_pages.page(url)
-
     def live_health_status(self) -> int:
-        return self._live_pages.page(self.urls[0]).visit.answer.status if self._live_pages else 0
+        self._asking.result()
+        return self._live_pages.page(self.urls[0]).status if self._live_pages else 0
 
     def of_code(self) -> tuple[list[Failure], str]:
         """What is wrong, and what was seen."""
@@ -135,7 +162,8 @@ class Rehearsal:
 
     def of_health_early(self) -> list[Failure]:
         """Before any migration: what none could mend."""
-        page = self._asking.result()[0] if self.urls else None
+        self._asking.result()
+        page = self._pages.page(self.urls[0]) if self._pages else None
         if not page or page.may_need_migration or (page.has_failed and not page.is_in_the_code):
             return []
         url = self.urls[0]
@@ -151,7 +179,7 @@ class Rehearsal:
         for url in urls:
             page = pages.page(url, again=is_stale)
             verdict = self._verdict(url, page, is_early)
-            if verdict == BLAME and page.visit.answer.status and not page.is_in_the_code:
+            if verdict == BLAME and page.status and not page.is_in_the_code:
                 page = pages.page(url, again=True)  # A provider may have had a hiccup.
                 verdict = self._verdict(url, page, is_early)
             if verdict == PASS:
@@ -163,7 +191,7 @@ class Rehearsal:
                 self.unsure.update({url: self._failure(url, page)} if page.has_failed else {})
             elif verdict == BLAME:
                 outcome.broken[url] = self._failure(url, page)
-                if not page.visit.answer.status and not self._run.config.hooks:
+                if not page.status and not self._run.config.hooks:
                     break  # The others may take as long.
             elif verdict == UNSURE or (not page.is_health and web.serves(url)):  # Then only our way of asking fails.
                 self.unsure[url] = self._failure(url, page)
@@ -173,12 +201,12 @@ class Rehearsal:
 
     def _note_if_closed(self, url: str, page: Page) -> None:
         """A new login may be meant."""
-        status = page.visit.answer.status
-        if status in verdicts.CLOSED and self._live_pages and self._live_pages.page(url).visit.answer.status == 200:
-            self._context.note(f"{http.shown(url)} answers {status}, where the live release answers 200.")
+        live = self._live_page(url) if page.status in verdicts.CLOSED else None
+        if live and live.status == 200:
+            self._context.note(f"{http.shown(url)} answers {page.status}, where the live release answers 200.")
 
     def _verdict(self, url: str, page: Page, is_early: bool) -> str:
-        live = self._live_pages.page(url) if self._live_pages and page.complaint else None
+        live = self._live_page(url) if page.complaint else None
         verdict, web = verdicts.judge(page, live, is_early), self._run.web
         # The health check would fail after the switch, unless only our way of asking makes both releases fail it.
         if verdict == KNOWN and page.is_health and not page.has_failed and web and web.was_unwell:
@@ -186,8 +214,8 @@ class Rehearsal:
         return verdict
 
     def _failure(self, url: str, page: Page) -> Failure:
-        live = self._live_pages.page(url) if self._live_pages and not self._run.is_rollback else None
-        before = f" The live release answers {live.visit.answer.status}." if live and not live.complaint else ""
+        live = None if self._run.is_rollback else self._live_page(url)
+        before = f" The live release answers {live.status}." if live and not live.complaint else ""
         is_setting = page.is_health and not page.has_failed and not before
         return Failure(
             f"On release {self._run.record.id}, {http.shown(url)} {page.complaint}.{before}",
@@ -238,8 +266,8 @@ class Rehearsal:
 
     def rest(self) -> None:
         """End the processes. A page that is asked for later starts its server again."""
-        if self._pages:
-            self._asking.wait(1)  # Until its server has started, there is none to end.
-        for each in self._new, self._live and self._live.runner, self._pages, self._live_pages:
+        for work in self._asking, self._classes:
+            work.wait(1)  # Until its process has started, there is none to end.
+        for each in self._new, self._live and self._live.runner, self._server, self._live_server:
             if each:
                 each.close()

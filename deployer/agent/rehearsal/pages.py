@@ -17,17 +17,13 @@ from .verdicts import Page
 if TYPE_CHECKING:
     from ..web.health import Web
 
-# Nothing is compiled or cached yet.
-_COLD = 3
-
 
 class Pages:
     """One release's."""
 
-    def __init__(self, web: Web, release: str, headers: Mapping[str, str]) -> None:
-        self._web, self._headers = web, headers
-        context = web.context
-        self._server = Server(context.php, context.site.release(release), web.base, web.settings.timeout * _COLD)
+    def __init__(self, web: Web, server: Server, headers: Mapping[str, str]) -> None:
+        self._web, self._server, self._headers = web, server, headers
+        self._base_path = urlsplit(web.base).path
         self._listed = [web.base + path for path in web.settings.pages]
         self._pages: dict[str, Page] = {}
 
@@ -48,7 +44,7 @@ class Pages:
         return links.in_page(answer.body, answer.url)
 
     def file_of(self, url: str) -> str:
-        path, base = unquote(urlsplit(url).path), self._server.base_path
+        path, base = unquote(urlsplit(url).path), self._base_path
         return self._server.public + (path[len(base) :] if path.startswith(f"{base}/") else path).replace("\0", "")
 
     def has_file(self, url: str) -> bool:
@@ -63,10 +59,7 @@ class Pages:
         return _is_asset(self._visit(url).answer)
 
     def _visit(self, url: str) -> Visit:
-        return self._server.visit(url, {name: value for name, value in self._headers.items() if value})
-
-    def close(self) -> None:
-        self._server.close()
+        return self._server.visit(url, self._base_path, self._headers)
 
 
 def missing_assets(

@@ -65,13 +65,13 @@ def read(release: Runner, feeds: Sequence[Sequence[str]], is_thorough: bool) -> 
             stores.append(found)
             counts.update(found.classes)
             read, unread = read + found.read, unread + found.unread
-    unreadable = confirmed(release.app, release.load({name: (name, ()) for name in counts}))
+    unreadable = confirmed(release.app, release.load_classes(counts))
     return Jobs(counts, unreadable, read, unread, unseen)
 
 
 def stranded(jobs: Jobs, live: Live) -> list[str]:
     """The classes that waiting jobs name, which the live release has and the new one has not."""
-    before = live.runner.load({name: (name, ()) for name in jobs.unreadable})
+    before = live.runner.load_classes(jobs.unreadable)
     before = confirmed(live.app(), before) if before else {}
     least = "At least " if jobs.unread else ""
     return [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Mapping, Sequence, Tuple
+from typing import Iterable, Mapping, Sequence, Tuple
 
 from ..app import App
 from ..php.rehearsal import questions as php
@@ -55,6 +55,9 @@ class Runner:
                 at -= 1
             keys = keys[at + 1 :]
         return faults
+
+    def load_classes(self, names: Iterable[str]) -> dict[str, Fault]:
+        return self.load({name: (name, ()) for name in names})
 
     def close(self) -> None:
         while self._apps:

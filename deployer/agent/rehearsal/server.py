@@ -12,8 +12,9 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPException
-from typing import Any, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 from urllib.parse import urlsplit
 
 from ...protocol import cuts
@@ -22,11 +23,17 @@ from ..app import php_source
 from ..commands import start
 from ..web import http
 
+if TYPE_CHECKING:
+    from ..context import Context
+
+# Times `health.timeout`, since nothing is compiled or cached yet.
+_COLD = 3
 # The shell ends the server when our pipe closes, so also when the agent is killed.
 _KEEPER = '"$@" & exec >&- 2>&-; read -r _; kill -9 $!; wait; rm -r "$0"'
 _SETTINGS = (
     *("display_errors=0", "memory_limit=512M", "opcache.preload=", "opcache.jit=off"),
     *("opcache.optimization_level=0", "opcache.file_update_protection=0"),
+    *("opcache.validate_timestamps=1", "opcache.revalidate_freq=0"),
 )
 
 
@@ -49,16 +56,24 @@ class CannotServe(Failure):
 
 
 class Server:
-    def __init__(self, php: str, directory: str, base_url: str, timeout: float) -> None:
-        self._php, self._timeout, self._token = php, timeout, os.urandom(16).hex()
-        self.public, self.base_path = f"{directory}/public", urlsplit(base_url).path
+    def __init__(self, context: Context, release: str) -> None:
+        self._php, self._timeout = context.php, context.config.health.timeout * _COLD
+        self._token, self.public = os.urandom(16).hex(), f"{context.site.release(release)}/public"
         self._child: subprocess.Popen[bytes] | None = None
         self._seen: list[dict[str, Any]] = []
+        self.scripts: dict[str, None] = {}  # Those of vendor/ that its pages have needed, in their order.
 
-    def visit(self, url: str, headers: Mapping[str, str]) -> Visit:
+    def warm(self, scripts: Sequence[str]) -> None:
+        """Compile them without running any. That is most of a first page's time, and needs only vendor/."""
+        try:
+            self._send({"compile": scripts, "server": {"DOCUMENT_ROOT": self.public}}, "http://localhost/", {})
+        except (Failure, OSError, HTTPException):
+            self.close()  # A visit starts afresh, and says what is wrong.
+
+    def visit(self, url: str, base_path: str, headers: Mapping[str, str]) -> Visit:
         self._seen = []
         try:
-            answer = http.follow(url, headers, self._ask)
+            answer = http.follow(url, headers, partial(self._ask, base_path))
         except CannotServe:
             raise
         except Failure:
@@ -78,37 +93,41 @@ class Server:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(5)
 
-    def _ask(self, url: str, headers: Mapping[str, str]) -> http.Answer:
+    def _ask(self, base_path: str, url: str, headers: Mapping[str, str]) -> http.Answer:
         parts, deadline = urlsplit(url), time.monotonic() + self._timeout
         is_secure = parts.scheme == "https"
         variables = {
             "DOCUMENT_ROOT": self.public,
             "SCRIPT_FILENAME": f"{self.public}/index.php",
-            **dict.fromkeys(["SCRIPT_NAME", "PHP_SELF"], f"{self.base_path}/index.php"),
+            **dict.fromkeys(["SCRIPT_NAME", "PHP_SELF"], f"{base_path}/index.php"),
             "SERVER_NAME": parts.hostname,
             "SERVER_PORT": str(parts.port or (443 if is_secure else 80)),
             "REQUEST_SCHEME": parts.scheme,
             **({"HTTPS": "on"} if is_secure else {}),
         }
-        try:
-            if not self._child:
-                self._start()
-            with open(f"{self._scratch}/request", "w") as request:
-                json.dump({"token": self._token, "server": variables}, request)
-            stream = socket.create_connection(("127.0.0.1", self._port), self._timeout)
-        except OSError as error:
-            raise CannotServe(f"The pages cannot be rehearsed: {Failure.of(error).message}") from None
-        door, sent = http.Door("127.0.0.1", self._port, False), {**headers, "X-Deployer-Rehearsal": self._token}
-        answer = http.exchange(stream, door, url, sent)
+        answer = self._send({"server": variables}, url, headers)
         # What runs after the response may take longer, and is no visitor's concern.
         while not os.path.exists(f"{self._scratch}/seen") and self._drain.is_alive() and time.monotonic() < deadline:
             time.sleep(0.001)
         try:
             self._seen.append(json.loads(cuts.read_text(f"{self._scratch}/seen")))
+            self.scripts.update(dict.fromkeys(self._seen[-1]["scripts"]))
             os.unlink(f"{self._scratch}/seen")
         except ValueError:
             self.close()
         return answer
+
+    def _send(self, given: Mapping[str, object], url: str, headers: Mapping[str, str]) -> http.Answer:
+        try:
+            if not self._child:
+                self._start()
+            with open(f"{self._scratch}/request", "w") as request:
+                json.dump({"token": self._token, **given}, request)
+            stream = socket.create_connection(("127.0.0.1", self._port), self._timeout)
+        except OSError as error:
+            raise CannotServe(f"The pages cannot be rehearsed: {Failure.of(error).message}") from None
+        door, sent = http.Door("127.0.0.1", self._port, False), {**headers, "X-Deployer-Rehearsal": self._token}
+        return http.exchange(stream, door, url, sent)
 
     def _start(self) -> None:
         # In memory if possible, since the disk may be full.

@@ -24,10 +24,14 @@ class Page(NamedTuple):
     is_listed: bool = False  # The user named it, so it should exist.
 
     @property
+    def status(self) -> int:
+        return self.visit.answer.status
+
+    @property
     def has_failed(self) -> bool:
         """As opposed to turning the visitor away."""
         thrown = self.visit.thrown
-        return bool(self.complaint and (not 0 < self.visit.answer.status < 500 or (thrown and thrown.is_bug)))
+        return bool(self.complaint and (not 0 < self.status < 500 or (thrown and thrown.is_bug)))
 
     @property
     def is_in_the_code(self) -> bool:

@@ -20,10 +20,21 @@ _AT_THE_SWITCH = ("before switch", "after switch", "before health")
 _WAYS_PAST = {"deploy": "If the rehearsal is wrong, add --skip-rehearsal.", "env-push": "If you mean it, add --force."}
 
 
+def prepare(run: Run) -> None:
+    """Beside the rest of the build, unless a hook may yet change the code."""
+    if "after build" not in _hooks(run):
+        _start(run)
+
+
 def boot(run: Run) -> None:
-    if not run.options.skip_rehearsal:
-        run.rehearsal = Rehearsal(run)
+    _start(run)
+    if run.rehearsal:
         run.rehearsal.boot()
+
+
+def _start(run: Run) -> None:
+    if not (run.rehearsal or run.options.skip_rehearsal):
+        run.rehearsal = Rehearsal(run)
 
 
 def begin(run: Run) -> None:
@@ -32,7 +43,7 @@ def begin(run: Run) -> None:
 
 
 def go_ahead(run: Run) -> None:
-    if run.rehearsal and not run.pending:
+    if run.rehearsal:
         run.rehearsal.go_ahead()
 
 
@@ -46,8 +57,6 @@ def code(run: Run) -> None:
         _require_reachable(run, rehearsal)
         failures: list[Failure] = []
         with suppress(CannotServe):  # The pages' own step says so.
-            if run.pending:
-                rehearsal.take_live_answers()
             failures = rehearsal.of_health_early() if run.pending else []
         try:
             broken, seen = rehearsal.of_code()

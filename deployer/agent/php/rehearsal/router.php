@@ -20,6 +20,12 @@ use Illuminate\Queue\Connectors\NullConnector;
     unset($_SERVER['HTTP_X_DEPLOYER_REHEARSAL'], $_SERVER['PATH_INFO'], $_SERVER['argv'], $_SERVER['argc']);
     $_SERVER = $given['server'] + $_SERVER;
     $release = dirname($_SERVER['DOCUMENT_ROOT']).'/';
+    if (isset($given['compile'])) {
+        foreach (function_exists('opcache_compile_file') ? $given['compile'] : [] as $script) {
+            is_file("{$release}vendor/$script") && opcache_compile_file("{$release}vendor/$script");
+        }
+        exit;
+    }
     chdir($_SERVER['DOCUMENT_ROOT']);
 
     $seen = (object) ['uses_database' => false];
@@ -50,6 +56,7 @@ use Illuminate\Queue\Connectors\NullConnector;
             [$message, $file] = str_replace($release, '', [strtok($fatal['message'], "\n"), $fatal['file']]);
             $seen->error ??= ['kind' => 'Fatal error', 'message' => $message, 'file' => $file, 'line' => $fatal['line'], 'is_bug' => true];
         }
+        $seen->scripts = array_values(preg_filter('~^'.preg_quote("{$release}vendor/", '~').'~', '', get_included_files()));
         file_put_contents(__DIR__.'/seen.part', json_encode($seen, JSON_INVALID_UTF8_SUBSTITUTE));
         rename(__DIR__.'/seen.part', __DIR__.'/seen');
     });
