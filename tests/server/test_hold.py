@@ -134,11 +134,24 @@ def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_li
     client.wait().expect(0)
 
 
-def test_without_a_cached_config_the_plan_and_the_report_say_that_nothing_is_held(project, go_live):
+def test_without_a_cached_config_nothing_is_held_and_a_running_request_keeps_its_column(project, go_live):
+    wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
+    project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
+    project.commit()
     project.configure({"build": {"caches": ["route"]}, "health": {"enabled": False}})
-    project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
+    project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 1, "grace": 0}})
     live = go_live()
-    faults.rename_column(project)
+    faults.drop_column(project)
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(live.get, "/slow")
+        wait_until(lambda: live.exists(HELD))
+        notes = "".join(deploy(project)["notes"])
+        let_go(live)
+        assert (slow.result().status, "stay pending" in notes, "A request to release" in notes) == (200, True, True)
+    assert "not all of its requests can be seen" in "".join(deploy(project)["notes"])
+    assert not Database(live, "sqlite").has_column("legacy")
+
+    faults.rename_column(project, "body", "modern")
     for task in "plan", "deploy":
         assert "equests cannot be held, because the config is not cached" in project.run(task).expect(0).stdout
     assert "modern" in live.get("/notes").text

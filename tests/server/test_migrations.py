@@ -73,3 +73,17 @@ def test_a_failed_migration_names_what_ran_and_what_is_half_applied(live, projec
         echo json_encode(array_map([$app['db']->getSchemaBuilder(), 'hasTable'], ['fine', 'halfway']));
     """
     assert live.run(f"cd {CURRENT}; php -r {shlex.quote(probe)}", user="deploy").stdout == "[true,true]"
+
+
+def test_a_failed_first_deploy_counts_its_many_migrations_and_keeps_only_the_end_of_their_output(server, project):
+    project.configure({"workers": {"mode": "none"}})
+    names = [project.migration(f"step_{number}", "echo str_repeat('row ', 300000), PHP_EOL;") for number in range(11)]
+    faults.failing_migration(project)
+
+    (host,) = project.run("deploy", "--json").expect(1).json["hosts"]
+    assert host["migrations"][-11:] == names
+    short = f"{len(host['migrations'])} migrations, from {host['migrations'][0]} to {names[-1]}."
+    assert short in host["problems"][0]["message"]
+    assert f"These migrations stay applied: {short}" in host["notes"]
+    assert "Migration failed on purpose" in host["problems"][0]["detail"]
+    assert 1 << 20 < server.infra.file(f"{server.path}/.deployer/migrate.log").size <= 4 << 20

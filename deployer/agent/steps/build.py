@@ -55,6 +55,7 @@ def build(run: Run) -> None:
         )
         if run.preloaders:
             run.trees.rename_autoloader(run.record.id)
+        rehearse.prepare(run)
         _say_who_clears_the_cache(run)
         caches.build(run, run.record.id)
         step.summary = f"{done}; caches built"

@@ -160,7 +160,7 @@ def _judge(run: Run) -> Outcome:
 
 def _explain_what_stays(run: Run) -> None:
     if run.applied and (run.problems or (run.is_rollback and run.has_switched)):
-        run.context.note(f"These migrations stay applied: {', '.join(run.applied)}.")
+        run.context.note(f"These migrations stay applied: {migrate.named(run.applied)}.")
     # A site that an interrupted run took down may have half a schema, so only a run that switches brings it up.
     if not run.has_switched and not run.lock.found_lowered:
         with run.tolerating("leave maintenance mode"):
