@@ -5,12 +5,13 @@ import os
 import re
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import termios
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -214,7 +215,9 @@ class Terminal:
         self.process = self.world.start(*command, **streams, env=env, start_new_session=True)
 
     def expect(self, text):
+        deadline = time.monotonic() + 60
         while text.encode() not in self.screen:
+            assert time.monotonic() < deadline, self.screen
             wait_for(lambda: self.process.poll() is not None or self._has_output())
             assert self._has_output(), self.screen
             self.screen += os.read(self.keyboard, 65536)
@@ -233,5 +236,7 @@ class Terminal:
 def terminal(world):
     terminal = Terminal(world)
     yield terminal
+    with suppress(ProcessLookupError):  # After a failure, its ssh would keep the session going.
+        os.killpg(terminal.process.pid, signal.SIGKILL)
     os.close(terminal.keyboard)
     os.close(terminal.device)

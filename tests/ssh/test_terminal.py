@@ -18,9 +18,10 @@ def test_a_password_is_asked_for_and_sent(world, terminal):
 @pytest.mark.usefixtures("each_transport")
 def test_an_interactive_session(world, terminal):
     server = world.server(ssh=["RemoteCommand tmux", "RequestTTY no"])
+    # OpenSSH may overlook a resize that comes just before it waits, until output wakes it: hence the dots.
     script = (
         'echo "$TERM $(stty size)"; read -r line; echo "got $line";'
-        'until [ "$(stty size)" = "40 90" ]; do sleep 0.05; done;'
+        'until [ "$(stty size)" = "40 90" ]; do printf .; sleep 0.05; done;'
         "trap 'exit 9' INT; echo resized; while :; do sleep 0.05; done"
     )
     terminal.run(f"print('status', interactive('web', {script!r}, **how))")
