@@ -167,12 +167,9 @@ class Server(Workers):
 
     def start_redis_cluster(self) -> dict[str, str]:
         """Put three Redis Cluster nodes, on ports 7001 to 7003, in place of plain Redis. Returns the .env settings."""
+        self._replace_redis(*[f"--cluster-enabled yes --cluster-announce-ip {self.address}"] * 3)
         self.run(f"""
-            systemctl stop redis-server
             for n in 1 2 3; do
-                systemd-run -q -u redis-700$n -p Type=notify -p StateDirectory=redis-700$n redis-server --port 700$n \\
-                    --dir /var/lib/redis-700$n --save '' --supervised systemd --protected-mode no \\
-                    --cluster-enabled yes --cluster-announce-ip {self.address}
                 redis-cli -p 700$n cluster addslotsrange $(((n - 1) * 16384 / 3)) $((n * 16384 / 3 - 1))
                 redis-cli -p 700$n cluster set-config-epoch $n
                 for ((m = 1; m < n; m++)); do redis-cli -p 700$n cluster meet {self.address} 700$m; done
@@ -187,19 +184,19 @@ class Server(Workers):
     def start_redis_sentinel(self) -> None:
         """Put a Sentinel, a master on port 7001 and its replica on 7002 in place of plain Redis. It takes Predis."""
         self.write("/run/sentinel.conf", f"sentinel monitor lab {self.address} 7001 1\n")
-        start = (
-            "systemd-run -q -p Type=notify -p StateDirectory=redis-700{0} -u redis-700{0} redis-server --port 700{0}"
-        )
-        start += " --dir /var/lib/redis-700{0} --save '' --supervised systemd --protected-mode no"
-        self.run(f"""
-            systemctl stop redis-server
-            {start.format(1)} --repl-diskless-sync-delay 0
-            {start.format(2)} --replicaof {self.address} 7001
-        """)
+        self._replace_redis("--repl-diskless-sync-delay 0", f"--replicaof {self.address} 7001")
         wait_until(lambda: "state=online" in self.run("redis-cli -p 7001 info").stdout, what="the replica to join")
         self.run("systemd-run -q -u redis-sentinel redis-server /run/sentinel.conf --sentinel")
         wait_until(lambda: "master-link-status\nok" in self._sentinel("replicas"), what="Sentinel to see the replica")
         self.set_env(REDIS_SENTINEL="tcp://127.0.0.1:26379")
+
+    def _replace_redis(self, *nodes: str) -> None:
+        """Start a Redis with each of these options, from port 7001 on."""
+        self.run("systemctl stop redis-server")
+        for port, options in enumerate(nodes, 7001):
+            unit = f"systemd-run -q -u redis-{port} -p Type=notify -p StateDirectory=redis-{port}"
+            usual = f"--port {port} --dir /var/lib/redis-{port} --save '' --supervised systemd --protected-mode no"
+            self.run(f"{unit} redis-server {usual} {options}")
 
     def fail_redis_over(self) -> None:
         """Have Sentinel promote the replica, and stop the old master."""
