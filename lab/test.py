@@ -3,14 +3,15 @@
 import argparse
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from lab import core_set, images
+from lab.client import SCRIPTS
+from lab.requirements import require_lab
 
 CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
-PYTEST = ("pytest", "--dist=worksteal")
+# One test at a time, so that they run in the order that tests/conftest.py gives them.
+SPREAD = ("--dist=load", "--maxschedchunk=1")
 
 
 def main(argv: list[str]) -> int:
@@ -27,19 +28,23 @@ def main(argv: list[str]) -> int:
     # Lab tests mostly wait, so there are more processes than cores. An emulated machine takes a whole one.
     processes = min(cores, 4) if options.unit or options.kernel else min(2 * cores + 1, 16)
     marks = "not lab" if options.unit else "kernel" if options.kernel else "not kernel"
-    runs = {options.laravel: [*PYTEST, "-m", marks, f"--numprocesses={processes}", *pytest_arguments]}
-    if not (options.unit or options.kernel or pytest_arguments):
-        runs.setdefault(core_set.LARAVEL, [*PYTEST, f"--numprocesses={len(core_set.TESTS)}", *core_set.TESTS])
+    pytest = ["pytest", *SPREAD, "-m", marks, f"--numprocesses={processes}", *pytest_arguments]
+    beside = [(check, options.laravel) for check in CHECKS]
+    versions = set() if options.unit else {options.laravel}
+    if not (options.unit or options.kernel or pytest_arguments or options.laravel == core_set.LARAVEL):
+        beside.append((["pytest", "-p", "no:cacheprovider", *core_set.TESTS], core_set.LARAVEL))
+        versions.add(core_set.LARAVEL)
+    if versions:
+        require_lab()
 
-    with ThreadPoolExecutor() as background:
-        builds = {laravel: background.submit(images.image, laravel, light=True) for laravel in runs if not options.unit}
-        failed = [" ".join(check) for check in CHECKS if not _passes(check, options.laravel)]
-        for laravel, command in runs.items():
-            if builds:
-                builds[laravel].result()
-            if not _passes(command, laravel):
-                failed.append(f"pytest on Laravel {laravel}" if builds else "pytest")
-    if core_set.LARAVEL not in builds:
+    with ThreadPoolExecutor() as builder, ThreadPoolExecutor(1) as background:
+        # The tests that need no image come first, and the others wait for theirs.
+        builds = [builder.submit(images.image, laravel, light=True) for laravel in versions]
+        others = [background.submit(_failure, *each, hold_output=True) for each in beside]
+        failed = list(filter(None, [_failure(pytest, options.laravel), *(other.result() for other in others)]))
+    for build in builds:
+        build.result()
+    if core_set.LARAVEL not in versions:
         print(
             f"Not run: the core set on Laravel {core_set.LARAVEL} (`./dev test --laravel {core_set.LARAVEL} -m core`)."
         )
@@ -49,7 +54,18 @@ def main(argv: list[str]) -> int:
     return 1 if failed else 0
 
 
-def _passes(command: list[str], laravel: int) -> bool:
-    print("$", *([f"LAB_LARAVEL={laravel}"] if command[0] == "pytest" else []), *command, flush=True)
-    env = os.environ | {"LAB_LARAVEL": str(laravel)}
-    return subprocess.run([Path(sys.executable).with_name(command[0]), *command[1:]], env=env).returncode == 0
+def _failure(command: list[str], laravel: int, hold_output: bool = False) -> str | None:
+    """The command's name, if it fails."""
+    name = f"pytest on Laravel {laravel}" if command[0] == "pytest" else " ".join(command)
+    if not hold_output:
+        print(f"$ LAB_LARAVEL={laravel}", *command, flush=True)
+    done = subprocess.run(
+        [SCRIPTS / command[0], *command[1:]],
+        env=os.environ | {"LAB_LARAVEL": str(laravel)},
+        stdout=subprocess.PIPE if hold_output else None,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if hold_output:
+        print(f"\n$ {name}\n{done.stdout}", end="", flush=True)
+    return name if done.returncode else None

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from lab import Lab, Project, core_set
+from lab import Lab, Project, core_set, images
 from lab.snapshots import restore_or_build
 
 SERVER_TESTS = Path(__file__).parent / "server"
 KERNEL_TESTS = Path(__file__).parent / "kernel"
+LONG_TESTS = ("test_first_use", "test_actions", "test_watching", "test_worker_restart", "test_status")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,10 +21,23 @@ def pytest_collection_modifyitems(items):
         if KERNEL_TESTS in item.path.parents:
             item.add_marker(pytest.mark.kernel)
             item.add_marker(pytest.mark.stock)
+    items.sort(key=turn)
+
+
+def turn(item):
+    """First those that need no image, which may still be building. Then the long ones, so that none comes last."""
+    is_long = item.get_closest_marker("stock") or item.path.stem in LONG_TESTS
+    return bool(item.get_closest_marker("lab")), not is_long, item.path.stem == "test_lab"  # Its tests are short.
+
+
+@pytest.fixture(scope="session")
+def image():
+    """Should its build fail, the next test does not try again."""
+    return images.image(images.chosen_laravel(), light=True)
 
 
 @pytest.fixture
-def lab(request):
+def lab(request, image):
     is_stock = request.node.get_closest_marker("stock") or os.environ.get("LAB_STOCK")
     with Lab(light=not is_stock) as lab:
         yield lab
