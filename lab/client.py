@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lab.fork_server import Forked
 from lab.system import LabError, wait_until
+
+SCRIPTS = Path(sys.executable).parent
 
 
 def client_environment(directory: Path) -> dict[str, str]:
@@ -18,7 +21,7 @@ def client_environment(directory: Path) -> dict[str, str]:
     (directory / "home").mkdir(parents=True, exist_ok=True)
     identity = {"NAME": "Lab", "EMAIL": "lab@example.com"}
     return {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PATH": f"{SCRIPTS}:{os.environ['PATH']}",
         "LANG": "C.UTF-8",
         "HOME": str(directory / "home"),
         "XDG_STATE_HOME": str(directory / "state"),
@@ -56,12 +59,16 @@ class Result:
 
 
 class Running:
-    """A command in the background, in a process group of its own."""
+    """A command in the background, in a process group of its own. If `forked`, it is a script of this Python's."""
 
-    def __init__(self, argv: list[str], cwd: Path, env: dict[str, str]) -> None:
+    def __init__(self, argv: list[str], cwd: Path, env: dict[str, str], forked: bool = False) -> None:
         self.argv = argv
         self._files = Path(tempfile.mkdtemp(prefix="run-", dir=cwd.parent))
+        self.process: Forked | subprocess.Popen[bytes]
         with (self._files / "stdout").open("w") as stdout, (self._files / "stderr").open("w") as stderr:
+            if forked:
+                self.process = Forked([str(SCRIPTS / argv[0]), *argv[1:]], cwd, env, [stdout.name, stderr.name])
+                return
             # A shell ignores SIGINT in its background jobs, and the command must not inherit that.
             self.process = subprocess.Popen(
                 ["env", "--default-signal=INT", *argv],

@@ -44,6 +44,7 @@ class Project:
     def __init__(self, directory: Path, lab: Lab) -> None:
         self.path = directory / "project"
         self.env = client_environment(directory)
+        self._usual_env = dict(self.env)
         self.config: dict[str, Any] = {}
         self.version = "v1"
         self.laravel = lab.image.laravel
@@ -126,7 +127,9 @@ class Project:
 
     def start(self, *arguments: str, program: str = "invoke", env: dict[str, str] | None = None) -> Running:
         """Start `invoke`, or another program of this Python environment, in the background."""
-        self._started.append(Running([program, *arguments], self.path, self.env | (env or {})))
+        # A changed environment may choose another Python, or change how it starts.
+        forked = bool(self._lab.image.light) and program == "invoke" and self.env | (env or {}) == self._usual_env
+        self._started.append(Running([program, *arguments], self.path, self.env | (env or {}), forked))
         return self._started[-1]
 
     def run(

@@ -12,10 +12,39 @@ import pytest
 from lab import CURRENT, HORIZON, WORKER, DelayProxy, Lab, LabError, Traffic, faults, wait_until
 from lab.client import Running
 from lab.container import cgroups
+from lab.fork_server import PRELOADED
 from lab.setups import SETUPS
+from lab.system import call
 from tests.server.checks import assert_all_on
 
 QUICK_WORKER = WORKER.replace("--sleep=1", "--sleep=0.1")
+PROBE = """
+import atexit, os, signal, sys, time
+from invoke import task
+
+@task
+def probe(context, end):
+    atexit.register(print, "at exit")
+    print(sorted(os.environ.items()), os.getcwd(), sys.argv, sys.path, os.listdir("/dev/fd"), repr(sys.stdin.read()))
+    print(sys.stdout, os.getsid(0) == os.getpid(), list(map(signal.getsignal, range(1, 32))), flush=True)
+    if end == "w":
+        os.write(2, b"waiting")
+        while True:
+            time.sleep(0.01)
+    sys.exit(int(end))
+"""
+IMPORT_EACH_FIRST = """
+import importlib, os, sys
+for name in sys.argv[1:]:
+    importlib.import_module(name)
+ours = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith("deployer")}
+for name in ours:
+    if not os.fork():
+        importlib.import_module(name)
+        os._exit(0)
+    assert os.wait()[1] == 0, name
+    print(name, flush=True)
+"""
 
 
 def ssh(project, script, start=False):
@@ -268,6 +297,25 @@ def test_the_servers_of_a_dead_owner_are_reclaimed(lab, project, pytestconfig):
             return True
 
     wait_until(reclaimed)
+
+
+def test_a_forked_command_cannot_be_told_from_a_started_one(project):
+    project.write("tasks.py", PROBE)
+
+    def observe(forked):
+        commands = [Running(["invoke", "probe", end], project.path, project.env, forked) for end in "3wwe"]
+        for command, number in zip(commands[1:], (signal.SIGINT, signal.SIGKILL), strict=False):
+            command.wait_for("waiting")
+            command.signal(number)
+        return [(result.code, result.stdout, result.stderr[-30:]) for result in map(Running.wait, commands)]
+
+    seen = observe(forked=True)
+    assert seen == observe(forked=False)
+    assert [code for code, _, _ in seen] == [3, 1, -signal.SIGKILL, 1]
+
+
+def test_the_fork_server_hides_no_cycle_of_imports():
+    assert len(call(sys.executable, "-c", IMPORT_EACH_FIRST, *PRELOADED).split()) > 50
 
 
 def horizon_record(server, kind):
