@@ -82,16 +82,28 @@ outputs:
 runs:
   using: composite
   steps:
+    # It is never cached: a job that runs npm's packages can write the cache, and this one holds the SSH key.
     - name: Install artisan-deployer
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
       run: |
         venv=$RUNNER_TEMP/artisan-deployer
-        [[ ! -x $venv/bin/deployer ]] || exit 0
+        [[ ! -e $venv/bin/deployer ]] || exit 0
+        "$PYTHON" -c 'import tomllib' || { echo "::error::Name Python 3.11 or later in the python input."; exit 1; }
         echo "::group::Install artisan-deployer"
-        "$PYTHON" -m venv "$venv"
-        "$venv/bin/pip" install --disable-pip-version-check --no-compile "$GITHUB_ACTION_PATH"
+        # Giving the environment a pip of its own takes seconds.
+        if "$PYTHON" -c 'import pip; assert int(pip.__version__.split(".")[0]) >= 23' 2>/dev/null; then
+          "$PYTHON" -m venv --without-pip "$venv"; pip=("$PYTHON" -m pip --python "$venv")
+        else
+          "$PYTHON" -m venv "$venv"; pip=("$venv/bin/pip")
+        fi
+        # So does building our wheel, which would hold nothing but a copy of deployer/.
+        needs='import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")'
+        "$PYTHON" -c "$needs" <"$GITHUB_ACTION_PATH/pyproject.toml" >"$venv/requirements.txt"
+        "${pip[@]}" install --disable-pip-version-check --no-compile --requirement "$venv/requirements.txt"
+        cp -R "$GITHUB_ACTION_PATH/deployer" "$venv"/lib/python3*/site-packages/
+        echo 'from deployer.cli import main; main()' >"$venv/bin/deployer"
         echo "::endgroup::"
 
     # Inputs arrive as variables, so that the shell never reads them as code.
@@ -134,7 +146,7 @@ runs:
           esac
         }
         variable() { [[ -z ${!2} ]] || export "$1=${!2}"; unset "$2"; }
-        deployer=$RUNNER_TEMP/artisan-deployer/bin/deployer
+        deployer=("$RUNNER_TEMP"/artisan-deployer/bin/{python,deployer})
 
         variable DEPLOYER_SSH_KEY IN_SSH_KEY
         variable DEPLOYER_SSH_KEY_PASSPHRASE IN_SSH_KEY_PASSPHRASE
@@ -153,7 +165,7 @@ runs:
           verify) value wait "$IN_WAIT" ;;
           assets) value to "$IN_ASSETS"; variable DEPLOYER_VITE_ENV IN_VITE_ENV ;;
           vite-env)
-            values=$("$deployer" assets --vite-env ${flags[@]+"${flags[@]}"})
+            values=$("${deployer[@]}" assets --vite-env ${flags[@]+"${flags[@]}"})
             echo "vite-env=$values" >>"$GITHUB_OUTPUT"
             exit ;;
           *) echo "::error::The command must be deploy, rehearse, rollback, verify, plan, vite-env or assets."; exit 1 ;;
@@ -162,4 +174,4 @@ runs:
         case $IN_COMMAND in deploy) value batch "$IN_BATCH"; switch skip-rehearsal "$IN_SKIP_REHEARSAL" ;; esac
         case $IN_COMMAND in deploy | verify) value watch "$IN_WATCH" ;; esac
         # exec, so that the signal of a cancelled job reaches it.
-        exec "$deployer" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}
+        exec "${deployer[@]}" "$IN_COMMAND" ${flags[@]+"${flags[@]}"}

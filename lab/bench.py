@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 from lab import Lab
-from lab.benchmark import races, scale, tools
+from lab.benchmark import races, scale, tasks, tools
 
 ROUND_TRIP_MS = 50
+WITHOUT_PEERS = {**scale.CASES, "tasks": tasks.run}
 
 
 def main(argv: list[str]) -> int:
-    peers, everything = tools.available_peers(), [*races.CASES, *scale.CASES]
+    peers, everything = tools.available_peers(), [*races.CASES, *WITHOUT_PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=everything, default=races.CASES, help="default: those with peers")
     parser.add_argument("--apps", nargs="+", choices=["lab", "real"], default=["lab", "real"], help="real needs npm")
@@ -25,12 +26,14 @@ def main(argv: list[str]) -> int:
     heats = [("lab", lab_cases, ROUND_TRIP_MS)]
     heats += [("lab", ["one-file"], delay) for delay in options.ms if "one-file" in chosen]
     heats += [("real", chosen, ROUND_TRIP_MS)]
-    print(f"Seconds from the start of the command: median (least-most).\n\n{races.HEADER}", flush=True)
+    print("Seconds from the start of the command: median (least-most).\n", flush=True)
+    if chosen:
+        print(races.HEADER, flush=True)
     for app, cases, delay in heats:
         if cases and app in options.apps:
             with Lab(in_memory=options.in_memory) as lab:
                 races.race(lab, app, cases, delay, options.runs, [peers[name] for name in options.peers])
-    for name in (name for name in scale.CASES if name in options.cases):
+    for name in (name for name in WITHOUT_PEERS if name in options.cases):
         with tempfile.TemporaryDirectory() as directory:
-            scale.CASES[name](options.runs, Path(directory))
+            WITHOUT_PEERS[name](options.runs, Path(directory))
     return 0

@@ -1,7 +1,6 @@
 """Time status and doctor on an empty queue, and with 1,000,000 queued and 100,000 failed jobs."""
 
 import argparse
-import itertools
 import json
 import tempfile
 import time
@@ -35,21 +34,6 @@ CLIENTS = {
     "mariadb": "mariadb app",
     "postgresql": "psql -v ON_ERROR_STOP=1 -U app app",
 }
-# `{id}` is another failed job each time. The last two use up the table, so they run once.
-ACTIONS = (
-    "ping",
-    "watch --duration 3",
-    "failed",
-    "failed --show {id}",
-    "failed --group",
-    "failed --error nowhere",
-    "retry --ids {id}",
-    "forget {id}",
-    "prune-failed --hours 48 --yes",
-    "retry --all",
-    "flush-failed --yes",
-)
-FEW = 100
 EXCEPTION = "RuntimeException: " + "x" * 2000
 
 
@@ -61,7 +45,6 @@ def fill(server: Server, store: str, queued: int, failed: int) -> None:
             return f"(select seq as i from seq_1_to_{count}) n"
         return f"(with recursive n(i) as (select 1 union all select i + 1 from n where i < {count}) select i from n) m"
 
-    server.run("supervisorctl stop all")
     database, queue = _database(store), "{bulk}" if store == "redis-cluster" else "bulk"
     payload = PAYLOAD.replace("\\", "\\\\") if store == "mariadb" else PAYLOAD
     query = f"""insert into failed_jobs (uuid, connection, queue, payload, exception)
@@ -74,8 +57,6 @@ def fill(server: Server, store: str, queued: int, failed: int) -> None:
     if store == "postgresql":  # Its autovacuum would soon do this, in the middle of the timing.
         query += "vacuum analyze;"
     server.run(CLIENTS[database], stdin=query, timeout=1800)
-    server.run("sync; supervisorctl start all")
-    server.wait_for_workers(4)
 
 
 def _fill_redis(server: Server, store: str, key: str, queued: int) -> None:
@@ -140,31 +121,13 @@ def site(store: str, round_trip: float) -> Iterator[tuple[Server, Project]]:
             yield server, project
 
 
-def time_actions(store: str, options: argparse.Namespace) -> None:
-    seconds: dict[str, list[float]] = {action: [] for action in ACTIONS}
-    with site(store, options.round_trip) as (server, project):
-        for queued, failed in (FEW, FEW), (options.queued, options.failed):
-            fill(server, store, queued, failed)
-            ids = itertools.count(1)
-            for action in ACTIONS:
-                if action == "flush-failed --yes":
-                    fill(server, store, 1, failed)
-                runs = []
-                for _ in range(1 if action in ACTIONS[-2:] else options.runs):
-                    started = time.perf_counter()
-                    result = project.run(*action.format(id=next(ids)).split(), timeout=3600)
-                    runs.append(time.perf_counter() - started)
-                    # The backlog crosses a threshold of `watch`.
-                    result.expect(result.code if action.startswith("watch") and "backlog" in result.output else 0)
-                seconds[action].append(median(runs))
-    for action, (few, many) in seconds.items():
-        print(f"{store:21} {action:30} {few:6.2f} s {many:6.2f} s", flush=True)
-
-
 def measure(store: str, options: argparse.Namespace) -> bool:
     with site(store, options.round_trip) as (server, project):
         empty = {task: timed(project, task, options.runs) for task in TASKS}
+        server.run("supervisorctl stop all")
         fill(server, store, options.queued, options.failed)
+        server.run("sync; supervisorctl start all")
+        server.wait_for_workers(4)
         clients = [f"redis-cli -p {port} --json" for port in _ports(store)]
         for client in clients:
             server.run(f"{client} config set slowlog-log-slower-than 0 slowlog-max-len 100000; {client} slowlog reset")
@@ -187,13 +150,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--failed", type=int, default=100_000)
     parser.add_argument("--runs", type=int, default=5, help="the median of so many")
     parser.add_argument("--round-trip", type=float, default=0, help="milliseconds added to the SSH connection")
-    parser.add_argument("--actions", action="store_true", help="time ping, watch and the failed-job tasks instead")
     options = parser.parse_args(argv)
-    if options.actions:
-        print(f"{'store':21} {'task':30} {f'{FEW} jobs':>8} {'full':>8}", flush=True)
-        for store in options.store or STORES:
-            time_actions(store, options)
-        return 0
     print(f"{'store':21} {'task':7} {'empty':>8} {'full':>8}", flush=True)
     met = [measure(store, options) for store in options.store or STORES]
     print(

@@ -1,4 +1,4 @@
-"""The cases without a peer: a large app, many hosts, many workers, and the other tasks."""
+"""The cases without a peer: a large app, many hosts, and many workers."""
 
 import random
 import re
@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from lab import CURRENT, SITE, DelayProxy, Lab, Project, wait_until
+from lab import CURRENT, SITE, DelayProxy, Lab, Project
 from lab.benchmark import races
 from lab.benchmark.stopwatch import measure, spread
 from lab.benchmark.tools import Tool
@@ -28,7 +28,6 @@ for _ in range(6):
     count = len(census.look().workers)
     print(count, (time.perf_counter() - started) * 1000)
 """
-TASKS = ("verify", "status", "doctor", "plan", "releases", "failed", "logs", "units", "config", "--list", "--help")
 
 
 def _site(lab: Lab, directory: Path) -> Tool:
@@ -127,27 +126,4 @@ def scan(runs: int, directory: Path) -> None:
         print(f"{rows[0][0]} workers: the first scan {times[0]:.0f} ms, each later one {spread(times[1:])} ms")
 
 
-def tasks(runs: int, directory: Path) -> None:
-    with Lab(in_memory=False) as lab:
-        tool = _site(lab, directory)
-        tool.project.change()
-        # Workers that are older than a poll need no wait for stability.
-        wait_until(lambda: int(tool.server.run("ps -o etimes= -C php | sort -n | head -1").stdout) > 8)
-        _time_tasks(tool, runs, "a fresh login")
-        master = f"ControlMaster auto\nControlPath {directory}/master\nControlPersist 5\n"
-        tool.project.write("ssh_config", master + tool.project.read("ssh_config"))
-        tool.project.run("releases").expect(0)
-        _time_tasks(tool, runs, "ControlMaster")
-
-
-def _time_tasks(tool: Tool, runs: int, login: str) -> None:
-    for task in TASKS:
-        seconds = []
-        for _ in range(runs):
-            started = time.monotonic()
-            tool.project.run(task).expect(0)
-            seconds.append(time.monotonic() - started)
-        print(f"invoke {task}, {login}: {spread(seconds)} s", flush=True)
-
-
-CASES = {"large": large, "fleet": fleet, "scan": scan, "tasks": tasks}
+CASES = {"large": large, "fleet": fleet, "scan": scan}

@@ -34,19 +34,20 @@ def _linked(server: Server) -> str | None:
 
 
 @cache
-def _cgroup(server: Server) -> Path:
-    return cgroups() / server.container.name
+def _supervised(server: Server) -> Path:
+    """The list of Supervisor's processes."""
+    (listing,) = (cgroups() / server.container.name).glob("*/system.slice/supervisor.service/cgroup.procs")
+    return listing
 
 
-def _ready_workers(server: Server, release: str) -> int:
+def _has_ready(server: Server, workers: int, release: str) -> bool:
     count = 0
-    for listing in _cgroup(server).glob("*/system.slice/supervisor.service/cgroup.procs"):
-        for pid in listing.read_text().split():
-            with suppress(OSError):
+    for pid in _supervised(server).read_text().split() if workers else ():
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/3").endswith(f"/{release}/artisan"):
                 caught = re.findall(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
-                is_new = os.readlink(f"/proc/{pid}/fd/3").endswith(f"/{release}/artisan")
-                count += bool(is_new and int(caught[0], 16) & SIGCONT_BIT)
-    return count
+                count += bool(int(caught[0], 16) & SIGCONT_BIT)
+    return count >= workers
 
 
 def measure(servers: Sequence[Server], workers: int, start: Callable[[], Running]) -> Timing:
@@ -60,7 +61,7 @@ def measure(servers: Sequence[Server], workers: int, start: Callable[[], Running
             command.wait().expect(0)
         links = {server: _linked(server) for server in live}
         web = [one for one in web if links[one] == before or one.get("/").release != links[one]]
-        live = [one for one in live if one in web or _ready_workers(one, links[one] or "") < workers]
+        live = [one for one in live if one in web or not _has_ready(one, workers, links[one] or "")]
         elapsed = time.monotonic() - started
         timing.web, timing.live = timing.web or (0 if web else elapsed), timing.live or (0 if live else elapsed)
         if elapsed > PATIENCE:
@@ -69,4 +70,4 @@ def measure(servers: Sequence[Server], workers: int, start: Callable[[], Running
 
 
 def spread(seconds: Sequence[float]) -> str:
-    return f"{statistics.median(seconds):.2f} ({min(seconds):.2f}-{max(seconds):.2f})"
+    return f"{statistics.median(seconds):.2f}" + f" ({min(seconds):.2f}-{max(seconds):.2f})" * (len(seconds) > 1)
