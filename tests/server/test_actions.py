@@ -2,58 +2,11 @@
 
 import json
 import re
-import sys
-
-import yaml
 
 from lab import faults
+from lab.action import Runner
 from tests.server.checks import assert_all_on
-from tests.server.installs import copy_of_source, package_index
 from tests.server.test_settings import OTHER_KEY
-
-
-class Runner:
-    def __init__(self, project, directory):
-        self.project, self.directory = project, directory
-        self.source = copy_of_source(directory / "action")
-        self.action = yaml.safe_load((self.source / "action.yml").read_text())
-        self.inputs = {name: spec.get("default", "") for name, spec in self.action["inputs"].items()}
-        self.inputs |= {"ssh-key": project.read("id_ed25519"), "known-hosts": project.read("known_hosts")}
-        self.inputs["python"] = sys.executable
-        # As on a runner, the key and the known hosts come from the inputs alone.
-        for name in ("id_ed25519", "known_hosts"):
-            (project.path / name).unlink()
-
-    def use(self, **given):
-        inputs = self.inputs | {name.replace("_", "-"): value for name, value in given.items()}
-        assert inputs.keys() == self.inputs.keys()
-        files = {name: self.directory / name for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
-        env = package_index() | {name: str(file) for name, file in files.items()}
-        env |= {"GITHUB_ACTIONS": "true", "CI": "true", "GITHUB_ACTION_PATH": str(self.source)}
-        env |= {"GITHUB_SHA": self.project.git("rev-parse", "HEAD"), "GITHUB_RUN_ID": "7", "GITHUB_ACTOR": "octo"}
-        env |= {"GITHUB_SERVER_URL": "https://example.com", "GITHUB_REPOSITORY": "shop/app"}
-        env["RUNNER_TEMP"] = str(self.directory)
-        for file in files.values():
-            file.write_text("")
-        for step in self.action["runs"]["steps"]:
-            assert "${{" not in step["run"]
-            own = {name: inputs[re.fullmatch(r"\${{ inputs\.(\S+) }}", text)[1]] for name, text in step["env"].items()}
-            (self.directory / "step.sh").write_text(step["run"])
-            shell = ["--noprofile", "--norc", "-eo", "pipefail", str(self.directory / "step.sh")]
-            result = self.project.run(*shell, program="bash", env=env | own, timeout=600)
-            if result.code:
-                break
-        written = dict(line.split("=", 1) for line in files["GITHUB_OUTPUT"].read_text().splitlines())
-        named = {
-            name: re.fullmatch(r"\${{ steps\.run\.outputs\.(\S+) }}", spec["value"])[1] for name, spec in self.outputs
-        }
-        self.results = {name: written.get(key) for name, key in named.items()}
-        self.summary = files["GITHUB_STEP_SUMMARY"].read_text()
-        return result
-
-    @property
-    def outputs(self):
-        return self.action["outputs"].items()
 
 
 def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
@@ -61,6 +14,9 @@ def test_the_action_deploys_verifies_and_rolls_back(live, project, tmp_path):
     live.supervisor()
     live.wait_for_workers(2, first)
     runner = Runner(project, tmp_path / "runner")
+    # As on a runner, the key and the known hosts come from the inputs alone.
+    for name in ("id_ed25519", "known_hosts"):
+        (project.path / name).unlink()
     project.change()
 
     log = runner.use().expect(0).stdout.splitlines()

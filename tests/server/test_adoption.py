@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from lab import CURRENT, SITE, Traffic, faults
+from lab.installs import ROOT
 from tests.server.checks import assert_all_on
-from tests.server.installs import ROOT
 from tests.server.queue_tools import doctor
 from tests.server.schedule_tools import schedule, traces
 

@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 from lab import SITE, wait_until
+from lab.installs import ROOT, copy_of_source, package_index
 from lab.server import ENV
 from tests.server.checks import assert_all_on
-from tests.server.installs import ROOT, copy_of_source, package_index
 
 GUIDE = (ROOT / "docs/guide/getting-started.md").read_text()
 # ssh finds its config by the account, not by HOME, so the lab's is named.

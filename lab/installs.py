@@ -4,10 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
-def copy_of_source(directory):
+def copy_of_source(directory: Path) -> Path:
     """Building writes beside the source, which other tests are using."""
     shutil.copytree(ROOT / "deployer", directory / "deployer", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "action.yml"):
@@ -15,7 +15,7 @@ def copy_of_source(directory):
     return directory
 
 
-def package_index():
+def package_index() -> dict[str, str]:
     """The variables by which this machine's pip reaches its index, and its cache."""
     kept = {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "SSL_", "XDG_CONFIG"))}
     kept |= {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
