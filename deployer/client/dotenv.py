@@ -40,12 +40,8 @@ def read(path: Path) -> str:
         written = lines[entry.line - 1].partition("=")[2]
         if written.strip().startswith(_CURLY_QUOTES) and is_in_curly_quotes(entry.value):
             raise Failure(f"{value} is in curly quotes.", 'Use straight ones: ".')
-        unseen = [each for each in entry.value[:1] + entry.value[-1:] if not each.isprintable()]
-        if unseen and not entry.mistake and not written.strip().startswith(("'", '"')):
-            raise Failure(
-                f"{value} begins or ends with an invisible character, U+{ord(unseen[0]):04X}.",
-                "Delete it. If it is meant, put the value in quotes.",
-            )
+        if not entry.mistake and not written.strip().startswith(("'", '"')) and (what := invisible_edge(entry.value)):
+            raise Failure(f"{value} {what}.", "Delete it. If it is meant, put the value in quotes.")
         if not entry.mistake and _CUT_SHORT.match(written):
             raise Failure(
                 f"{value} has a # and no quotes, so Laravel cuts it off there.",
@@ -58,6 +54,12 @@ def read(path: Path) -> str:
 
 def is_in_curly_quotes(value: str) -> bool:
     return value.startswith(_CURLY_QUOTES) and value.endswith((*_CURLY_QUOTES, "\u00bb"))
+
+
+def invisible_edge(value: str) -> str | None:
+    """Such as the no-break space that comes with a key copied from a web page."""
+    found = (each for each in value[:1] + value[-1:] if not each.isascii() and not each.isprintable())
+    return next((f"begins or ends with an invisible character, U+{ord(each):04X}" for each in found), None)
 
 
 def settings(text: str) -> dict[str, str]:

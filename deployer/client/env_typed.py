@@ -66,6 +66,8 @@ def _read() -> str:
 def _require_text(name: str, value: str) -> None:
     if re.search("[\0\ud800-\udfff]", value):
         raise Failure(f"The value of {name} is not UTF-8 text.", "Save it as UTF-8, or encode it with base64.")
+    if what := dotenv.invisible_edge(value):
+        raise Failure(f"The value of {name} {what}.", "Delete it. If it is meant, `env-push` takes it in quotes.")
     if len(value.encode()) > dotenv.LARGEST_FILE // 2:
         raise Failure(f"The value of {name} is larger than 128 kB.", "Keep it in a file, and set that file's path.")
 
