@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from deployer.client.cache import cache_file
 from deployer.client.source.files import unreadable
+from deployer.config.locate import cache_file
 from deployer.protocol.files import manifest
 from deployer.protocol.files.entries import Entries, describe, walk
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from deployer.client.cache import cache_file
 from deployer.client.source import build_inputs, directory
 from deployer.client.source.build_inputs import Inputs
 from deployer.client.source.files import Source
 from deployer.config.load import Project
+from deployer.config.locate import cache_file
 from deployer.protocol.failure import Failure
 from deployer.protocol.files.entries import LINK, Entries, Entry, parents
 from deployer.protocol.files.manifest import replacing
