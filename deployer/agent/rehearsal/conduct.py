@@ -60,12 +60,12 @@ class Rehearsal:
         self._live_pages: Pages | None = None
         self._headers: dict[str, str] = {}
         self._worker: Background[dict[str, Failure | None]] | None = None
-        self.urls: list[str] = []
         self.is_down = False
         self.put_off: list[str] = []  # The pages that are not checked yet.
         self.unsure: dict[str, Failure] = {}
         self._asking: Background[object] = Background(self._warm if run.context.serves_web else bool)
         self._classes = Background(lambda: code.load_classes(self._new, self._source, self._live))
+        self.worker = self._new.worker  # It waits for its caches, and to be told to boot.
 
     def _warm(self) -> None:
         """With the scripts that the last rehearsal's pages needed. They only save time, so their file may be amiss."""
@@ -80,25 +80,31 @@ class Rehearsal:
             self._context.afterwards.append(lambda: remember() if needed and list(needed) != known else None)
             self._server.warm(known)
 
-    def boot(self) -> None:
-        """Once the caches are built."""
-        self._new.booted("artisan", "queue:work")
-
     def begin(self) -> None:
         """Once the release is whole."""
-
-        def examine() -> tuple[code.Findings, queues.Jobs | None]:
-            found = code.examine(self._new, self._source, self._classes)
-            return found, queues.read(self._new, self._feeds, self._source.may_lack_classes) if self._live else None
-
-        self._code = Background(examine)
         web, app = self._run.web, self._context.app(self._run.record.id)
         if web and app.boots and self.is_let_in():
             self._pages = Pages(web, self._server, self._headers)
             self._live_pages = Pages(web, self._live_server, self._headers) if self._live_server else None
             self._ask_next(partial(self._pages.page, web.url))
-            paths = ["/", php.login_path(app), *web.settings.pages]
-            self.urls = list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
+        self._urls = Background(self._list_urls)
+        self._code = Background(self._examine)
+
+    def _list_urls(self) -> list[str]:
+        web = self._run.web
+        if not (web and self._pages):
+            return []
+        paths = ["/", php.login_path(self._new.app), *web.settings.pages]
+        return list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
+
+    @property
+    def urls(self) -> list[str]:
+        return self._urls.result()
+
+    def _examine(self) -> tuple[code.Findings, queues.Jobs | None]:
+        self._urls.wait()  # It has the worker's process until then.
+        found = code.examine(self._new, self._source, self._classes)
+        return found, queues.read(self._new, self._feeds, self._source.may_lack_classes) if self._live else None
 
     def go_ahead(self) -> None:
         """Once it is known whether the rest must wait for a migration."""
@@ -264,10 +270,10 @@ class Rehearsal:
                 failures.append(failure)
         return failures, seen
 
-    def rest(self) -> None:
-        """End the processes. A page that is asked for later starts its server again."""
-        for work in self._asking, self._classes:
-            work.wait(1)  # Until its process has started, there is none to end.
-        for each in self._new, self._live and self._live.runner, self._server, self._live_server:
-            if each:
-                each.close()
+    def rest(self, seconds: float = 0) -> None:
+        """End the processes, and wait that long for each server. A page that is asked for later starts its own."""
+        self._asking.wait(1)  # Until its server has started, there is none to end.
+        for runner in filter(None, [self._new, self._live and self._live.runner]):
+            runner.close()
+        for server in filter(None, [self._server, self._live_server]):
+            server.close(seconds)

@@ -19,26 +19,29 @@ class Runner:
     def __init__(self, program: str, directory: str) -> None:
         self._program, self.directory = program, directory
         self._apps: dict[tuple[str, ...], App] = {}
+        self._is_closed = False
 
-    def booted(self, *command: str) -> App:
-        """It boots in the background, and again after it has died."""
+    def started(self, *command: str) -> App:
+        """It boots when told to or asked, and again after it has died."""
         app = self._apps.get(command)
         if not app or (app.has_ended and (app.has_died or not command)):
-            app = self._apps[command] = App(self._program, self.directory, command=command)
+            app = self._apps[command] = App(self._program, self.directory, command=command, is_early=True)
+        if self._is_closed:  # Work in the background may not know yet.
+            app.close()
         return app
 
     @property
     def loader(self) -> App:
-        return self.booted()
+        return self.started()
 
     @property
     def worker(self) -> App:
-        return self.booted("artisan", "queue:work")
+        return self.started("artisan", "queue:work")
 
     @property
     def app(self) -> App:
         """The worker's process serves, which saves a boot."""
-        return self.worker if self.worker.boots else self.booted("artisan")
+        return self.worker if self.worker.boots else self.started("artisan")
 
     def load(self, wanted: Mapping[str, Wanted]) -> dict[str, Fault]:
         """A fatal error ends the process, so the classes after it are loaded in another."""
@@ -60,5 +63,6 @@ class Runner:
         return self.load({name: (name, ()) for name in names})
 
     def close(self) -> None:
-        while self._apps:
-            self._apps.popitem()[1].close()
+        self._is_closed = True
+        for app in list(self._apps.values()):
+            app.close()

@@ -22,6 +22,7 @@ from ...protocol.failure import Failure
 from ..app import php_source
 from ..commands import start
 from ..web import http
+from . import CannotServe
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -51,15 +52,12 @@ class Visit(NamedTuple):
     uses_database: bool = False
 
 
-class CannotServe(Failure):
-    """The trouble is ours, and says nothing about the release."""
-
-
 class Server:
     def __init__(self, context: Context, release: str) -> None:
         self._php, self._timeout = context.php, context.config.health.timeout * _COLD
         self._token, self.public = os.urandom(16).hex(), f"{context.site.release(release)}/public"
         self._child: subprocess.Popen[bytes] | None = None
+        self._is_running = False
         self._seen: list[dict[str, Any]] = []
         self.scripts: dict[str, None] = {}  # Those of vendor/ that its pages have needed, in their order.
 
@@ -86,12 +84,13 @@ class Server:
         thrown = next((error for error in errors if error.is_bug), errors[-1] if errors else None)
         return Visit(answer, thrown, any(seen["uses_database"] for seen in self._seen))
 
-    def close(self) -> None:
-        child, self._child = self._child, None
-        if child and child.stdin:
-            child.stdin.close()
+    def close(self, seconds: float = 5) -> None:
+        """And wait that long for it to end."""
+        if self._child and self._child.stdin:
+            self._is_running = False
+            self._child.stdin.close()
             with suppress(subprocess.TimeoutExpired):
-                child.wait(5)
+                self._child.wait(seconds)
 
     def _ask(self, base_path: str, url: str, headers: Mapping[str, str]) -> http.Answer:
         parts, deadline = urlsplit(url), time.monotonic() + self._timeout
@@ -119,7 +118,7 @@ class Server:
 
     def _send(self, given: Mapping[str, object], url: str, headers: Mapping[str, str]) -> http.Answer:
         try:
-            if not self._child:
+            if not self._is_running:
                 self._start()
             with open(f"{self._scratch}/request", "w") as request:
                 json.dump({"token": self._token, **given}, request)
@@ -151,6 +150,6 @@ class Server:
                 detail = said.decode(errors="replace")
                 raise CannotServe("The pages cannot be rehearsed: PHP's built-in server did not start.", "", detail)
             said += chunk
-        self._port = int(found[1])
+        self._port, self._is_running = int(found[1]), True
         self._drain = threading.Thread(target=cuts.Output().drain, args=(pipe,), daemon=True)
         self._drain.start()

@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 from contextlib import contextmanager, suppress
-from typing import Iterator, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from ...protocol.failure import Failure
 from ..background import Background
-from ..rehearsal.conduct import Outcome, Rehearsal
-from ..rehearsal.server import CannotServe
+from ..rehearsal import CannotServe
 from ..release.migrations.kinds import LAST
 from ..run import Run
 from ..site.history import Record
 from ..web import beacon, http
 from . import files
 
+if TYPE_CHECKING:
+    from ..rehearsal.conduct import Outcome, Rehearsal
+
 _AT_THE_SWITCH = ("before switch", "after switch", "before health")
 _WAYS_PAST = {"deploy": "If the rehearsal is wrong, add --skip-rehearsal.", "env-push": "If you mean it, add --force."}
+
+
+def load(run: Run) -> None:
+    """Its modules, while we wait for the upload. A rollback needs them only once it is live."""
+    if not run.options.skip_rehearsal:
+        Background(lambda: import_module("..rehearsal.conduct", __package__))
 
 
 def prepare(run: Run) -> None:
     """Beside the rest of the build, unless a hook may yet change the code."""
     if "after build" not in _hooks(run):
-        _start(run)
+        run.context.app(run.record.id, is_early=True)
+        if not run.options.skip_rehearsal:
+            _started(run)
 
 
 def boot(run: Run) -> None:
-    _start(run)
-    if run.rehearsal:
-        run.rehearsal.boot()
+    if not run.options.skip_rehearsal:
+        _started(run).worker.boot()
 
 
-def _start(run: Run) -> None:
-    if not (run.rehearsal or run.options.skip_rehearsal):
-        run.rehearsal = Rehearsal(run)
+def _started(run: Run) -> Rehearsal:
+    from ..rehearsal.conduct import Rehearsal
+
+    run.rehearsal = run.rehearsal or Rehearsal(run)
+    return run.rehearsal
 
 
 def begin(run: Run) -> None:
@@ -72,16 +84,16 @@ def pages_and_worker(run: Run) -> None:
         return
     run.fleet.check()
     with run.context.step("rehearse") as step:
-        is_early, outcome = _is_early(run), Outcome({}, {}, [])
+        is_early, outcome = _is_early(run), None
         worker = Background(lambda: rehearsal.of_worker(is_early))
         with _doubting(run):
             outcome = rehearsal.of_pages(rehearsal.urls, is_early, is_stale=bool(run.migrates))
         failures, worker_seen = worker.result()
         rehearsal.rest()
-        _refuse(run, [*_due(run, outcome, ["before switch"]), *failures])
+        _refuse(run, [*(_due(run, outcome, ["before switch"]) if outcome else []), *failures])
         if rehearsal.is_down:
             run.context.note("The pages were not rehearsed: the site is down, with no --secret to let us in.")
-        seen = [f"{_paths(outcome.well)} answered" * bool(outcome.well), worker_seen]
+        seen = [f"{_paths(outcome.well)} answered" if outcome and outcome.well else "", worker_seen]
         seen += [f"{_paths(rehearsal.put_off)} not checked yet" * bool(rehearsal.put_off)]
         step.summary = "; ".join(filter(None, seen)) or "no pages and no worker here"
 
@@ -110,7 +122,7 @@ def what_is_left(run: Run) -> None:
 def after_rollback(run: Run) -> None:
     """Only once the target is live, so that nothing delays the way back. Its pages must work for an exit 0."""
     with run.tolerating("rehearse the release"), run.context.step("rehearse") as step:
-        rehearsal = run.rehearsal = Rehearsal(run)
+        rehearsal = _started(run)
         rehearsal.begin()
         outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
         for failure in rehearsal.of_code()[0]:
@@ -124,7 +136,7 @@ def after_rollback(run: Run) -> None:
 def end(run: Run) -> None:
     """Its processes would keep a failed release from being removed."""
     if run.rehearsal:
-        run.rehearsal.rest()
+        run.rehearsal.rest(5)
 
 
 def leave_nothing(run: Run) -> None:
