@@ -42,6 +42,7 @@ def rollback(context: Context, options: Options) -> RunResult:
 
 def _make_release(run: Run) -> None:
     check.before_deploy(run)
+    rehearse.load(run)
     build.upload(run)
     if not run.is_rehearsal:
         watch.begin(run)
