@@ -33,7 +33,7 @@ def logs(
     release: str | None = None,
 ) -> int:
     """Show the app's and the workers' logs on every host. Changes nothing."""
-    from deployer.client.queues.logs import Unread, moment, read
+    from deployer.client.queues.logs import moment, read
     from deployer.output.reports import show_problem
     from deployer.protocol.failure import Problem
     from deployer.protocol.queues.logs import LEVELS, LogFilter, ReadLogs
@@ -49,16 +49,16 @@ def logs(
     request = ReadLogs([source] if source else ["app", "workers"], last, follow, wanted)
     shown, problems = [], []
     with suppress(KeyboardInterrupt):
-        for found in read(call.project, call.progress, request):
-            if isinstance(found, Unread):
-                problems.append(vars(found))
-                show_problem(call.stderr, Problem(found.problem), found.host)
+        for host, entry in read(call.project, call.progress, request):
+            if isinstance(entry, str):
+                problems.append({"host": host, "problem": entry})
+                show_problem(call.stderr, Problem(entry), host)
                 continue
-            entry, document = found.entry, {"host": found.host, **vars(found.entry)}
+            document = {"host": host, **vars(entry)}
             shown += [] if follow else [document]
             if not call.json:
                 first, *trace = entry.text.split("\n")
-                label = (f"{found.host} {entry.source} | ", "cyan")
+                label = (f"{host} {entry.source} | ", "cyan")
                 call.terminal.line(
                     label, (first, _STYLES.get(entry.level or "", "")), "".join(f"\n    {each}" for each in trace)
                 )

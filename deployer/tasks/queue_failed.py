@@ -8,7 +8,7 @@ from deployer.tasks.command import Call, command, number
 
 if TYPE_CHECKING:
     from deployer.client.queues.failed import FailedJobs
-    from deployer.protocol.queues.failed import JobResult
+    from deployer.protocol.queues.failed import JobError
 
 _FILTERS = {
     "queue": "Only those from this queue.",
@@ -54,7 +54,7 @@ def failed(
     from deployer.protocol.queues.failed import Filter
 
     most = max(1, int(number("limit", limit, whole=True)))
-    filter = Filter(queue or None, class_ or None, error or None, release or None)
+    filter = Filter(queue, class_, error, release)
     with failed_jobs(call.project, call.progress) as store:
         if show is not None:
             host, job = store.show(show.strip())
@@ -92,7 +92,7 @@ def retry(
     from deployer.client.queues.failed import failed_jobs
     from deployer.protocol.queues.failed import Filter, RetryFailed
 
-    filter = Filter(queue or None, class_ or None, error or None, release or None)
+    filter = Filter(queue, class_, error, release)
     is_filtered = filter != Filter()
     if (ids is not None) + is_filtered + all != 1:
         raise Failure("Say which jobs to retry, in one way.", "Give --ids, or filters such as --class, or --all.")
@@ -100,7 +100,7 @@ def retry(
         chosen = store.matching(filter) if ids is None else store.locate(_ids(ids))
         if is_filtered and not any(chosen.values()):
             raise Failure("No failed job matches.", "See `invoke failed --group`.")
-        return _report(call, store, "retried", store.act(RetryFailed, chosen))
+        return _report(call, store, "retried", *store.act(RetryFailed, chosen))
 
 
 @command(changes=True, positional=["ids"], ids=_IDS)
@@ -110,19 +110,18 @@ def forget(call: Call, ids: str) -> int:
     from deployer.protocol.queues.failed import ForgetFailed
 
     with failed_jobs(call.project, call.progress) as store:
-        return _report(call, store, "forgotten", store.act(ForgetFailed, store.locate(_ids(ids))))
+        return _report(call, store, "forgotten", *store.act(ForgetFailed, store.locate(_ids(ids))))
 
 
-def _report(call: Call, store: "FailedJobs", done: str, results: list[tuple[str, "JobResult"]]) -> int:
+def _report(call: Call, store: "FailedJobs", done: str, ids: list[str], errors: list[tuple[str, "JobError"]]) -> int:
     from deployer.client.queues import words
 
-    errors = [_with_host(host, result) for host, result in results if result.error]
-    for _, result in results:
-        if result.error:
-            call.terminal.line(("error ", "bold red"), f"{result.id}: {words.clipped(result.error, 500)}")
-    call.terminal.line(f"{words.jobs(len(results) - len(errors))} {done}.")
-    ids = [result.id for _, result in results if not result.error]
-    call.print_json({done: ids, "errors": errors, "warnings": _warn_of_horizon(call, store)})
+    for _, job in errors:
+        call.terminal.line(("error ", "bold red"), f"{job.id}: {words.clipped(job.error, 500)}")
+    call.terminal.line(f"{words.jobs(len(ids))} {done}.")
+    call.print_json(
+        {done: ids, "errors": [_with_host(*one) for one in errors], "warnings": _warn_of_horizon(call, store)}
+    )
     return int(bool(errors))
 
 

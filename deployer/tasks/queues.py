@@ -70,7 +70,7 @@ def watch(call: Call, duration: str | None = None, interval: str = "1") -> int:
     seconds = None if duration is None else max(0.001, number("duration", duration))
     with watch_view.following(call.terminal) as on_look:
         record = watch.watch(call.project, call.progress, seconds, max(0.1, number("interval", interval)), on_look)
-    if not record.last:
+    if not record.last.hosts:
         raise Failure("Interrupted before anything was seen.")
     report = watch.report_of(record)
     watch_view.show_report(call.terminal, record, report)

@@ -13,7 +13,6 @@ from ...protocol.failure import Failure
 from ...protocol.queues import snapshot
 from .. import commands
 from ..context import Context
-from ..php.queues.stores import Description
 from ..processes import privileges, refusals
 from ..processes.census import Observation
 from ..processes.slots import Slot
@@ -34,7 +33,7 @@ _RESTART_SCHEDULED = "MESSAGE_ID=5eb03494b6584870a536b337290809b3"
 _EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(([^;]+);", re.MULTILINE)
 
 
-def gather(context: Context, observation: Observation, app: Description | None) -> snapshot.Evidence:
+def gather(context: Context, observation: Observation, app: snapshot.App | None) -> snapshot.Evidence:
     history = History(State(context.site.state))
     env, cached = context.site.env_file(), app.config_cache if app else None
     gap = setup.gap(context.site, observation)
@@ -93,7 +92,7 @@ def _recent_exits(slot: Slot, observation: Observation) -> tuple[list[str], floa
     """How each process ended, and over how many seconds."""
     if isinstance(slot.manager, Supervisor):
         log = read_text(slot.manager.log_file, 1 << 18)
-        return exits_in_log(log, slot.name.partition(":")[2], observation.at - RESTART_WINDOW), RESTART_WINDOW
+        return _exits_in_log(log, slot.name.partition(":")[2], observation.at - RESTART_WINDOW), RESTART_WINDOW
     restarts, code = int(slot.settings.get("NRestarts", 0)), next(reversed(list(slot.exits.values())), None)
     how = "no known status" if code is None else f"exit status {code}" if code >= 0 else f"signal {-code}"
     if restarts > 2:
@@ -118,7 +117,7 @@ def _recent_exits(slot: Slot, observation: Observation) -> tuple[list[str], floa
     return [how] * min(restarts, 10000), max(since_boot, RESTART_WINDOW)
 
 
-def exits_in_log(log: str, process: str, since: float) -> list[str]:
+def _exits_in_log(log: str, process: str, since: float) -> list[str]:
     earliest = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
     return [how for moment, name, how in _EXITED.findall(log) if name == process and moment >= earliest]
 
@@ -130,7 +129,7 @@ def _queue_sharers(context: Context, observation: Observation) -> list[str]:
     return deployed or [f"the site {path}" for path in neighbours.on_our_queue(context.site, observation)]
 
 
-def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[snapshot.Unwritable]:
+def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[tuple[str, str]]:
     """The paths that an account of the site cannot write."""
     storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
     found = []
@@ -138,5 +137,5 @@ def _unwritable(context: Context, observation: Observation, logs: Sequence[str])
         for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
             with suppress(FileNotFoundError, KeyError):  # A log that was just rotated, or a uid with no account.
                 if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):
-                    found.append(snapshot.Unwritable(path, privileges.user_name(uid)))
+                    found.append((privileges.user_name(uid), path))
     return found

@@ -15,16 +15,13 @@ _SKIP_PASSWORD = f'while read -r line && [ "$line" != {_END} ]; do :; done; exec
 
 
 class Root:
-    def __init__(self) -> None:
-        self.is_reached = os.geteuid() == 0
-        self._password: str | None = None
+    _password: str | None = None
 
     def reach(self, password: str | None) -> bool:
         """False if another password may help."""
         self._password = password
         # With nothing behind it: sudo would take each further line for another try, which may lock the account.
         tried = commands.run([*self._sudo(), "sh", "-c", ":"], env={"LC_ALL": "C"}, stdin=self._password_line())
-        self.is_reached = tried.ok
         if tried.code == programs.NOT_FOUND or any(words in tried.output for words in ("sudoers", "not allowed")):
             fix = "Use a stage whose hosts log in as root, or copy the files that `invoke units` prints."
             raise Failure("--install needs root, and this account may not use sudo for it.", fix, tail(tried.output))
@@ -39,10 +36,13 @@ class Root:
     def run(self, *argv: str, stdin: str = "", timeout: float = 60) -> str:
         return programs.require(self.attempt(*argv, stdin=stdin, timeout=timeout), " ".join(argv[:3]))
 
-    def read(self, path: str) -> str:
+    def output(self, script: str, *arguments: str) -> str:
         # sudo may have a warning of its own, as when the host's name does not resolve.
-        shown = self.attempt("sh", "-c", 'printf "\\001"; test ! -f "$1" || cat -- "$1"', "sh", path)
-        return (shown.output if shown.ok else programs.require(shown, f"Reading {path}")).partition("\x01")[2]
+        shown = self.attempt("sh", "-c", f'printf "\\001"; {script}', "sh", *arguments)
+        return (shown.output if shown.ok else programs.require(shown, f"Reading {arguments[0]}")).partition("\x01")[2]
+
+    def read(self, path: str) -> str:
+        return self.output('test ! -f "$1" || cat -- "$1"', path)
 
     def _sudo(self) -> list[str]:
         if not os.geteuid():

@@ -16,7 +16,7 @@ from ...protocol.failure import Failure
 from ...protocol.queues.schedule import Run, Schedule, Scheduler, Task, TaskFailure
 from ..app import App
 from ..context import Context
-from ..php.queues import schedule as php
+from ..php.queues import stores as php
 from ..processes import procfs
 from ..processes.census import Observation
 from ..site.paths import CONFIG_CACHE

@@ -7,9 +7,10 @@ import os
 import pwd
 import re
 import time
-from typing import Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Sequence
 
 from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
 from ...protocol.queues.schedule import EVERY_MINUTE, Starter
 from .. import commands
 from ..processes import privileges
@@ -17,7 +18,11 @@ from ..processes.census import Observation
 from ..processes.slots import wrapper_lines
 from ..site.paths import Site
 
-SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron")
+if TYPE_CHECKING:
+    from .root import Root
+
+_SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron")
+_CRONTAB, _CRON_D = "/etc/crontab", "/etc/cron.d"
 _LINE = re.compile(r"^[ \t]*(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(.*)(\n?)", re.MULTILINE)
 _OTHER_ACCOUNT = re.compile(r"\b(sudo|su|runuser|setpriv)\b")
 _MINUTELY = re.compile(r"minutely|(\*-\*-\* )?\*:(\*|0?0/1)(:0?0)?")
@@ -31,8 +36,22 @@ class CronLine(NamedTuple):
 
 
 def find(site: Site, observation: Observation, closed: Mapping[str, str] | None = None) -> list[Starter]:
-    """`closed` has the text of crontabs that only root can read, by path."""
+    """`closed` is what `closed_files` gave."""
     return [*_of_cron(site, observation, closed or {}), *_of_timers(site), *_of_workers(observation)]
+
+
+def closed_files(root: Root) -> dict[str, str] | None:
+    """By path: all crontabs, and the scripts in them that only root can read. None if we cannot be root."""
+    try:
+        listed = root.output('find -L "$@" -maxdepth 1 -type f 2>/dev/null; :', *_SPOOLS, _CRONTAB, _CRON_D)
+        tables = {path: read_text(path) or root.read(path) for path in listed.splitlines()}
+        words = {word for text in tables.values() for *_, rest, _ in _LINE.findall(text) for word in _words(rest)}
+        paths = [word for word in words if word.startswith("/") and not os.access(word, os.R_OK)]
+        # Any other script may hold secrets, which must not reach our log.
+        script = 'for path; do test -f "$path" && head -c 65536 "$path" | grep -q schedule:run && echo "$path"; done; :'
+        return {**{path: root.read(path) for path in root.output(script, "/", *paths).splitlines()}, **tables}
+    except Failure:
+        return None
 
 
 def cron_runs(observation: Observation) -> bool:
@@ -41,29 +60,27 @@ def cron_runs(observation: Observation) -> bool:
     return any(os.path.basename(one.argv[0]) in ("cron", "crond") for one in observation.table.values())
 
 
-def cron_lines(text: str, owner: str = "") -> Iterator[CronLine]:
-    """An account's own crontab has an `owner`, and no column for it."""
-    for times, rest, newline in _LINE.findall(text):
-        user, command = (owner, rest) if owner else [*rest.split(None, 1), "", ""][:2]
-        yield CronLine(" ".join(times.split()), user, command, bool(newline))
-
-
 def _of_cron(site: Site, observation: Observation, closed: Mapping[str, str]) -> Iterator[Starter]:
     me = privileges.user_name(os.geteuid())
-    spooled = {path: read_text(path) for spool in SPOOLS for path in glob.glob(f"{spool}/*")}
-    owned = {os.path.basename(path): text for path, text in {**spooled, **closed}.items() if text}
+    paths = [_CRONTAB, *(path for directory in (_CRON_D, *_SPOOLS) for path in glob.glob(f"{directory}/*"))]
+    texts = {**{path: read_text(path) for path in sorted(paths)}, **closed}
+    owned = {os.path.basename(path): text for path, text in texts.items() if text and os.path.dirname(path) in _SPOOLS}
     if me not in owned and os.geteuid():
         own = commands.run(["crontab", "-l"])
         owned[me] = own.output if own.ok else ""
-    tables = [(path, "", read_text(path)) for path in ["/etc/crontab", *sorted(glob.glob("/etc/cron.d/*"))]]
+    tables = [(path, "", text) for path, text in texts.items() if path == _CRONTAB or os.path.dirname(path) == _CRON_D]
     for name, owner, text in [*tables, *((f"the crontab of {user}", user, text) for user, text in owned.items())]:
-        for line in cron_lines(text, owner):
-            route = _route(site, line.command, _home(line.user))
+        for when, rest, newline in _LINE.findall(text):
+            # An account's own crontab has no column for it.
+            user, command = (owner, rest) if owner else [*rest.split(None, 1), "", ""][:2]
+            line = CronLine(" ".join(when.split()), user, command, bool(newline))
+            scripts = [part for word in _words(command) for part in closed.get(word, "").splitlines()]
+            route = _route(site, command, _home(user), [part for part in scripts if not part.lstrip().startswith("#")])
             if route:
                 flaw, fix = _cron_flaw("" if owner else name, line, observation)
                 user = "" if _OTHER_ACCOUNT.search(line.command) else line.user
                 times = EVERY_MINUTE if line.times == "*/1 * * * *" else line.times
-                changed = next(filter(os.path.exists, SPOOLS), "") if owner else name
+                changed = next(filter(os.path.exists, _SPOOLS), "") if owner else name
                 yield Starter("cron", name, user, times, _pin(route), flaw, fix, age=_age(changed))
 
 
@@ -73,7 +90,7 @@ def _cron_flaw(path: str, line: CronLine, observation: Observation) -> tuple[str
         return "cron is not running", f"Run: sudo systemctl enable --now {unit}"
     if os.path.exists("/etc/debian_version") and not re.fullmatch(r"[\w-]*", os.path.basename(path)):
         return "cron ignores a file with such a name", "Rename it, with only letters, digits, - and _."
-    if path and (os.stat(path).st_uid or os.stat(path).st_mode & 0o022):
+    if os.path.exists(path) and (os.stat(path).st_uid or os.stat(path).st_mode & 0o022):
         return (
             "cron ignores a file that others than root may write",
             f"Run: sudo chown root {path} && sudo chmod 644 {path}",
@@ -132,10 +149,10 @@ def _of_workers(observation: Observation) -> Iterator[Starter]:
             yield Starter("schedule:work", slot.config_file, slot.user, flaw=f"{slot.name} is not running", fix=fix)
 
 
-def _route(site: Site, command: str, directory: str) -> str:
+def _route(site: Site, command: str, directory: str, closed_lines: Sequence[str] = ()) -> str:
     """How a command that runs `schedule:run` enters the site. Empty for any other."""
     command = re.sub(r"(?<![\w/])~(?=/)|\$HOME\b|\$\{HOME}", lambda _: directory, command.partition(" #")[0])
-    text = " ".join([command, *wrapper_lines(_words(command), directory)])
+    text = " ".join([command, *wrapper_lines(_words(command), directory), *closed_lines])
     if "schedule:run" not in text:
         return ""
     # Where its output goes says nothing of whose scheduler it is.

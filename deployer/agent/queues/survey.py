@@ -20,6 +20,7 @@ from ..processes.census import Observation, Worker
 from ..processes.judge import FAIL, WAIT, Row
 from ..processes.proof import Watch
 from ..processes.slots import Slot
+from ..watch import lately
 from . import scheduler
 
 # A worker that is between two lives must not make its queue look unserved.
@@ -35,18 +36,22 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
     """With `deep`, also the evidence that only `doctor` needs."""
     live = context.live()
     app = context.app(live)
-    rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0)
+    rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0, follows_deaths=deep)
     observation = context.census.look()
-    host = snapshot.Host(context.host.ssh, release=live, workers=_workers(context, rows, observation, deep))
-    host = replace(
-        host, scheduler=scheduler.examine(context, observation, app) if deep else scheduler.recorded(context)
-    )
-    described = None
+    described = problem = None
     try:
-        described = stores.describe(app, host.name)
-        host = replace(host, app=_with_horizon(_app(context, app, described), app, observation))
+        described = _with_horizon(_describe(context, app), app, observation)
     except Failure as failure:
-        host = replace(host, app_problem=context.describe(failure))
+        problem = context.describe(failure)
+    host = snapshot.Host(
+        context.host.ssh,
+        context.needs_workers,
+        live,
+        app=described,
+        app_problem=problem,
+        workers=_workers(context, rows, observation, deep),
+        scheduler=scheduler.examine(context, observation, app) if deep else scheduler.recorded(context),
+    )
     if deep:
         from . import evidence, hangs
 
@@ -56,14 +61,19 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
     return host
 
 
-def _rows(context: Context, live: str, patience: float) -> list[Row]:
-    """The proof's first verdicts, without its wait for stability."""
+def _rows(context: Context, live: str, patience: float, follows_deaths: bool) -> list[Row]:
+    """The proof's first verdicts. It is waited for only where the last worker has just died, as `verify` would."""
     watch, deadline = Watch(context, live, mode="auto"), time.monotonic() + patience
+    suspects = lately.suspects(context, watch.first, lately.read(context)) if follows_deaths else set()
+    if suspects:
+        context.status(f"A worker of {', '.join(sorted(suspects))} has just died. Seeing whether the next one lasts")
 
     def stop() -> None:
-        has_workers = any(row.worker and row.worker.works_a_queue for row in watch.rows)
-        is_respawning = any(row.verdict == WAIT and not row.worker for row in watch.rows)
-        if time.monotonic() >= deadline or (has_workers and not is_respawning):
+        waiting = [row for row in watch.rows if row.verdict == WAIT]
+        is_whole = all(row.worker for row in waiting) and any(
+            row.worker.works_a_queue for row in watch.rows if row.worker
+        )
+        if (is_whole or time.monotonic() >= deadline) and suspects.isdisjoint(row.pool for row in waiting):
             raise _Enough
 
     with suppress(_Enough):
@@ -71,14 +81,10 @@ def _rows(context: Context, live: str, patience: float) -> list[Row]:
     return watch.rows
 
 
-def slot_above(worker: Worker, observation: Observation) -> Slot | None:
+def _slot_above(worker: Worker, observation: Observation) -> Slot | None:
     """Its own slot or, under Horizon, its master's."""
-    above = (
-        {process.pid for process in procfs.ancestors(worker.process, observation.table)} if worker.kind.is_child else ()
-    )
-    return worker.slot or next(
-        (other.slot for other in observation.workers if other.slot and other.process.pid in above), None
-    )
+    above = {one.pid for one in procfs.ancestors(worker.process, observation.table)} if worker.kind.is_child else ()
+    return worker.slot or next((one.slot for one in observation.workers if one.slot and one.process.pid in above), None)
 
 
 def _workers(context: Context, rows: Sequence[Row], observation: Observation, deep: bool) -> list[snapshot.Worker]:
@@ -87,7 +93,7 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
     described = []
     for row in rows:
         worker = row.worker
-        slot = slot_above(worker, observation) if worker else row.slot
+        slot = _slot_above(worker, observation) if worker else row.slot
         seen = report.as_worker(row)
         one = snapshot.Worker(
             seen.pool,
@@ -115,7 +121,7 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
                 recycles=invocation.recycles,
                 supervisor=invocation.options.get("supervisor"),
                 transient=worker.is_transient,
-                last_output=_last_line(output) if output and writers[output] == 1 else None,
+                last_output=_last_line(output) if output and writers[output] == 1 else "",
             )
         if any(row is other for other in explained):
             why = report.explain([row])
@@ -124,27 +130,18 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
     return described
 
 
-def _last_line(path: str) -> snapshot.LastOutput | None:
-    lines = read_text(path, 1024).strip().splitlines()
-    return snapshot.LastOutput(lines[-1]) if lines else None
+def _last_line(path: str) -> str:
+    return read_text(path, 1024).strip().rpartition("\n")[2]
 
 
-def _app(context: Context, app: App, described: stores.Description) -> snapshot.App:
-    cache = described.cache_path
-    return snapshot.App(
-        app.facts.queue,
-        described.connections,
-        described.failed,
-        described.locks,
-        environment=described.environment,
-        debug=described.debug,
+def _describe(context: Context, app: App) -> snapshot.App:
+    found = stores.describe(app, context.host.ssh)
+    return replace(
+        found,
         pcntl=app.facts.pcntl,
-        down=described.down,
-        down_error=described.down_error,
-        can_pause=described.can_pause,
         cache_driver=app.facts.cache_driver,
         cache_is_private=app.facts.cache_driver in restart.PRIVATE_CACHES,
-        cache_in_release=bool(cache and context.site.release_of(os.path.realpath(cache))),
+        cache_in_release=bool(found.cache_path and context.site.release_of(os.path.realpath(found.cache_path))),
     )
 
 

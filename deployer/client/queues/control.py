@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from deployer.client.hosts import Host, HostFailure, Hosts, ask_hosts, side_by_side
 from deployer.client.queues import words
-from deployer.client.queues.survey import LOCK_KINDS
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.failure import Failure, Problem
@@ -15,11 +14,12 @@ from deployer.protocol.queues.control import (
     PauseOptions,
     PauseQueues,
     PingResult,
+    QueueName,
     ReadPauseOptions,
     ReleaseLock,
     SendPing,
 )
-from deployer.protocol.queues.status import QueueName
+from deployer.protocol.queues.snapshot import LOCK_KINDS
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,15 @@ def ping(project: Project, progress: Progress, connection: str | None, queue: st
 
 
 def _ping(sender: str, result: PingResult, results: dict[str, PingResult]) -> Ping:
-    sent, worker = (sender, result.queue.connection, result.queue.queue, round(result.waited, 3)), result.worker
-    if not worker:
+    sent = sender, result.queue.connection, result.queue.queue, round(result.waited, 3)
+    if not result.ran_by:
         silence = result.excuse or f"no worker took it in {words.span(result.waited)}"
         return Ping(*sent, problem=f"it failed with {result.error}" if result.error else silence)
-    named = [host for host, other in results.items() if other.hostname == worker.hostname]
-    host = named[0] if len(named) == 1 else worker.hostname
+    hostname, release, pid = result.ran_by
+    named = [host for host, other in results.items() if other.hostname == hostname]
+    host = named[0] if len(named) == 1 else hostname
     live = results.get(host, result).live
-    return Ping(*sent, host, worker.release, worker.pid, None if worker.release == live else f"{live} is live")
+    return Ping(*sent, host, release, pid, None if release == live else f"{live} is live")
 
 
 def set_paused(

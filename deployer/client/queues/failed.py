@@ -52,14 +52,18 @@ class FailedJobs:
 
     def act(
         self, action: type[failed.RetryFailed | failed.ForgetFailed], chosen: dict[Host, list[str]]
-    ) -> list[tuple[str, failed.JobResult]]:
-        results = []
+    ) -> tuple[list[str], list[tuple[str, failed.JobError]]]:
+        """The ids that it was done to, and why it was not done to the others."""
+        done, errors = list[str](), []
         for host, ids in chosen.items():
+            left = {}
             for first in range(0, len(ids), _BATCH):
                 if first:
                     self._progress.event(host.name, Waiting(f"{first:,} of {len(ids):,} jobs"))
-                results += [(host.name, job) for job in self._change(host, action(ids[first : first + _BATCH])).jobs]
-        return results
+                left |= {job.id: job for job in self._change(host, action(ids[first : first + _BATCH])).errors}
+            done += [id for id in ids if id not in left]
+            errors += [(host.name, job) for job in left.values()]
+        return done, errors
 
     def count(self, hours: float | None) -> int:
         """Those older than so many hours, or all."""

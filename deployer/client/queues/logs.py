@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 
 from deployer.client.hosts import HostFailure, Hosts
@@ -15,18 +14,6 @@ from deployer.protocol.queues.logs import LogEntry, ReadLogs, ReadNewLogEntries
 
 _POLL_SECONDS = 0.3
 _UNITS = {"seconds secs": 1, "minutes mins": 60, "hours hrs": 3600, "days": 86400, "weeks": 7 * 86400}
-
-
-@dataclass(frozen=True)
-class Entry:
-    host: str
-    entry: LogEntry
-
-
-@dataclass(frozen=True)
-class Unread:
-    host: str
-    problem: str
 
 
 def moment(flag: str, text: str | None) -> float | str | None:
@@ -43,20 +30,20 @@ def moment(flag: str, text: str | None) -> float | str | None:
     raise Failure(f"--{flag} takes an age or a date, not {text!r}.", 'Write 15m, 2h or 3d, or "2025-01-31 14:00".')
 
 
-def read(project: Project, progress: Progress, request: ReadLogs) -> Iterator[Entry | Unread]:
-    """The others outlast a host that fails."""
+def read(project: Project, progress: Progress, request: ReadLogs) -> Iterator[tuple[str, LogEntry | str]]:
+    """A host with an entry, or with what it could not read. The others outlast a host that fails."""
     with Hosts(project, progress) as hosts:
         calls = hosts.start(request)
         while calls:
-            found: list[Entry] = []
+            found: list[tuple[str, LogEntry]] = []
             for name, answer in hosts.wait(calls).items():
                 if isinstance(answer, HostFailure):
                     del calls[name]
-                    yield Unread(name, f"{answer.message} {answer.fix}".strip())
+                    yield name, f"{answer.message} {answer.fix}".strip()
                 else:
-                    yield from (Unread(name, problem) for problem in answer.problems)
-                    found += [Entry(name, entry) for entry in answer.entries]
-            yield from sorted(found, key=lambda each: each.entry.time)
+                    yield from ((name, problem) for problem in answer.problems)
+                    found += [(name, entry) for entry in answer.entries]
+            yield from sorted(found, key=lambda each: each[1].time)
             if not request.follow:
                 return
             time.sleep(_POLL_SECONDS)

@@ -140,7 +140,7 @@ def _queue(snapshot: Snapshot, queue: Queue) -> QueueStatus:
 
 def _logged_job(worker: Worker, held: Iterable[str]) -> str | None:
     """The job that its own log says it has begun, in the words of Laravel 8, of later ones, or of --json."""
-    line = worker.last_output.text if worker.last_output else ""
+    line = worker.last_output
     if not re.search(r'RUNNING$|\] Processing: |"status":"starting"', line):
         return None
     return max((name for name in held if name in line or json.dumps(name) in line), key=len, default=None)
@@ -162,7 +162,7 @@ def _activity(snapshot: Snapshot, host: Host, worker: Worker) -> tuple[bool | No
     peers = {id(peer): peer for queue in queues for _, peer in snapshot.readers(queue)}.values() if held else ()
     logged = [_logged_job(peer, held) for peer in peers]
     unclaimed = held - Counter(filter(None, logged))
-    has_ended = bool(worker.last_output and re.search(r"(DONE|FAIL)$|\] (Processed|Failed): ", worker.last_output.text))
+    has_ended = re.search(r"(DONE|FAIL)$|\] (Processed|Failed): ", worker.last_output)
     if not has_ended and any(len(queue.running or []) < (queue.reserved or 0) for queue in queues):
         return None, None, []  # It may hold one of those that were not read.
     if has_ended or not unclaimed:

@@ -24,13 +24,13 @@ class WatchHistory:
     restarts: Counter[str] = field(default_factory=Counter)
     unexplained: Counter[tuple[str, str]] = field(default_factory=Counter)  # Restarts, by host and pool.
     crossed: dict[tuple[str, ...], Finding] = field(default_factory=dict)
-    last: Snapshot | None = None
+    last: Snapshot = field(default_factory=lambda: Snapshot([]))
     _empty_looks: Counter[str] = field(default_factory=Counter)
     _exits: dict[str, set[int]] = field(default_factory=dict)
 
     def add(self, seconds: float, snapshot: Snapshot, looks: dict[str, Activity]) -> None:
         before = self.failures.total(), self.restarts.total()
-        totals = {found.store: found.total for found in self.last.failures} if self.last else {}
+        totals = {found.store: found.total for found in self.last.failures}
         for found in snapshot.failures:
             self.failures[found.host] += max(0, found.total - totals.get(found.store, found.total))
         for host in (host for host in snapshot.hosts if not host.problem):
@@ -71,7 +71,7 @@ class WatchHistory:
                 self.crossed.update({(found.id, host.name): found for found in faults})
 
     def _follow(self, host: Host, look: Activity) -> None:
-        earlier = next((one for one in self.last.hosts if one.name == host.name), host) if self.last else host
+        earlier = next((one for one in self.last.hosts if one.name == host.name), host)
         pools = {worker.pid: worker.pool for worker in [*earlier.takers, *host.takers]}
         for sample in look.samples:
             for seen in (seen for seen in sample.workers if seen.pid in pools):

@@ -11,10 +11,12 @@ from deployer.protocol.queues.units import SchedulerFacts, UnitFacts
 @dataclass(frozen=True)
 class Placement:
     hosts: list[str]  # Where ours is written, or stays.
-    why_not: str = ""
+    note: str = ""  # Why there is none, or what to check first.
 
 
-def place(wanted: str, seen: Mapping[str, SchedulerFacts], candidate: str | None, has_all_hosts: bool) -> Placement:
+def place(
+    wanted: str, seen: Mapping[str, SchedulerFacts], candidate: str | None, has_all_hosts: bool, installs: bool
+) -> Placement:
     """Never a second one: each would run every task."""
     if wanted == "none":
         return Placement([])
@@ -27,7 +29,18 @@ def place(wanted: str, seen: Mapping[str, SchedulerFacts], candidate: str | None
         return Placement([], f"{why} If you have just removed it, try again in 90 s.")
     if not has_all_hosts:
         return Placement([], "No scheduler is added, since a host that was left out may have one.")
-    return Placement([candidate] if candidate else [])
+    if not candidate:
+        return Placement([])
+    # The record of runs does not rule one out: it may be new, closed to that account, or not kept at all.
+    closed = [host for host, facts in seen.items() if facts.cron_runs and not facts.scheduler.sees_all_crontabs]
+    if not closed or wanted != "auto":
+        return Placement([candidate])
+    doubt = f"{words.some(closed)} may have one in a crontab that only root can read."
+    check = "sudo grep -r schedule: /etc/cron* /var/spool/cron"
+    if not installs:
+        return Placement([candidate], f"Before you copy the scheduler's file: {doubt} Look with: {check}")
+    fix = f'If `{check}` finds none there, set `units.scheduler = "cron"`.'
+    return Placement([], f"No scheduler is added, since {doubt} {fix}")
 
 
 def kind_for(wanted: str, seen: SchedulerFacts, facts: UnitFacts) -> str:

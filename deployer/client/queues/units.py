@@ -1,14 +1,20 @@
 """`units`: planning each worker host's files, and installing them."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from deployer.client import stage_sites
 from deployer.client.hosts import Host, HostFailure, Hosts, side_by_side
-from deployer.client.queues import unit_files, unit_scheduler, unit_sudo
+from deployer.client.queues import unit_files, unit_scheduler
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.failure import Failure
-from deployer.protocol.queues.units import CheckUnits, InstallUnits, Plan, ReadScheduler, ReadUnitFacts
+from deployer.protocol.failure import Failure, Problem
+from deployer.protocol.queues.units import BecomeRoot, CheckUnits, InstallUnits, Plan, ReadScheduler, ReadUnitFacts
+from deployer.transport import prompt
+
+_TRIES = 3
+_FIX = "Run it at a terminal, use a stage whose hosts log in as root, or copy the files that `invoke units` prints."
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class HostUnits:
 @dataclass(frozen=True)
 class SiteUnits:
     hosts: list[HostUnits]
-    scheduler_note: str  # Why none is written.
+    scheduler_note: str
 
 
 def prepare(project: Project, progress: Progress, install: bool) -> SiteUnits:
@@ -64,9 +70,30 @@ def prepare(project: Project, progress: Progress, install: bool) -> SiteUnits:
         served = [host for host in hosts.each if roles.intersection(host.roles)]
         asked = {host.name: host.start(ReadUnitFacts()) for host in served}
         if install:
-            unit_sudo.become_root(served)
-        seen = hosts.call(ReadScheduler())  # Any host may have one.
+            _become_root(served)
+        seen = hosts.call(ReadScheduler(as_root=install))  # Any host may have one.
         candidate = next((host.name for host in served if "worker" in host.roles), None)
-        placement = unit_scheduler.place(settings.scheduler, seen, candidate, stage_sites.has_all_hosts(project))
+        placement = unit_scheduler.place(
+            settings.scheduler, seen, candidate, stage_sites.has_all_hosts(project), install
+        )
         plans = side_by_side(plan, served)
-        return SiteUnits(side_by_side(apply, served) if install else plans, placement.why_not)
+        return SiteUnits(side_by_side(apply, served) if install else plans, placement.note)
+
+
+def _become_root(hosts: Sequence[Host]) -> None:
+    """One answer serves all the hosts that accept it. It goes only to sudo's standard input."""
+    left, again = _refusing(hosts, None), ""
+    for _ in range(_TRIES if sys.stdin and sys.stdin.isatty() else 0):
+        names = ", ".join(host.name for host in left)
+        typed = prompt.ask(f"{again}sudo password on {names}: ") if left else None
+        if not typed:
+            break
+        left, again = _refusing(left, typed.decode(errors="surrogateescape")), "That was not accepted.\n"
+    for host in left:
+        message = "sudo did not accept the password." if again else "--install needs root, or a password for sudo."
+        raise HostFailure(host.name, Problem(message, _FIX))
+
+
+def _refusing(hosts: Sequence[Host], password: str | None) -> list[Host]:
+    accepted = side_by_side(lambda host: host.call(BecomeRoot(password)), hosts)
+    return [host for host, is_root in zip(hosts, accepted, strict=True) if not is_root]

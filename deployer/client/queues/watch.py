@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from deployer.client import hosts
-from deployer.client.queues import growth, words
+from deployer.client.queues import growth, survey, words
 from deployer.client.queues.findings import Finding, ranked
 from deployer.client.queues.growth import WorkerLife
 from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.rules import workers
-from deployer.client.queues.survey import Survey
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.queues.snapshot import Host
+from deployer.protocol.queues.stores import share_out
 from deployer.protocol.queues.watch import Activity, ReadActivity
 
 
@@ -49,9 +49,7 @@ class WatchReport:
 
 
 def report_of(record: WatchHistory) -> WatchReport:
-    running = (
-        {(host.name, worker.pid) for host in record.last.hosts for worker in host.workers} if record.last else set()
-    )
+    running = {(host.name, worker.pid) for host in record.last.hosts for worker in host.workers}
     growths = [(life, growth.growth_of(life)) for life in record.lives.values()]
     trends = [
         WorkerTrend(
@@ -128,15 +126,16 @@ def watch(
     """Until `duration` has passed, or Ctrl-C."""
     record, looks = WatchHistory(project.config.doctor), dict[str, Activity]()
 
-    def look(agent: hosts.Host) -> Host:
-        looks[agent.name] = calls[agent.name].result()
-        return looks[agent.name].host
+    def look(name: str) -> Host:
+        looks[name] = calls[name].result()
+        return looks[name].host
 
     with suppress(KeyboardInterrupt), hosts.Hosts(project, progress) as agents:
-        survey, began = Survey(project, agents.each, deep=False), 0.0
+        began = 0.0
         while True:
             calls = agents.start(ReadActivity())
-            snapshot = survey.read(look)
+            seen = survey.see(agents, look)
+            snapshot = replace(survey.read(agents, share_out(seen, deep=False)), hosts=seen)
             began = began or time.monotonic()
             record.add(time.monotonic() - began, snapshot, looks)
             on_look(record)

@@ -64,34 +64,29 @@ def following(terminal: Terminal) -> Iterator[Callable[[WatchHistory], None]]:
     if terminal.is_live:
         from rich.live import Live
 
+        report: WatchReport | None = None
+
+        def draw(record: WatchHistory) -> None:
+            nonlocal report
+            # A long record takes too long to judge at every look.
+            if not report or record.seconds < 60 or record.seconds - report.seconds >= _JUDGE_SECONDS:
+                report = report_of(record)
+            live.update(_screen(record, report, terminal.console.width), refresh=True)
+
         with Live(console=terminal.console, auto_refresh=False, transient=True) as live:
-            judged = _Judged()
-            yield lambda record: live.update(
-                _screen(record, judged.report(record), terminal.console.width), refresh=True
-            )
+            yield draw
         return
-    said = [-_LINE_SECONDS]
+    said = -_LINE_SECONDS
 
     def say(record: WatchHistory) -> None:
-        if record.last and record.seconds - said[0] >= _LINE_SECONDS:
-            said[0] = int(record.seconds)
-            queues = record.last.queues
+        nonlocal said
+        if record.seconds - said >= _LINE_SECONDS:
+            said, queues = int(record.seconds), record.last.queues
             waiting = f"{sum(queue.waiting for queue in queues):,}" if queues else "unknown"
             counts = f"{waiting} waiting, {record.failures.total()} failed, {record.restarts.total()} restarts"
             terminal.line(f"{time.strftime('%H:%M:%S')} watching: {counts}")
 
     yield say
-
-
-class _Judged:
-    """A long record takes too long to judge at every look."""
-
-    _last: WatchReport | None = None
-
-    def report(self, record: WatchHistory) -> WatchReport:
-        if not self._last or record.seconds < 60 or record.seconds - self._last.seconds >= _JUDGE_SECONDS:
-            self._last = report_of(record)
-        return self._last
 
 
 def _screen(record: WatchHistory, report: WatchReport, width: int) -> "Group":

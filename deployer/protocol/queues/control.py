@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..calls import Request
-from .status import QueueName
 
 
-@dataclass
-class PingWorker:
-    hostname: str
-    release: str
-    pid: int
+@dataclass(frozen=True, order=True)
+class QueueName:
+    connection: str
+    queue: str
+
+    def __str__(self) -> str:
+        return f"{self.connection}:{self.queue}"
 
 
 @dataclass
@@ -21,7 +22,7 @@ class PingResult:
     hostname: str  # The sender's, as is the live release.
     live: str
     waited: float
-    worker: PingWorker | None
+    ran_by: tuple[str, str, int] | None  # A hostname, a release and a pid.
     excuse: str  # Why healthy workers might not have taken it.
     error: str  # What it failed with.
 

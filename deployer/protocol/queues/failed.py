@@ -23,31 +23,26 @@ class FailedGroup(FailedJob):
     count: int
 
 
-@dataclass
-class FailedDetails:
-    exception: str  # With its trace.
+@dataclass(frozen=True)
+class FailedDetails(FailedJob):
+    """Its exception has the trace."""
+
     attempts: int | None
     max_tries: int | None
     backoff: str | None
     retry_until: int | None
-    id: str
-    connection: str
-    queue: str
-    job: str
-    timeout: int | None
-    age: int
 
 
 @dataclass
-class JobResult:
+class JobError:
     id: str
-    error: str | None
+    error: str
 
 
 @dataclass
 class Changes:
     horizon_error: str | None  # Why these jobs may still be on its dashboard.
-    jobs: list[JobResult] = field(default_factory=list)
+    errors: list[JobError] = field(default_factory=list)
     deleted: int = 0
 
 

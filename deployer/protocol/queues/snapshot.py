@@ -8,10 +8,7 @@ from typing import Iterator, Sequence
 from ..failure import Problem
 from .schedule import Scheduler
 
-
-@dataclass(frozen=True)
-class LastOutput:
-    text: str
+LOCK_KINDS = ("laravel_unique_job:", "laravel-queue-overlap:")
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Worker:
     memory_limit: int = 128 << 20
     recycles: bool = False
     transient: bool = False
-    last_output: LastOutput | None = None  # From a log that it alone writes.
+    last_output: str = ""  # From a log that it alone writes.
     fix: str = ""
     log: str = ""
     supervisor: str | None = None  # Horizon's.
@@ -98,9 +95,13 @@ class App:
     horizon_paused: bool = False
     horizon_error: str = ""  # Why it is not known whether Horizon is paused.
     cache_driver: str = "redis"
+    cache_path: str | None = None
     cache_is_private: bool = False
     cache_in_release: bool = False
     paused_supervisors: list[str] = field(default_factory=list)
+    config_cache: str | None = None
+    logs: list[str] = field(default_factory=list)
+    sqlite_waits: bool = False  # By its own config.
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,6 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Unwritable:
-    path: str
-    account: str
-
-
-@dataclass(frozen=True)
 class Evidence:
     refusals: list[Refusal] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
@@ -159,7 +154,7 @@ class Evidence:
     sqlite_waits: bool = True  # Whether a transaction takes its write lock first.
     octane_gap: Problem | None = None
     preload_obstacles: list[Problem] = field(default_factory=list)
-    unwritable: list[Unwritable] = field(default_factory=list)
+    unwritable: list[tuple[str, str]] = field(default_factory=list)  # An account, and a path.
 
 
 @dataclass(frozen=True)
@@ -282,10 +277,11 @@ class Failures:
 
 @dataclass(frozen=True)
 class Lock:
-    """It has no expiry, and had one owner before and after the jobs were read."""
+    """One that does not expire soon."""
 
     host: str
     key: str
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -296,6 +292,10 @@ class Snapshot:
     locks: list[Lock] = field(default_factory=list)
     unread: list[tuple[str, str]] = field(default_factory=list)  # A host, and what it could not read.
     all_hosts: bool = True
+
+    @property
+    def sees_all_hosts(self) -> bool:
+        return self.all_hosts and all(host.app for host in self.hosts)
 
     def readers(self, queue: Queue) -> Iterator[tuple[Host, Worker]]:
         for host in self.hosts:

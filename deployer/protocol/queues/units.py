@@ -67,7 +67,7 @@ class ReadUnitFacts(Request[UnitFacts]):
 
 @dataclass
 class ReadScheduler(Request[SchedulerFacts]):
-    """After BecomeRoot, it reads every account's crontab."""
+    as_root: bool  # For the closed crontabs. Without a BecomeRoot, only where sudo asks for no password.
 
 
 @dataclass

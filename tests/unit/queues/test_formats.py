@@ -8,7 +8,8 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from deployer.client.queues import payloads, unit_files, watch_view
+from deployer.agent.queues import payloads
+from deployer.client.queues import unit_files, watch_view
 from deployer.client.queues.record import WatchHistory
 from deployer.config.queues import Doctor, Units
 from deployer.output.terminal import Terminal

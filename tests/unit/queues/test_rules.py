@@ -17,7 +17,6 @@ from deployer.protocol.queues.snapshot import (
     Evidence,
     Host,
     Job,
-    LastOutput,
     Lock,
     Queue,
     Slot,
@@ -120,7 +119,7 @@ def test_clock_drift_in_a_written_snapshot(clock, expected):
     ],
 )
 def test_a_current_job_is_named_only_when_it_is_known(outputs, running, expected):
-    workers = [replace(WORKER, last_output=output and LastOutput(output)) for output in outputs]
+    workers = [replace(WORKER, last_output=output or "") for output in outputs]
     snapshot = Snapshot([Host("web1", app=APP, workers=workers)], [replace(QUEUE, running=list(map(Job, running)))])
     assert [(worker.busy, worker.job) for worker in status_of(snapshot).hosts[0].workers] == expected
 
@@ -136,7 +135,7 @@ def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
 
 
 def test_a_worker_is_not_called_idle_while_a_reserved_job_is_unread():
-    outputs = [LastOutput("2027 A ... RUNNING"), LastOutput("2027 A ... DONE"), None]
+    outputs = ["2027 A ... RUNNING", "2027 A ... DONE", ""]
     workers = [replace(WORKER, last_output=output) for output in outputs]
     snapshot = Snapshot([Host("web1", app=APP, workers=workers)], [replace(QUEUE, reserved=2, running=[Job("A")])])
     assert [worker.busy for worker in status_of(snapshot).hosts[0].workers] == [True, False, None]

@@ -129,6 +129,7 @@ def test_cron_lines_as_people_write_them(tmp_path, monkeypatch, line, expected):
 
 
 NONE, OURS = SchedulerFacts(Scheduler()), SchedulerFacts(Scheduler(starters=[CRON]), "cron")
+CLOSED = SchedulerFacts(Scheduler(), cron_runs=True)
 
 
 @pytest.mark.parametrize(
@@ -142,10 +143,18 @@ NONE, OURS = SchedulerFacts(Scheduler()), SchedulerFacts(Scheduler(starters=[CRO
         ("timer", SchedulerFacts(Scheduler(starters=cron(flaw="cron is not running"))), True, []),
         ("auto", SchedulerFacts(Scheduler(runs=runs(0, 1))), True, []),
         ("auto", SchedulerFacts(Scheduler(runs=runs(5, 6))), True, ["a"]),
+        ("auto", CLOSED, True, []),
+        ("cron", CLOSED, True, ["a"]),
+        ("auto", SchedulerFacts(Scheduler(sees_all_crontabs=True), cron_runs=True), True, ["a"]),
     ],
 )
 def test_units_never_adds_a_second(wanted, second, has_all_hosts, expected):
-    assert place(wanted, {"a": NONE, "b": second}, "a", has_all_hosts).hosts == expected
+    assert place(wanted, {"a": NONE, "b": second}, "a", has_all_hosts, installs=True).hosts == expected
+
+
+def test_units_prints_a_scheduler_that_it_would_not_install_with_what_to_check():
+    placed = place("auto", {"a": CLOSED}, "a", True, installs=False)
+    assert placed.hosts == ["a"] and "a may have one in a crontab that only root can read" in placed.note
 
 
 @pytest.mark.parametrize("respawn_delay", [0, 0.1, 5, 30])

@@ -14,7 +14,7 @@ from .. import answers
 T = TypeVar("T")
 Handler = Callable[[Context, Any], T]
 # Only prose is redacted: a queue's name or a lock's key must survive a secret that happens to be part of it.
-_PROSE = ("error", "down_error", "horizon_error", "exception", "log", "text", "summary")
+_PROSE = ("error", "down_error", "horizon_error", "exception", "log", "last_output", "text", "summary")
 
 
 def answers_redacted(kind: type[Request[T]]) -> Callable[[Handler[T]], Handler[T]]:

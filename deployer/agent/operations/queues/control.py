@@ -8,7 +8,7 @@ import time
 
 from ....protocol.failure import Failure
 from ....protocol.queues import control
-from ....protocol.queues.status import QueueName
+from ....protocol.queues.control import QueueName
 from ...context import Context
 from ...php.horizon import Master
 from ...php.queues import stores
@@ -35,7 +35,7 @@ def ping(context: Context, request: control.SendPing) -> control.PingResult:
             raise Failure("The client went away.")
 
     echo = pings.send(app, Feed(connection, (queue,)), request.seconds, stay)
-    worker = control.PingWorker(echo.answer.host, echo.answer.release, echo.answer.pid) if echo.answer else None
+    worker = (echo.answer.host, echo.answer.release, echo.answer.pid) if echo.answer else None
     sent_to, hostname = QueueName(connection, queue), os.uname().nodename
     return control.PingResult(sent_to, hostname, live, echo.waited, worker, echo.excuse, echo.error)
 

@@ -1,28 +1,31 @@
-"""What `status`, `doctor` and `watch` read."""
+"""What `status` and `doctor` read of a host."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ....protocol.queues import status
-from ....protocol.queues.snapshot import Host
+from ....protocol.queues.status import ReadClock, ReadHost
 from ...context import Context
-from ...queues.survey import survey
-from . import answers_redacted, app_answers
+from . import answers_redacted
 
-app_answers(status.ListRedisQueues, "queues/redis", "names")
-app_answers(status.ReadRedisQueues, "queues/redis", "queues")
-app_answers(status.ReadQueues, "queues/counts", "queues")
-app_answers(status.ReadPauses, "queues/control", "paused")
-app_answers(status.ReadLocks, "queues/control", "locks")
-app_answers(status.SummariseFailed, "queues/failed", "summary")
+if TYPE_CHECKING:
+    from ....protocol.queues.snapshot import Snapshot
 
 
-@answers_redacted(status.ReadHost)
-def read_host(context: Context, request: status.ReadHost) -> Host:
-    return survey(context, request.deep)
+@answers_redacted(ReadHost)
+def read_host(context: Context, request: ReadHost) -> Snapshot:
+    context.app(context.live())  # It boots during these imports.
+    from ....protocol.queues.stores import ReadStores, share_out
+    from ...queues.survey import survey
+    from .stores import read_stores
+
+    host = survey(context, request.deep)
+    shares = share_out([host], request.deep) if request.is_alone else {}
+    return replace(read_stores(context, shares.get(host.name, ReadStores(request.deep))), hosts=[host])
 
 
-@answers_redacted(status.ReadClock)
-def read_clock(_: Context, __: status.ReadClock) -> float:
+@answers_redacted(ReadClock)
+def read_clock(_: Context, __: ReadClock) -> float:
     return time.time()

@@ -89,13 +89,14 @@ def become_root(context: Context, request: BecomeRoot) -> bool:
 
 
 @answers_redacted(ReadScheduler)
-def read_scheduler(context: Context, _: ReadScheduler) -> SchedulerFacts:
+def read_scheduler(context: Context, request: ReadScheduler) -> SchedulerFacts:
     observation, mark = context.census.look(), mark_of(context.site.root)
-    listed = _root.attempt("find", *starters.SPOOLS, "-maxdepth", "1", "-type", "f").output if _root.is_reached else ""
-    closed = {path: _root.read(path) for path in listed.splitlines() if path.startswith(starters.SPOOLS)}
+    closed = starters.closed_files(_root) if request.as_root else None
     found = starters.find(context.site, observation, closed)
     own = [one.kind for one in found if one.kind != "schedule:work" and mark in read_text(one.name).splitlines()]
-    seen = replace(scheduler.recorded(context), starters=found)
+    seen = replace(
+        scheduler.recorded(context), starters=found, sees_all_crontabs=closed is not None or not os.geteuid()
+    )
     return SchedulerFacts(seen, next(iter(own), ""), starters.cron_runs(observation))
 
 

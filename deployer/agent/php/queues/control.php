@@ -37,7 +37,7 @@ $tableLocks = fn (string $prefix) => DeployerStores::locks()->where('key', 'like
     ->mapWithKeys(fn ($lock) => [substr($lock->key, strlen($prefix)) => $lock->owner])->all();
 
 return [
-    'paused' => fn ($app, $given) => array_map(fn ($queue) => $isPaused($app, $queue), $given['queues']),
+    'is_paused' => $isPaused,
 
     // Returns whether each queue is paused now.
     'pause' => function ($app, $given) use ($isPaused) {

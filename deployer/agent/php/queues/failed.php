@@ -10,7 +10,10 @@ use Illuminate\Queue\Events\JobRetryRequested;
 use Illuminate\Queue\Failed\DatabaseFailedJobProvider;
 use Illuminate\Queue\Failed\DatabaseUuidFailedJobProvider;
 use Illuminate\Queue\Failed\PrunableFailedJobProvider;
+use Illuminate\Queue\LuaScripts;
+use Illuminate\Queue\RedisQueue;
 use Illuminate\Support\Carbon;
+use Illuminate\Support\LazyCollection;
 
 $driver = config('queue.failed.driver', 'database') ?? 'null';
 $key = $driver === 'database-uuids' ? 'uuid' : 'id';
@@ -34,7 +37,7 @@ $brief = function ($job) use ($key): array {
 };
 
 /** Newest first. */
-$each = function ($app, int $page = 1000, ?string $queue = null, ?string $release = null) use ($table, $key, $brief): Generator {
+$each = function ($app, int $page, ?string $queue, ?string $release) use ($table, $key, $brief): Generator {
     // A trace names the files of the release that ran the job.
     $place = $release === null ? '' : "/$release/";
     if (! $table()) {
@@ -66,15 +69,13 @@ $each = function ($app, int $page = 1000, ?string $queue = null, ?string $releas
     } while (count($jobs) === $page);
 };
 
-$matching = function ($app, array $filter) use ($each): Generator {
+$matching = function ($app, array $filter, int $page = 1000) use ($each): LazyCollection {
     $class = ltrim($filter['job'] ?? '', '\\');
-    foreach ($each($app, 1000, $filter['queue'], $filter['release']) as $job) {
-        if (in_array($filter['queue'], [null, $job['queue']], true)
+
+    return LazyCollection::make(fn () => yield from $each($app, $page, $filter['queue'] ?? null, $filter['release'] ?? null))
+        ->filter(fn ($job) => in_array($filter['queue'] ?? null, [null, $job['queue']], true)
             && ($class === '' || $job['job'] === $class || str_ends_with($job['job'], "\\$class"))
-            && stripos($job['exception'], $filter['error'] ?? '') !== false) {
-            yield $job;
-        }
-    }
+            && stripos($job['exception'], $filter['error'] ?? '') !== false);
 };
 
 // MySQL would take the id "12abc" for 12. PostgreSQL throws, in class 22, at what does not fit the column's type.
@@ -94,13 +95,8 @@ $find = function ($app, string $id) use ($driver): ?object {
 $rowsOlderThan = fn (?float $hours) => $table()
     ->when($hours !== null, fn ($query) => $query->where('failed_at', '<', Carbon::now()->subSeconds((int) ($hours * 3600))));
 
-$olderThan = function ($app, ?float $hours) use ($table, $each, $rowsOlderThan): int {
-    if ($table()) {
-        return $rowsOlderThan($hours)->count();
-    }
-
-    return count(array_filter([...$each($app)], fn ($job) => $hours === null || $job['age'] > $hours * 3600));
-};
+$olderThan = fn ($app, ?float $hours): int => $table() ? $rowsOlderThan($hours)->count()
+    : $matching($app, [])->filter(fn ($job) => $hours === null || $job['age'] > $hours * 3600)->count();
 
 // Horizon's dashboard has its own copy of each failed job, and would go on offering to retry it.
 $hasHorizon = $key === 'uuid' && config('database.redis.horizon');
@@ -122,7 +118,11 @@ $unlist = function ($app, array $ids, bool $isQueued = false) use ($hasHorizon, 
         $horizon->error = $error->getMessage();
     }
 };
-$changed = fn (string $what, $result) => [$what => $result, 'horizon_error' => $horizon->error];
+$deleted = fn (int $count) => ['deleted' => $count, 'horizon_error' => $horizon->error];
+$doneTo = fn (array $ids, Closure $whyNot) => [
+    'errors' => collect($ids)->map(fn ($id) => ['id' => $id, 'error' => $whyNot($id)])->whereNotNull('error')->values(),
+    'horizon_error' => $horizon->error,
+];
 
 // The command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise. Returns why not.
 $retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist): ?string {
@@ -142,10 +142,24 @@ $retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist): ?st
     }
 };
 
-// The command's own step, with one read and one commit for many jobs. Returns the ids that were queued: it stops at the
-// first that throws. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
-$retryTogether = function ($app, array $ids) use ($table, $key, $unlist): array {
-    if (count($ids) < 2 || ! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
+// Laravel's own script, for many jobs of one queue. Redis runs it whole. Returns why they may not be queued.
+$pushTogether = function (RedisQueue $queue, string $name, array $payloads): ?string {
+    $key = DeployerStores::queueKey($queue, $name);
+    $script = "local function push(ARGV)\n".LuaScripts::push()."\nend\nfor _, job in ipairs(ARGV) do push({job}) end return {}";
+    try {
+        DeployerRedis::run($queue->getConnection(), $script, [$key, "$key:notify"], $payloads);
+    } catch (Throwable $error) {
+        // Another try could queue them twice.
+        return rtrim($error->getMessage(), '.').'. It is still listed. If only the answer was lost, it is also queued.';
+    }
+
+    return null;
+};
+
+// The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that it got to:
+// it stops at the first that throws. The rows go first, so that a job which fails again at once waits, and keeps its new row.
+$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether): array {
+    if (! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
         return [];
     }
     $command = new class extends RetryCommand
@@ -155,21 +169,42 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist): array 
             $this->laravel['events']->dispatch(new JobRetryRequested($job));
             $this->retryJob($job);
         }
+
+        public function payload(object $job): string
+        {
+            return $this->refreshRetryUntil($this->resetAttempts($job->payload));
+        }
     };
     $command->setLaravel($app);
-    [$database, $queued] = [$table()->getConnection(), []];
+    [$database, $queued, $errors] = [$table()->getConnection(), [], []];
     $jobs = $table()->whereIn($key, $ids)->orderBy('id')->get();
     try {
-        $database->transaction(function () use ($app, $table, $key, $jobs, $command, $unlist, &$queued) {
-            if ($table()->whereIn('id', $jobs->pluck('id'))->delete() !== count($jobs)) {
+        $database->transaction(function () use ($app, $table, $key, $jobs, $command, $unlist, $pushTogether, &$queued, &$errors) {
+            if ($table()->whereIntegerInRaw('id', array_column($jobs->all(), 'id'))->delete() !== count($jobs)) {
                 throw new RuntimeException('Someone else is retrying them.');
             }
-            foreach ($jobs as $job) {
-                $job->id = $job->$key;
-                $command->queue($job);
-                $queued[$job->id] = $job->connection;
-                $unlist($app, [$job->id], true);
+            foreach ($jobs->groupBy(fn ($job) => "$job->connection\0$job->queue") as $group) {
+                [$queue, $ids] = [$app['queue']->connection($group[0]->connection), array_column($group->all(), $key)];
+                // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
+                if (get_class($queue) === RedisQueue::class && ! $app['events']->hasListeners(JobRetryRequested::class)
+                    && $group->sum(fn ($job) => strlen($job->payload)) < 1 << 20) {
+                    if ($error = $pushTogether($queue, $group[0]->queue, array_map([$command, 'payload'], $group->all()))) {
+                        $errors += array_fill_keys($ids, $error);
+                    } else {
+                        $queued += array_fill_keys($ids, $group[0]->connection);
+                        $unlist($app, $ids, true);
+                    }
+
+                    continue;
+                }
+                foreach ($group as $job) {
+                    $job->id = $job->$key;
+                    $command->queue($job);
+                    $queued[$job->id] = $job->connection;
+                    $unlist($app, [$job->id], true);
+                }
             }
+            throw_if($errors, RuntimeException::class, 'Their rows must stay.');
         });
     } catch (Throwable $error) {
         // The rollback has also undone what was queued in the same database.
@@ -177,39 +212,26 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist): array 
         $table()->whereIn($key, array_map('strval', array_keys($queued)))->delete();
     }
 
-    return array_keys($queued);
+    return array_fill_keys(array_keys($queued), null) + $errors;
 };
 
 return [
     // The total is exact. The split by queue is that of the newest 2,000.
-    'summary' => function ($app, $given) use ($table, $each) {
-        $recent = [];
-        foreach ($given['recent'] ? $each($app, $given['recent']) : [] as $job) {
-            if (array_push($recent, $job) >= $given['recent']) {
-                break;
-            }
-        }
+    'summary' => function ($app, $given) use ($table, $matching) {
         $newest = $table() ? DeployerStores::byIndex($table(), fn ($all) => $all->orderByDesc('id')->limit(2000)->get(['connection', 'queue']))
             : collect($app['queue.failer']->all())->map(fn ($job) => (object) $job);
 
         return [
+            'host' => $given['host'],
+            'store' => $given['store'],
             'total' => $table() && count($newest) === 2000 ? DeployerStores::byIndex($table(), fn ($all) => $all->count()) : count($newest),
             'newest' => $newest->groupBy(fn ($job) => "$job->connection\0$job->queue")
                 ->map(fn ($jobs) => ['connection' => $jobs[0]->connection, 'queue' => $jobs[0]->queue, 'count' => count($jobs)])->values(),
-            'recent' => $recent,
+            'recent' => $matching($app, [], $given['recent'])->take($given['recent'])->values()->all(),
         ];
     },
 
-    'list' => function ($app, $given) use ($matching) {
-        $jobs = [];
-        foreach ($matching($app, $given['filter']) as $job) {
-            if (array_push($jobs, $job) >= $given['limit']) {
-                break;
-            }
-        }
-
-        return $jobs;
-    },
+    'list' => fn ($app, $given) => $matching($app, $given['filter'])->take($given['limit'])->values()->all(),
 
     // By job and class of exception, each with its newest member.
     'groups' => function ($app, $given) use ($matching) {
@@ -223,17 +245,8 @@ return [
         return array_values($groups);
     },
 
-    'ids' => function ($app, $given) use ($matching, $table, $key) {
-        if ($table() && ! array_filter($given['filter'], 'is_string')) {
-            return $table()->orderBy('id')->pluck($key);
-        }
-        $ids = [];
-        foreach ($matching($app, $given['filter']) as $job) {
-            $ids[] = $job['id'];
-        }
-
-        return array_reverse($ids);
-    },
+    'ids' => fn ($app, $given) => $table() && ! array_filter($given['filter'], 'is_string')
+        ? array_column($table()->orderBy('id')->get([$key])->all(), $key) : array_reverse($matching($app, $given['filter'])->pluck('id')->all()),
 
     'known' => fn ($app, $given) => array_values(array_filter($given['ids'], fn ($id) => $find($app, $id))),
 
@@ -252,30 +265,30 @@ return [
         ] + $brief($job);
     },
 
-    'retry' => function ($app, $given) use ($retryTogether, $retryAlone, $changed) {
-        $queued = array_flip(array_merge(...array_map(fn ($ids) => $retryTogether($app, $ids), array_chunk($given['ids'], 250))));
+    'retry' => function ($app, $given) use ($retryTogether, $retryAlone, $doneTo) {
+        $tried = array_replace([], ...array_map(fn ($ids) => $retryTogether($app, $ids), array_chunk($given['ids'], 250)));
 
-        return $changed('jobs', array_map(fn ($id) => ['id' => $id, 'error' => isset($queued[$id]) ? null : $retryAlone($app, $id)], $given['ids']));
+        return $doneTo($given['ids'], fn ($id) => array_key_exists($id, $tried) ? $tried[$id] : $retryAlone($app, $id));
     },
 
-    'forget' => fn ($app, $given) => $changed('jobs', array_map(function ($id) use ($app, $unlist) {
+    'forget' => fn ($app, $given) => $doneTo($given['ids'], function ($id) use ($app, $unlist) {
         $unlist($app, [$id]);
 
-        return ['id' => $id, 'error' => $app['queue.failer']->forget($id) ? null : 'It could not be deleted.'];
-    }, $given['ids'])),
+        return $app['queue.failer']->forget($id) ? null : 'It could not be deleted.';
+    }),
 
     'count' => fn ($app, $given) => $olderThan($app, $given['hours']),
 
-    'delete' => function ($app, $given) use ($olderThan, $rowsOlderThan, $driver, $hasHorizon, $unlist, $changed) {
+    'delete' => function ($app, $given) use ($olderThan, $rowsOlderThan, $driver, $hasHorizon, $unlist, $deleted) {
         $failer = $app['queue.failer'];
         $unlist($app, $hasHorizon ? $rowsOlderThan($given['hours'])->pluck('uuid')->all() : []);
         if ($given['hours'] === null) {
-            return $changed('deleted', tap($olderThan($app, null), fn () => $failer->flush()));
+            return $deleted(tap($olderThan($app, null), fn () => $failer->flush()));
         }
         if (! $failer instanceof PrunableFailedJobProvider) {
             throw new DeployerFailure("The failed-job driver $driver cannot prune.", 'Use `invoke forget` or `invoke flush-failed`.');
         }
 
-        return $changed('deleted', $failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600))));
+        return $deleted($failer->prune(Carbon::now()->subSeconds((int) ($given['hours'] * 3600))));
     },
 ];

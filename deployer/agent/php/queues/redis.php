@@ -71,7 +71,7 @@ return [
     'names' => fn ($app, $given) => DeployerQueues::names($given['connection']),
 
     // Where Laravel adds the hash tag itself, `mail` and `{mail}` are one queue: it is read once, with an alias.
-    'queues' => function ($app, $given) use ($read) {
+    'redis_queues' => function ($app, $given) use ($read) {
         $queue = $app['queue']->connection($given['connection']);
         $rows = [];
         foreach ($given['names'] as $name) {

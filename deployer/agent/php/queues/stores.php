@@ -149,6 +149,7 @@ $maintenance = function ($app): array {
 
 return [
     'describe' => fn ($app, $given) => [
+        'default' => config('queue.default'),
         'connections' => (object) array_map(fn ($config) => $connection($app, $config, $given['host']), config('queue.connections', [])),
         'failed' => $failed($app, $given['host']),
         'locks' => $locks($app, $given['host']),

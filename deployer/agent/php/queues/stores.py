@@ -1,31 +1,57 @@
-"""What stores.php knows. `host` goes into the id of a store that lies on the host's own disk."""
+"""What the scripts here know. `host` goes into the id of a store that lies on the host's own disk."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Sequence
 
-from ....protocol.queues.snapshot import Store
+from ....protocol.queues.schedule import Schedule
+from ....protocol.queues.snapshot import App, Failures, QueueCounts, Store
 from ..edge import Php, question
 
 
 @dataclass
-class Description:
-    connections: dict[str, Store]
-    failed: Store
-    locks: Store
-    environment: str
-    can_pause: bool
-    cache_path: str | None
-    config_cache: str | None
-    logs: list[str]
-    debug: bool = False
-    sqlite_waits: bool = False  # By its own config.
-    down: bool = False
-    down_error: str = ""
+class Reading:
+    """Of one queue. Each job is an excerpt of its payload."""
+
+    counts: QueueCounts
+    error: str = ""  # Why nothing but its name is known.
+    running: list[str] | None = None
+    waiting: list[str] = field(default_factory=list)
+    delayed: list[str] = field(default_factory=list)
+    read_at: float | None = None  # By the host's clock, where only the payloads tell how long they have waited.
+
+
+@question("queues/redis")
+def names(php: Php, connection: str) -> list[str]: ...
+
+
+@question("queues/redis")
+def redis_queues(php: Php, connection: str, names: Sequence[str], sample: int) -> list[Reading]: ...
+
+
+@question("queues/counts")
+def queues(php: Php, connection: str, names: Sequence[str], sample: int) -> list[Reading]: ...
+
+
+@question("queues/control")
+def is_paused(php: Php, connection: str, queue: str) -> bool: ...
+
+
+@question("queues/control")
+def locks(php: Php, among: Sequence[str] | None) -> dict[str, str]: ...
+
+
+@question("queues/failed")
+def summary(php: Php, host: str, store: str, recent: int) -> Failures: ...
+
+
+@question("queues/schedule")
+def schedule(php: Php) -> Schedule: ...
 
 
 @question("queues/stores")
-def describe(php: Php, host: str) -> Description: ...
+def describe(php: Php, host: str) -> App: ...
 
 
 @question("queues/stores")

@@ -1,7 +1,7 @@
 """The rules of `doctor`: pure functions of a snapshot. docs/reference/findings.md explains each id."""
 
 from deployer.client.queues.findings import Diagnosis, ranked
-from deployer.client.queues.rules import app, jobs, limits, memory, scheduler, web, workers
+from deployer.client.queues.rules import app, jobs, limits, memory, scheduler, workers
 from deployer.config.queues import Doctor
 from deployer.protocol.queues.snapshot import Snapshot
 
@@ -24,7 +24,7 @@ _OF_HOST = (
     app.development_settings,
     app.shared_queue,
     app.unsafe_store,
-    web.cannot_follow,
+    app.web_cannot_follow,
     scheduler.stopped,
     scheduler.pinned,
     scheduler.gaps,

@@ -20,16 +20,15 @@ def unreadable(snapshot: Snapshot) -> Iterator[Finding]:
         if problem := host.app_problem:
             message = f"{problem.message}\n{problem.detail}".strip()
             yield Finding("app-broken", "error", host.name, message, problem.fix or "Fix that, or `invoke rollback`.")
-        stores = {f"the queue connection {name}": store for name, store in host.connections_in_use().items()}
-        stores |= {"the failed jobs": host.app.failed, "the cache": host.app.locks} if host.app else {}
-        for what, store in stores.items():
-            if store.error:
-                yield Finding("store-unreadable", "error", host.name, f"Could not read {what}: {store.error}", fix)
-        if host.app and host.app.down_error:
-            message = f"Could not read whether the site is in maintenance mode: {host.app.down_error}"
-            yield Finding("store-unreadable", "error", host.name, message, fix)
-        if host.app and host.app.horizon_error:
-            yield Finding("store-unreadable", "error", host.name, host.app.horizon_error, fix)
+        errors = {f"the queue connection {name}": store.error for name, store in host.connections_in_use().items()}
+        if app := host.app:
+            errors |= {"the failed jobs": app.failed.error, "the cache": app.locks.error}
+            errors |= {"whether the site is in maintenance mode": app.down_error}
+        for what, error in errors.items():
+            if error:
+                yield Finding("store-unreadable", "error", host.name, f"Could not read {what}: {error}", fix)
+        if app and app.horizon_error:
+            yield Finding("store-unreadable", "error", host.name, app.horizon_error, fix)
     for name, message in snapshot.unread:
         yield Finding("store-unreadable", "error", name, message, fix)
 
@@ -119,9 +118,9 @@ def halted(host: Host) -> Iterator[Finding]:
 
 
 def unwritable_storage(host: Host) -> Iterator[Finding]:
-    for found in host.evidence.unwritable:
-        fix = f"Run: sudo setfacl -m u:{found.account}:rwX {shlex.quote(found.path)}"
-        yield Finding("unwritable-storage", "error", host.name, f"{found.account} cannot write to {found.path}.", fix)
+    for account, path in host.evidence.unwritable:
+        fix = f"Run: sudo setfacl -m u:{account}:rwX {shlex.quote(path)}"
+        yield Finding("unwritable-storage", "error", host.name, f"{account} cannot write to {path}.", fix)
 
 
 def missing_table(host: Host) -> Iterator[Finding]:
@@ -132,6 +131,13 @@ def missing_table(host: Host) -> Iterator[Finding]:
         if store.missing:
             fix = f"Run `php artisan {command}` in the project, commit the migration, and run `invoke deploy`."
             yield Finding("missing-table", "error", host.name, f"There is no table {store.table}, so {harm}.", fix)
+
+
+def web_cannot_follow(host: Host) -> Iterator[Finding]:
+    if gap := host.evidence.octane_gap:
+        yield Finding("octane-drops-requests", "warning", host.name, gap.message, gap.fix)
+    for obstacle in host.evidence.preload_obstacles:
+        yield Finding("preload-stuck", "error", host.name, obstacle.message, obstacle.fix)
 
 
 def clock_drift(snapshot: Snapshot) -> Iterator[Finding]:

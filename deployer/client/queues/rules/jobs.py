@@ -15,13 +15,9 @@ _TOO_MANY = (
 )
 
 
-def _sees_all_hosts(snapshot: Snapshot) -> bool:
-    return snapshot.all_hosts and all(host.app for host in snapshot.hosts)
-
-
 def unserved(snapshot: Snapshot, queue: Queue, _: Doctor) -> Iterator[Finding]:
     if queue.size and not any(snapshot.readers(queue)):
-        is_sure, is_due = _sees_all_hosts(snapshot), queue.size > (queue.delayed or 0)
+        is_sure, is_due = snapshot.sees_all_hosts, queue.size > (queue.delayed or 0)
         where = "any host" if is_sure else "the hosts that were seen"
         message = f"{queue.label} holds {words.jobs(queue.size)}, and no worker on {where} reads it."
         command = shlex.join(["php", "artisan", "queue:work", queue.connection, f"--queue={queue.name}"])
@@ -110,7 +106,7 @@ def unmoved(snapshot: Snapshot, queue: Queue, settings: Doctor) -> Iterator[Find
         sum((other.reserved or 0) - other.expired for other in snapshot.queues_of(host, worker))
         for host, worker in snapshot.readers(queue)
     ]
-    is_explained = queue.paused or (busy and min(busy) >= len(busy)) or not _sees_all_hosts(snapshot)
+    is_explained = queue.paused or (busy and min(busy) >= len(busy)) or not snapshot.sees_all_hosts
     severity: Severity = "warning" if is_explained else "error"
     if queue.overdue and queue.overdue_for > settings.max_overdue:
         late = words.span(queue.overdue_for)
@@ -149,7 +145,7 @@ def failed(failures: Failures, settings: Doctor) -> Iterator[Finding]:
 
 
 def stuck_locks(snapshot: Snapshot) -> Iterator[Finding]:
-    if snapshot.unread or not _sees_all_hosts(snapshot):
+    if snapshot.unread or not snapshot.sees_all_hosts:
         return
     stuck = [lock for lock in snapshot.locks if not any(_may_hold(queue, lock.key) for queue in snapshot.queues)]
     for lock in stuck[:_MOST_LOCKS]:

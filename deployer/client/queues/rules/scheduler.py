@@ -155,7 +155,7 @@ def _share_locks(hosts: list[Host]) -> bool:
 
 
 def stuck(snapshot: Snapshot) -> Iterator[Finding]:
-    if not snapshot.all_hosts or not all(host.app for host in snapshot.hosts):
+    if not snapshot.sees_all_hosts:
         return
     groups = [snapshot.hosts] if _share_locks(snapshot.hosts) else [[host] for host in snapshot.hosts]
     for hosts in groups:

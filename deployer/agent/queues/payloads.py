@@ -1,12 +1,12 @@
 """What an excerpt of a job's payload says. The rest is the job's own data, and can be large."""
 
+from __future__ import annotations
+
 import json
 import re
 from contextlib import suppress
 
-from deployer.protocol.queues.snapshot import Job
-
-UNNAMED = "an unnamed job"
+from ...protocol.queues.snapshot import Job
 
 
 def _text(name: str, excerpt: str) -> str:
@@ -26,7 +26,7 @@ def parse(excerpt: str) -> Job:
     stamp = _number("createdAt", excerpt) or _number("pushedAt", excerpt)
     is_fresh = stamp and not _number("attempts", excerpt)
     return Job(
-        _text("displayName", excerpt) or UNNAMED,
+        _text("displayName", excerpt) or "an unnamed job",
         _text("commandName", excerpt),
         _number("timeout", excerpt),
         stamp + (_number("delay", excerpt) or 0) if stamp and is_fresh else None,
