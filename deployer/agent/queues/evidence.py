@@ -13,15 +13,14 @@ from ...protocol.failure import Failure
 from ...protocol.queues import snapshot
 from .. import commands
 from ..context import Context
-from ..processes import privileges, refusals
-from ..processes.census import Observation
+from ..processes import privileges, refusals, restart
+from ..processes.census import Observation, Worker
 from ..processes.slots import Slot
 from ..processes.supervisor import Supervisor
 from ..site import access, accounts
 from ..site.history import History
 from ..site.state import State
 from ..steps import own_queue
-from ..steps.prove import worker_refusals
 from ..web import beacon, preload
 from ..web.octane import setup
 from . import memory, neighbours
@@ -57,13 +56,15 @@ def gather(context: Context, observation: Observation, app: snapshot.App | None)
 
 def _refusals(context: Context, observation: Observation, history: History) -> list[refusals.Refusal]:
     """A deploy forgives a slot that it can start itself. Between deploys nobody does, so that is no excuse here."""
-    observation = observation.under(context.config.workers.mode)
-    unattended = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: False, lambda _: True)
-    of_slots = refusals.find(
-        observation, context.site.root, unattended, True, [moment for moment, _ in history.switches]
-    )
-    of_workers = worker_refusals(context, observation._replace(slots=[]), [context.live()], history)
-    return list(dict.fromkeys([*of_slots, *of_workers]))
+
+    def can_restart(worker: Worker) -> bool:
+        slot = worker.slot
+        return privileges.kill_prefix(worker.process) is not None or bool(slot and slot.manager.can_start(slot))
+
+    observation, app = observation.under(context.config.workers.mode), context.app(context.live())
+    powers = refusals.Powers(privileges.user_name(os.geteuid()), lambda _: False, lambda _: False, can_restart)
+    stamp_works = not (observation.workers and app.boots) or restart.stamp_works(app)
+    return refusals.find(observation, context.site.root, powers, stamp_works, [at for at, _ in history.switches])
 
 
 def _slot(slot: Slot, observation: Observation) -> snapshot.Slot:

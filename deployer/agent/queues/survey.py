@@ -36,7 +36,9 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
     """With `deep`, also the evidence that only `doctor` needs."""
     live = context.live()
     app = context.app(live)
-    rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0, follows_deaths=deep)
+    if deep:  # While it boots.
+        from . import evidence, hangs
+    rows = _rows(context, live, _RESPAWN_SECONDS if patient else 0, deep)
     observation = context.census.look()
     described = problem = None
     try:
@@ -53,18 +55,18 @@ def survey(context: Context, deep: bool = False, patient: bool = True) -> snapsh
         scheduler=scheduler.examine(context, observation, app) if deep else scheduler.recorded(context),
     )
     if deep:
-        from . import evidence, hangs
-
         stuck = hangs.find(context, observation.workers)
         workers = [replace(worker, stuck_for=stuck.get(worker.pid or 0, 0)) for worker in host.workers]
         host = replace(host, workers=workers, evidence=evidence.gather(context, observation, described))
     return host
 
 
-def _rows(context: Context, live: str, patience: float, follows_deaths: bool) -> list[Row]:
-    """The proof's first verdicts. It is waited for only where the last worker has just died, as `verify` would."""
+def _rows(context: Context, live: str, patience: float, deep: bool) -> list[Row]:
+    """The proof's first verdicts. With `deep`, a slot whose workers may keep dying is followed as by `verify`."""
     watch, deadline = Watch(context, live, mode="auto"), time.monotonic() + patience
-    suspects = lately.suspects(context, watch.first, lately.read(context)) if follows_deaths else set()
+    # One death is not worth the wait.
+    slots = [slot for slot in watch.first.slots if max(len(slot.exits), int(slot.settings.get("NRestarts", 0))) > 1]
+    suspects = lately.suspects(context, watch.first._replace(slots=slots), lately.read(context)) if deep else set()
     if suspects:
         context.status(f"A worker of {', '.join(sorted(suspects))} has just died. Seeing whether the next one lasts")
 

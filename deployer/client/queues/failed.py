@@ -56,7 +56,7 @@ class FailedJobs:
         """The ids that it was done to, and why it was not done to the others."""
         done, errors = list[str](), []
         for host, ids in chosen.items():
-            left = {}
+            left: dict[str, failed.JobError] = {}
             for first in range(0, len(ids), _BATCH):
                 if first:
                     self._progress.event(host.name, Waiting(f"{first:,} of {len(ids):,} jobs"))

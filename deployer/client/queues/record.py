@@ -1,14 +1,19 @@
 """What `watch` has seen so far: its series, each worker's life, and the thresholds that were crossed."""
 
+from __future__ import annotations
+
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from deployer.client.queues.findings import Finding
 from deployer.client.queues.growth import MemorySample, WorkerLife
 from deployer.client.queues.rules import app, jobs, workers
-from deployer.config.queues import Doctor
 from deployer.protocol.queues.snapshot import Host, Snapshot
 from deployer.protocol.queues.watch import Activity
+
+if TYPE_CHECKING:
+    from deployer.config.queues import Doctor
 
 _MOST_POINTS, _MOST_SAMPLES, _MOST_LIVES = 3600, 20_000, 500
 _CRASHED_LOOKS = 3

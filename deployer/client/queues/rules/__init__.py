@@ -1,9 +1,15 @@
 """The rules of `doctor`: pure functions of a snapshot. docs/reference/findings.md explains each id."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from deployer.client.queues.findings import Diagnosis, ranked
 from deployer.client.queues.rules import app, jobs, limits, memory, scheduler, workers
-from deployer.config.queues import Doctor
 from deployer.protocol.queues.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from deployer.config.queues import Doctor
 
 _OF_HOST = (
     workers.absent,

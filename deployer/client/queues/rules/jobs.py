@@ -1,12 +1,17 @@
 """Rules about the jobs in the queues, the ones that failed, and the locks that they left."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from deployer.client.queues import words
 from deployer.client.queues.findings import Finding, Severity
-from deployer.config.queues import Doctor
 from deployer.protocol.queues.snapshot import FailedJob, Failures, Queue, Snapshot
+
+if TYPE_CHECKING:
+    from deployer.config.queues import Doctor
 
 _MOST_GROUPS, _MOST_LOCKS = 10, 20
 _TOO_MANY = (
