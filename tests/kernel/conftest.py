@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 from deployer.config.load import load
 from deployer.output.progress import Progress
 from deployer.protocol.queues.snapshot import Snapshot
-from deployer.client.queues.survey import take
+from deployer.client import queues
 
-snapshot = take(load(None, None, []), Progress(), deep=True)
+snapshot = queues.snapshot(load(None, None, []), Progress(), deep=True)
 sys.stdout.buffer.write(TypeAdapter(Snapshot).dump_json(snapshot, indent=1, exclude_defaults=True) + b"\\n")
 """
 

@@ -1,3 +1,5 @@
+import json
+
 from tests.server.queue_tools import php, redis, sql
 
 
@@ -12,3 +14,15 @@ def test_a_bad_job_amid_many_loses_and_doubles_none(live, project):
     assert (len(result.json["retried"]), [error["id"] for error in result.json["errors"]]) == (5, [bad])
     assert sql(live, "select uuid from failed_jobs") == [bad]
     assert (redis(live, "llen lab_database_queues:default"), sql(live, "select count(*) from jobs")) == ("3", ["2"])
+
+    # phpredis does not throw when a script fails, so queue:retry would delete these without having queued them.
+    live.artisan("queue:work redis --stop-when-empty --sleep=0")
+    sql(live, f"delete from failed_jobs where uuid = '{bad}'")
+    sql(live, "update failed_jobs set queue = 'taken' where id = (select min(id) from failed_jobs)")
+    payloads = sql(live, "select hex(payload) from failed_jobs where queue = 'default' order by id")
+    redis(live, "set lab_database_queues:taken not-a-list")
+    (error,) = project.run("retry", "--all", "--json").expect(1).json["errors"]
+    assert "WRONGTYPE" in error["error"] and sql(live, "select uuid from failed_jobs") == [error["id"]]
+    queued = live.run("redis-cli lrange lab_database_queues:default 0 -1").stdout.splitlines()
+    assert list(map(json.loads, queued)) == [json.loads(bytes.fromhex(one)) | {"attempts": 0} for one in payloads]
+    assert redis(live, "llen lab_database_queues:default:notify") == "2"

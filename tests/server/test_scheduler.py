@@ -23,6 +23,11 @@ def test_units_writes_one_scheduler_and_never_a_second(project, go_live):
     assert "left to the crontab of www-data on web1" in project.run("units", "--install").expect(0).stdout
     assert not live.exists(OUR_LINE) and not live.exists(OUR_TIMER)
     live.run("crontab -u www-data -r")
+    live.write("/root/tick", f"#!/bin/sh\ncd {CURRENT}\nphp artisan schedule:run\n", mode=0o700)
+    live.write("/etc/cron.d/theirs", "* * * * * root /root/tick\n", mode=0o600)
+    live.run("chmod 700 /etc/cron.d")
+    assert "left to /etc/cron.d/theirs on web1" in project.run("units", "--install").expect(0).stdout
+    live.run("rm /etc/cron.d/theirs; chmod 755 /etc/cron.d")
 
     unit = f"[Service]\nType=oneshot\nUser=deploy\nWorkingDirectory={CURRENT}\nExecStart=php artisan schedule:run\n"
     live.write("/etc/systemd/system/theirs.service", unit)

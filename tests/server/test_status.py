@@ -23,7 +23,8 @@ FAST_CLOCK = """#!/usr/bin/python3 -IS
 import sys, time
 true = time.time
 time.time = lambda: true() + 60
-exec(sys.argv[sys.argv.index("-c") + 1])
+del sys.argv[: sys.argv.index("-c")]
+exec(sys.argv.pop(1))
 """
 
 

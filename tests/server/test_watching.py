@@ -181,6 +181,12 @@ def test_workers_that_die_later_are_found_by_a_watch_and_by_verify(live, project
         kill_one()
     assert "died again" in running.wait().expect(1).stdout
 
+    kill_one()
+    running = project.start("doctor")
+    running.wait_for("has just died")
+    kill_one()
+    assert "died again" in running.wait().expect(1).stdout
+
 
 def test_a_rollback_ends_a_watch_before_it_removes_anything(live, project):
     before = start(live, count=1)

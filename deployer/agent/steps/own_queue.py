@@ -8,13 +8,16 @@ from __future__ import annotations
 import json
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ...protocol.failure import Failure
 from ..app import App
 from ..context import Context
 from ..php import claims as php
 from ..php import settings
-from ..run import Run
+
+if TYPE_CHECKING:
+    from ..run import Run
 
 
 def require(run: Run, is_accepted: bool, flag: str = "--accept-settings") -> None:
