@@ -8,14 +8,14 @@ from ...protocol.releasing import RunResult
 from ...protocol.reports import HostReport, Outcome
 from ...protocol.restart import Restart
 from ..context import Context
-from ..processes import report, restart
+from ..processes import report
 from ..processes.judge import DOUBT, FAIL
 from ..processes.renewal import Renewal, pool_names
 from ..site import lock
 from ..site.history import History
 from ..site.state import State
 from ..steps.check import make_state_directory
-from ..steps.prove import worker_refusals
+from ..steps.prove import require_restartable
 from ..watch import lately
 from . import answers
 
@@ -48,10 +48,13 @@ def _restart(context: Context, request: Restart, history: History) -> RunResult:
     live, fleet = context.live(), context.fleet
     with context.step("check") as step:
         renewal = Renewal(context, live, request.pool, request.force)
-        _require_restartable(context, renewal, history)
+        require_restartable(context, renewal.first, live, history)
+        if renewal.finds_any and not context.app(live).boots:
+            why = "The live release does not boot, so a restarted worker would not come back."
+            raise Failure(why, "See why with `invoke doctor`.")
         if not any(fleet.meet("found", renewal.finds_any).values()):
             raise _nothing_to_restart(context, request.pool)
-        second = max(fleet.meet("checked", restart.propose_stamp(renewal.apps())).values())
+        second = max(fleet.meet("checked", renewal.propose_stamp()).values())
         step.summary = f"{live} is live"
     fleet.commit()
     fleet.retreat()  # From here, each host sees its own workers through, whatever becomes of the others.
@@ -72,16 +75,6 @@ def _restart(context: Context, request: Restart, history: History) -> RunResult:
     outcome: Outcome = "needs_attention" if verdict == FAIL else "unproven" if verdict == DOUBT else "deployed"
     workers, found = list(map(report.as_worker, rows)), list(map(context.describe, problems))
     return RunResult(live, HostReport(fleet.me, outcome, live, workers=workers, problems=found))
-
-
-def _require_restartable(context: Context, renewal: Renewal, history: History) -> None:
-    found = worker_refusals(context, renewal.first, [renewal.target], history, act=True)
-    if found:
-        messages, fixes = (dict.fromkeys(texts) for texts in list(zip(*found))[1:])
-        raise Failure("\n".join(messages), "\n".join(fixes))
-    if renewal.finds_any and not context.app(renewal.target).boots:
-        why = "The live release does not boot, so a restarted worker would not come back."
-        raise Failure(why, "See why with `invoke doctor`.")
 
 
 def _nothing_to_restart(context: Context, pool: str | None) -> Failure:

@@ -10,8 +10,9 @@ from .edge import Php, question
 
 @dataclass
 class FailedJob:
+    id: str
     name: str
-    error: str
+    exception: str
 
 
 @dataclass
@@ -50,5 +51,9 @@ def unblock(php: Php, connection: str, queues: Sequence[str]) -> None: ...
 def last_failed(php: Php) -> int: ...
 
 
-@question("workers")
-def failed_since(php: Php, id: int, time: float) -> list[FailedJob]: ...
+@question("workers", timeout=20)
+def newest_failed(php: Php, most: int, after: int = 0, since: float = 0) -> list[FailedJob]: ...
+
+
+@question("workers", timeout=10)
+def try_write(php: Php, connection: str, queues: Sequence[str]) -> None: ...

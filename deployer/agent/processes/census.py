@@ -41,6 +41,9 @@ class Worker(NamedTuple):
     def user(self) -> str:
         return privileges.user_name(self.process.uid)
 
+    def is_behind(self, release: str) -> bool:
+        return self.release != release and self.basis != UNKNOWN
+
     @property
     def is_transient(self) -> bool:
         """Nothing is meant to replace it at once."""

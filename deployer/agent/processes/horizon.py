@@ -12,7 +12,7 @@ from ..app import App
 from ..php import horizon as php
 from . import jobs, kinds, privileges, procfs, restart
 from .census import Worker
-from .judge import DOUBT, FAIL, WAIT
+from .judge import DOUBT, FAIL, WAIT, Verdicts
 from .kinds import Invocation
 
 if TYPE_CHECKING:
@@ -55,9 +55,7 @@ def _workers_due(supervisor: Invocation, recorded: int, pools: int) -> int:
     return max(recorded, int(supervisor.number("max-processes")) // pools if is_rising else 0)
 
 
-def expectations(
-    workers: Sequence[Worker], known: Sequence[php.Master], now: float
-) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
+def expectations(workers: Sequence[Worker], known: Sequence[php.Master], now: float) -> tuple[dict[str, int], Verdicts]:
     """For the new masters among these: the processes expected by pool, and what speaks against each by pid."""
     expected: dict[str, int] = {}
     unready: dict[int, tuple[str, str]] = {}
@@ -71,17 +69,21 @@ def expectations(
         elif not record.supervisors:
             why = "it has no supervisors: config/horizon.php has none for this environment"
             unready[pid] = FAIL if now - master.process.started > _PLAN_SECONDS else WAIT, why
-        for name, pools in record.supervisors.items() if record and not record.paused else ():
+        if not record or record.paused:
+            continue
+        for name, pools in record.supervisors.items():
             expected[name] = 1
             supervisor = supervisors.get(name)
-            has_workers = any(worker.invocation.options.get("supervisor") == name for worker in workers)
-            if supervisor and record and record.pauses.get(name) and not has_workers:
+            if not supervisor:
+                continue
+            if record.pauses.get(name) and not any(
+                each.invocation.options.get("supervisor") == name for each in workers
+            ):
                 unready[supervisor.process.pid] = DOUBT, "it is paused, and takes no jobs until `invoke resume`"
                 continue
-            if supervisor and not any(pools.values()):
+            if not any(pools.values()):
                 unready[supervisor.process.pid] = WAIT, "it has no workers"
-            for pool, count in pools.items() if supervisor else ():
-                assert supervisor
+            for pool, count in pools.items():
                 expected[f"{name} {pool.partition(':')[2]}"] = _workers_due(supervisor.invocation, count, len(pools))
     return expected, unready
 
@@ -131,7 +133,7 @@ class Horizon:
 
     def press(self, old: Sequence[Worker], busy: dict[int, str], is_overdue: bool) -> dict[int, str]:
         """End the old masters once that is safe. Returns why they and their supervisors may stay, by pid."""
-        parents = [worker for worker in old if worker.kind in (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)]
+        parents = [worker for worker in old if worker.kind in kinds.HORIZON_PARENTS]
         workers = [worker for worker in old if worker.kind is kinds.HORIZON_WORKER]
         pending = [parent for parent in parents if parent.process.key not in self._ended]
         # systemd kills what the master leaves behind, and starts no new one until then.
@@ -175,7 +177,7 @@ class Horizon:
         # It exits 0 when it finds no master or may not signal it. This is the signal that it sends.
         restart.send(master)
 
-    def watch(self, new: Sequence[Worker], app: App) -> tuple[dict[str, int], dict[int, tuple[str, str]]]:
+    def watch(self, new: Sequence[Worker], app: App) -> tuple[dict[str, int], Verdicts]:
         masters = [worker for worker in new if worker.kind is kinds.HORIZON]
         # Each sleeps for a second before it starts its first child.
         for worker in filter(self._is_to_be_paused, new):

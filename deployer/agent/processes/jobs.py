@@ -9,6 +9,7 @@ from ...protocol.failure import Failure
 from ..app import App
 from ..php import workers as php
 from .census import Worker
+from .kinds import Invocation
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -24,6 +25,9 @@ class Feed(NamedTuple):
     queues: tuple[str, ...]
     block_for: float | None = None
     retry_after: float | None = None
+
+    def longest_poll(self, invocation: Invocation) -> float:
+        return invocation.sleep + invocation.number("rest") + (self.block_for or 0) * len(self.queues)
 
 
 def app_of(context: Context, worker: Worker) -> App:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import signal
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Collection, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Collection, Iterator, Mapping, NamedTuple, Tuple
 
 from . import privileges, procfs
 from .census import CWD, INFERRED, SCHEDULER, UNKNOWN, Observation, Worker
-from .slots import GAVE_UP, STOPPED, Slot
+from .slots import GAVE_UP, Slot
 
 if TYPE_CHECKING:
     from ..watch.trail import Loop
 
 # What a row means for the proof. DOUBT: nothing failed, but waiting longer will not prove it.
 PASS, WAIT, DOUBT, FAIL = "pass", "wait", "doubt", "fail"
+Verdicts = Mapping[int, Tuple[str, str]]  # Each with its reason, by pid.
 MEMORY_EXIT = 12
 BOOT_SECONDS = 3
 _EXIT_CODE_SECONDS = 1.2
@@ -51,7 +52,7 @@ class Word(NamedTuple):
     expected: Mapping[str, int] = {}  # Workers, by pool.
     polls: Mapping[int, float] = {}  # Seconds for one full poll, by pid.
     busy: Mapping[int, str] = {}  # Why an old process may stay, by pid.
-    unready: Mapping[int, tuple[str, str]] = {}  # A verdict and its reason against a process, by pid.
+    unready: Verdicts = {}  # What speaks against a process.
     unstartable: Mapping[str, tuple[str, str]] = {}  # A verdict and its reason for a slot that stays down.
     loops: Mapping[int, Loop] = {}  # What workers have told the trail, by pid.
     proven: Collection[int] = ()  # Pids that an earlier run has proven.
@@ -113,9 +114,6 @@ class Judge:
         self._accounted = {pid for slot in first.slots for pid in [slot.pid, *slot.exits]}
         self.deaths: list[int] = []  # The pids of new workers that have died.
 
-    def is_old(self, worker: Worker) -> bool:
-        return worker.release != self._target and worker.basis != UNKNOWN
-
     def see(self, observation: Observation, word: Word) -> list[Row]:
         self._now, self._hidden = observation.at, {slot.name for slot in observation.hidden()}
         self._follow_lives(observation, word)
@@ -131,7 +129,7 @@ class Judge:
         for worker in observation.workers:
             pool, process = self._pools[worker.pool], worker.process
             life = before.pop(process.key, None) or _Life(worker, False, self._now)
-            if life.seen == self._now and self.is_old(worker) and process.started > self._began:
+            if life.seen == self._now and worker.is_behind(self._target) and process.started > self._began:
                 pool.comebacks += not worker.kind.is_child and not worker.is_transient
             life.worker, life.seen, life.is_new = worker, self._now, worker.release == self._target
             self._lives[process.key] = life
@@ -139,7 +137,7 @@ class Judge:
             pool.is_scheduled = worker.started_by == SCHEDULER
             if process.pid in word.busy:
                 life.excused = self._now
-            if self.is_old(worker):
+            if worker.is_behind(self._target):
                 pool.vacant = self._now
             elif life.ready is None and (
                 process.in_loop or not (worker.invocation.shows_loop and self._limits.has_pcntl)
@@ -230,7 +228,7 @@ class Judge:
         if sample and sample.kind.is_child and len(new) > pool.most:  # Horizon adds its workers one by one.
             pool.full = self._now
         pool.most = max(pool.most, len(new))
-        is_down = slot is not None and slot.state in (STOPPED, GAVE_UP) and not lives
+        is_down = slot and slot.is_down and not lives
         is_accounted = all(life.worker.pool != name for life in self._leaving)
         recycling = is_accounted and not is_down and pool.most >= expected and pool.has_recycled(self._now - poll)
         is_proven = recycling or stable >= max(expected, 1)
@@ -340,7 +338,7 @@ def _basis(worker: Worker) -> str:
 
 
 def _absence(slot: Slot | None, waited: float) -> str:
-    if slot and slot.state in (STOPPED, GAVE_UP):
+    if slot and slot.is_down:
         return slot.manager.why_down(slot)
     return f"no process for {waited:.0f} s"
 

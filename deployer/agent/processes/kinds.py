@@ -21,22 +21,22 @@ class Kind(NamedTuple):
     takes_jobs: bool = False
     shows_loop: bool = False  # It catches SIGCONT once it has booted.
     is_child: bool = False  # Horizon starts and stops it.
-    way: str = ""  # The module beside this one whose `Way` restarts it and knows when it is ready. See ways.py.
+    way: str = ""  # The module beside this one whose `Way` restarts it. It is loaded only where the kind runs.
     is_known: bool = True
 
     @property
     def is_for_queues(self) -> bool:
-        return self.takes_jobs or self in (HORIZON, HORIZON_SUPERVISOR)
+        return self.takes_jobs or self in HORIZON_PARENTS
 
 
 QUEUE = Kind("queue:work", STAMP, takes_jobs=True, shows_loop=True)
 HORIZON = Kind("horizon", TERMINATE, shows_loop=True)
 HORIZON_SUPERVISOR = Kind("horizon:supervisor", WITH_PARENT, shows_loop=True, is_child=True)
 HORIZON_WORKER = Kind("horizon:work", STAMP, takes_jobs=True, shows_loop=True, is_child=True)
+HORIZON_PARENTS = (HORIZON, HORIZON_SUPERVISOR)
 LISTENER = Kind("queue:listen", BETWEEN_CHILDREN, takes_jobs=True)
 OCTANE = Kind("octane:start", SIGNAL, way="octane")
 SSR = Kind("inertia:start-ssr", SIGNAL, "inertia:stop-ssr")
-
 SCHEDULE = Kind("schedule:work", BETWEEN_CHILDREN, way="schedule")
 
 KINDS = {
@@ -143,7 +143,7 @@ def is_php(program: str) -> bool:
 
 
 def _unknown(command: str) -> Kind:
-    return Kind(command, SIGNAL, way="daemons", is_known=False)
+    return Kind(command, SIGNAL, is_known=False)
 
 
 def _script(words: Sequence[str], inline: set[str], valued: set[str]) -> str:

@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Iterator, Sequence
 
 from ..web.octane import instances
 from .census import Observation, Worker
-from .judge import WAIT
-from .ways import Usual, Verdicts
+from .judge import WAIT, Verdicts
 
 if TYPE_CHECKING:
     from ..context import Context
 
 
-class Way(Usual):
+class Way:
     def __init__(self, context: Context, target: str) -> None:
-        super().__init__(context, target)
+        self.context, self.target = context, target
         self._turns: Iterator[str] | None = None
 
     def press(self, old: Sequence[Worker], observation: Observation) -> dict[int, str]:

@@ -48,6 +48,10 @@ def kill_prefix(process: Process) -> tuple[str, ...] | None:
     return () if is_own(process) else sudo_for(process.uid, ("kill", "-l"))
 
 
+def may_signal(process: Process) -> bool:
+    return kill_prefix(process) is not None
+
+
 def send(process: Process, number: signal.Signals) -> bool:
     """Signal a process. False when we may not."""
     prefix = kill_prefix(process)
@@ -64,7 +68,6 @@ class Suspension:
     """Keeps a process stopped. A watcher resumes it when its pipe closes, so also when the agent is killed."""
 
     def __init__(self, process: Process, prefix: Sequence[str]) -> None:
-        self.process = process
         resume = [*prefix, "kill", "-CONT", str(process.pid)]
         self._watcher = subprocess.Popen(
             ["sh", "-c", 'read -r _; "$@"', "sh", *resume],

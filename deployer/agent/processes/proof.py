@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 from ..app import App
 from ..php import app as php
 from ..watch import lately, polls
 from . import expect, jobs, kinds, privileges, restart
-from .census import UNKNOWN, Observation, Worker
+from .census import Observation, Worker
 from .horizon import Horizon
-from .judge import DOUBT, FAIL, WAIT, Judge, Limits, Row, Word, verdict
+from .judge import DOUBT, FAIL, WAIT, Judge, Limits, Row, Verdicts, Word, verdict
 from .revive import Revival
-from .slots import GAVE_UP, STOPPED
-from .ways import Ways
 
 if TYPE_CHECKING:
     from ..context import Context
     from ..watch.trail import Trail
+    from . import octane, schedule
 
 _EAGER_SECONDS, _CALM_SECONDS = 0.02, 0.1
 # What `verify` allows a worker that is between two lives.
@@ -37,7 +37,9 @@ class Watch:
         self.rows: list[Row] = []
         self.trail: Trail | None = None
         self.counts_turns, self.is_long = True, False
-        self.ways, self._mode = Ways(context, target), mode or context.config.workers.mode
+        self._mode = mode or context.config.workers.mode
+        self.has_queues = self._mode != "none"
+        self._ways: dict[str, octane.Way | schedule.Way] = {}
         self.first = self.look()
         seen = [each.under(self._mode) for each in [*earlier, self.first]]
         self.expected = expect.by_pool(seen, context.config.workers.expect)
@@ -45,14 +47,30 @@ class Watch:
         self._reservations = jobs.Reservations()
 
     def look(self) -> Observation:
-        return self.ways.look().under(self._mode)
+        return self.context.census.look().under(self._mode)
+
+    @property
+    def finds_any(self) -> bool:
+        return bool(self.first.workers) or any(self.expected.values())
 
     @property
     def has_work(self) -> bool:
-        return self._mode != "none" or bool(self.first.workers) or any(self.expected.values())
+        return self.has_queues or self.finds_any
 
     def old(self, observation: Observation) -> list[Worker]:
-        return [worker for worker in observation.workers if worker.release != self.target and worker.basis != UNKNOWN]
+        return [worker for worker in observation.workers if worker.is_behind(self.target)]
+
+    def _by_way(self, workers: Sequence[Worker]) -> Iterator[tuple[octane.Way | schedule.Way, list[Worker]]]:
+        """A way is asked on every round, and must not block."""
+        for name in sorted({worker.kind.way for worker in workers} - {""}):
+            if name not in self._ways:
+                self._ways[name] = import_module(f"{__package__}.{name}").Way(self.context, self.target)
+            yield self._ways[name], [worker for worker in workers if worker.kind.way == name]
+
+    def verdicts(self, observation: Observation) -> Verdicts:
+        """What speaks against a new process that has lasted, or why an old one will not leave."""
+        found = (way.verdicts(workers, observation) for way, workers in self._by_way(observation.workers))
+        return {pid: verdict for verdicts in found for pid, verdict in verdicts.items()}
 
     def limits(self) -> Limits:
         boot = self.context.config.workers.start_timeout
@@ -84,10 +102,10 @@ class Watch:
             new = [worker for worker in observation.workers if worker.release == self.target]
             of_horizon, unready = self.horizon.watch(new, app)
             seconds = {worker.process.pid: _poll(app, worker) for worker in new}
-            unready.update(polling.against(app, new, loops))
+            unready = {**unready, **polling.against(app, new, loops)}
             polling.hurry(app, new, loops)
             busy = self.busy(observation)
-            unready.update(self.ways.verdicts(observation))
+            unready.update(self.verdicts(observation))
             word = Word({**self.expected, **of_horizon}, seconds, busy, unready, self.unstartable(observation))
             known = {worker.process.pid for worker in new if proven.has(worker) and not limits.restarted}
             self.rows = judge.see(observation, word._replace(loops=loops, proven=known, suspects=suspects))
@@ -144,15 +162,15 @@ class Watch:
                 excuses[worker.process.pid] = f"{doing}, and the restart stamp cannot be read"
             elif asked > max(worker.process.started, int(self.context.site.switched_at()) - 1):
                 excuses[worker.process.pid] = doing
-        parents = (kinds.HORIZON, kinds.HORIZON_SUPERVISOR)
-        waiting = [worker.process.pid for worker in self.old(observation) if excuses and worker.kind in parents]
+        waiting = [
+            worker.process.pid for worker in self.old(observation) if excuses and worker.kind in kinds.HORIZON_PARENTS
+        ]
         return {**excuses, **dict.fromkeys(waiting, "waiting for its workers")}
 
     def unstartable(self, observation: Observation) -> dict[str, tuple[str, str]]:
         if observation.at - self.first.at < self._wait:
             return {}
-        down = [slot for slot in observation.slots if slot.state in (STOPPED, GAVE_UP)]
-        return {slot.name: (FAIL, slot.manager.why_down(slot)) for slot in down}
+        return {slot.name: (FAIL, slot.manager.why_down(slot)) for slot in observation.slots if slot.is_down}
 
 
 class Proof(Watch):
@@ -167,29 +185,32 @@ class Proof(Watch):
         self._restart = restart.Restart(context)
         self._revival = Revival(self.first, context.note)
 
-    def apps(self) -> list[App]:
+    def _apps(self) -> list[App]:
         """The target, and each release that a worker still runs."""
         apps = [jobs.app_of(self.context, worker) for worker in self.old(self.first)]
         return list(dict.fromkeys([self.context.app(self.target), *apps]))
 
-    def restart(self, second: int | None) -> None:
-        """Without a stamp, each process is signalled instead."""
-        self.first = self.look()
-        self.horizon.hold(self.old(self.first))
-        if second is not None:
-            self._restart.stamp(self.apps(), self.old(self.first), second)
+    def propose_stamp(self) -> int:
+        return restart.propose_stamp(self._apps() if self.has_queues else [])
 
-    def describe_restart(self, stamped: bool) -> str:
+    def restart(self, second: int | None) -> str:
+        """Without a stamp, each process is signalled instead. Returns how they are restarted."""
+        self.first = self.look()
         old = self.old(self.first)
+        self.horizon.hold(old)
         ways = {"horizon:terminate" if worker.kind is kinds.HORIZON else worker.kind.restart_command for worker in old}
-        ways.add("queue:restart" if stamped else "SIGTERM between jobs" if old else "every worker is on it already")
+        if second is not None and self.has_queues:
+            self._restart.stamp(self._apps(), old, second)
+            ways.add("queue:restart")
+        else:
+            ways.add("SIGTERM between jobs" if old else "every worker is on it already")
         return ", ".join(sorted(ways - {""}))
 
-    def has_old(self) -> bool:
-        return bool(self.old(self.look()))
-
     def can_signal_all(self) -> bool:
-        return all(privileges.kill_prefix(worker.process) is not None for worker in self.old(self.first))
+        return all(privileges.may_signal(worker.process) for worker in self.old(self.first))
+
+    def verdicts(self, observation: Observation) -> Verdicts:
+        return {**super().verdicts(observation), **self._restart.verdicts()}
 
     def limits(self) -> Limits:
         settings = self.context.config.workers
@@ -204,7 +225,9 @@ class Proof(Watch):
 
     def busy(self, observation: Observation) -> dict[int, str]:
         old = self.old(observation)
-        excuses = self.ways.press(old, observation, self._restart)
+        excuses = self._restart.press([worker for worker in old if not worker.kind.way], observation)
+        for way, workers in self._by_way(old):
+            excuses.update(way.press(workers, observation))
         return {**excuses, **self.horizon.press(old, excuses, observation.at - self.first.at > self.limits().drain)}
 
     def unstartable(self, observation: Observation) -> dict[str, tuple[str, str]]:

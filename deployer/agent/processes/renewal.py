@@ -18,7 +18,7 @@ from .slots import is_called
 if TYPE_CHECKING:
     from ..context import Context
 
-_HORIZON = (kinds.HORIZON, kinds.HORIZON_SUPERVISOR, kinds.HORIZON_WORKER)
+_HORIZON = (*kinds.HORIZON_PARENTS, kinds.HORIZON_WORKER)
 # With --force: what a job gets when nothing limits it, and what any process gets to leave once it is free.
 _JOB_SECONDS, _LEAVING_SECONDS = 60, 3
 
@@ -41,10 +41,6 @@ class Renewal(Proof):
             context.config.workers.expect = None
             context.config.workers.mode = "none" if context.config.workers.mode == "none" else "auto"
         super().__init__(context, live, ())
-
-    @property
-    def finds_any(self) -> bool:
-        return bool(self.first.workers) or any(self.expected.values())
 
     def look(self) -> Observation:
         seen = self._chosen(super().look())
@@ -82,14 +78,14 @@ class Renewal(Proof):
         """The stamp reaches every worker that shares the cache, so a part of them is signalled where we may."""
         old = self.old(self.first)
         takes_stamp = any(worker.kind.restart == kinds.STAMP for worker in old)
-        is_stamped = (takes_stamp and not self.can_signal_all()) if is_partial else self._mode != "none"
+        is_stamped = not is_partial or (takes_stamp and not self.can_signal_all())
         if is_stamped and is_partial:
             self.context.note("We may not signal these workers, so `queue:restart` restarts the others too.")
         if self._force:
             self._job_deadlines = {worker.process.key: self._deadlines_of(worker) for worker in old}
-        self.restart(second if is_stamped else None)
+        how = self.restart(second if is_stamped else None)
         if old:
-            return self.describe_restart(is_stamped)
+            return how
         return "starting those that are down" if self.finds_any else "nothing to restart on this host"
 
     def reported_rows(self) -> list[Row]:
@@ -145,7 +141,7 @@ class Renewal(Proof):
     def _hangs_after(self, worker: Worker, held: jobs.Jobs) -> float:
         """A worker hangs once it has had a poll in which to leave, and no job of its may still be within its time."""
         began, known = self.first.at, self._job_deadlines.get(worker.process.key)
-        if worker.kind in (kinds.HORIZON, kinds.HORIZON_SUPERVISOR):
+        if worker.kind in kinds.HORIZON_PARENTS:
             return max(began, self._workers_seen_at) + 5 * _LEAVING_SECONDS
         allowance = self._allowance(worker)
         if known is None:
@@ -157,8 +153,7 @@ class Renewal(Proof):
             deadlines.append(began + allowance)
         # A job that has outlasted retry_after is no longer listed.
         deadlines.append(began + allowance - (feed.retry_after or allowance))
-        poll = worker.invocation.sleep + worker.invocation.number("rest") + (feed.block_for or 0) * len(feed.queues)
-        return max([began + poll, *deadlines]) + _LEAVING_SECONDS
+        return max([began + feed.longest_poll(worker.invocation), *deadlines]) + _LEAVING_SECONDS
 
     def _kill(self, worker: Worker, held: jobs.Jobs, observation: Observation) -> None:
         self._killed.add(worker.process.key)

@@ -13,6 +13,7 @@ from ..php import workers as php
 from . import jobs, kinds, privileges, procfs
 from .census import Observation, Worker
 from .jobs import Feed, Jobs
+from .judge import DOUBT, Verdicts
 from .procfs import CpuSample, Process, Table
 from .restart_plan import (
     Action,
@@ -65,12 +66,30 @@ def send(worker: Worker, number: signal.Signals | None = None) -> bool:
     )
 
 
+def _obstacle(worker: Worker) -> str:
+    """Why we must leave a command that we do not know running. For a known one, the run would have been refused."""
+    slot = worker.slot
+    if worker.kind.is_known or not slot:
+        return ""
+    may_signal = privileges.may_signal(worker.process)
+    if (may_signal and slot.respawns) or (
+        (may_signal or worker.root_pid == worker.process.pid) and slot.manager.can_start(slot)
+    ):
+        return ""
+    why = f"without {slot.manager.respawn_setting} it would stay down" if may_signal else "we may not signal it"
+    return f"`{worker.invocation}` was not restarted, since {why}. Run: {slot.manager.restart_command(slot)}"
+
+
 class Restart:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._progress: dict[tuple[int, int], Progress] = {}
         self._reservations = jobs.Reservations()
         self._stamped: set[App] = set()
+        self._obstacles: dict[int, str] = {}
+
+    def verdicts(self) -> Verdicts:
+        return {pid: (DOUBT, why) for pid, why in self._obstacles.items() if why}
 
     def is_awaiting_a_moment(self, old: Sequence[Worker]) -> bool:
         """Whether some process can be signalled only between two jobs, which takes a close watch."""
@@ -92,6 +111,10 @@ class Restart:
 
     def press(self, old: Sequence[Worker], observation: Observation) -> dict[int, str]:
         """Move each old process toward the door. Returns why some may stay, by pid."""
+        for worker in old:
+            if worker.process.pid not in self._obstacles:
+                self._obstacles[worker.process.pid] = _obstacle(worker)
+        old = [worker for worker in old if not self._obstacles[worker.process.pid]]
         # The order matters: sample every process, then ask its queue, then sample it again.
         runners = [process for worker in old for process in _job_runners(worker, observation.table)]
         before = {process.pid: procfs.sample_cpu(process.pid) for process in runners}

@@ -167,10 +167,8 @@ def _is_idle(observed: Observed) -> bool:
 
 def _is_overdue(observed: Observed) -> bool:
     """It has had a poll in which to leave, and no job that was running at the restart can be what keeps it."""
-    invocation, feed = observed.invocation, observed.feed
-    poll = invocation.sleep + invocation.number("rest") + (feed.block_for or 0) * len(feed.queues)
     is_free = observed.reserved is not None and not _jobs_from_before(observed) and _keeps_reservation(observed)
-    return is_free and observed.now - observed.progress.noticed_at > poll + 2
+    return is_free and observed.now - observed.progress.noticed_at > observed.feed.longest_poll(observed.invocation) + 2
 
 
 def _keeps_reservation(observed: Observed) -> bool:

@@ -7,7 +7,7 @@ from typing import Callable, Mapping
 
 from .census import Observation
 from .judge import DOUBT, FAIL, MEMORY_EXIT
-from .slots import GAVE_UP, STOPPED, UNSEEN, Slot
+from .slots import GAVE_UP, UNSEEN, Slot
 
 _AGAIN_SECONDS = 3
 # A manager's word may be out of date, so one that seems to have its slot in hand gets only this long.
@@ -35,7 +35,7 @@ class Revival:
         stuck = {}
         for slot in (slot for slot in observation.slots if self._is_down(slot, observation.at)):
             if slot.name in self._refusals:
-                if slot.state in (STOPPED, GAVE_UP) or (slot.state == UNSEEN and slot.name in self._were_down):
+                if slot.is_down or (slot.state == UNSEEN and slot.name in self._were_down):
                     stuck[slot.name] = DOUBT if slot.name in self._were_down else FAIL, self._refusals[slot.name]
             elif _crashed(slot) and self._starts_after_crash[slot.name]:
                 stuck[slot.name] = FAIL, f"{slot.manager.name} gave up on it again"
@@ -52,9 +52,9 @@ class Revival:
         if slot.name not in self._empty_since or now - self._started.get(slot.name, 0) < _AGAIN_SECONDS:
             return False
         is_trusted = now - self._empty_since[slot.name] < _TRUST_SECONDS + slot.respawn_delay
-        return slot.state in (STOPPED, GAVE_UP) or not is_trusted
+        return slot.is_down or not is_trusted
 
 
 def _crashed(slot: Slot) -> bool:
     """A manager also gives up on a worker that leaves cleanly too often."""
-    return slot.state == GAVE_UP and next(iter(reversed(list(slot.exits.values()))), 1) not in (0, MEMORY_EXIT)
+    return slot.state == GAVE_UP and slot.last_exit not in (0, MEMORY_EXIT)

@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Sequence
 from ...protocol.failure import Failure
 from . import jobs, procfs, restart, systemd
 from .census import Observation, Worker
-from .judge import WAIT
+from .judge import WAIT, Verdicts
 from .procfs import Table
-from .ways import Usual, Verdicts
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -41,9 +40,9 @@ def next_move(now: float, respawn_delay: float, has_tasks: bool) -> Move:
     return Move.INTERRUPT if has_tasks else Move.TERMINATE
 
 
-class Way(Usual):
+class Way:
     def __init__(self, context: Context, target: str) -> None:
-        super().__init__(context, target)
+        self._context = context
         self._terminated: set[tuple[int, int]] = set()
         self._interrupted_at: dict[int, float] = {}
         self._moves: dict[int, Move] = {}
@@ -77,7 +76,7 @@ class Way(Usual):
         if move is Move.INTERRUPT and time.time() - self._interrupted_at.get(pid, 0) > _INTERRUPT_EVERY_SECONDS:
             self._interrupted_at[pid] = time.time()
             with suppress(Failure):  # It came with sub-minute tasks, which keep a run going for its whole minute.
-                jobs.app_of(self.context, worker).artisan("schedule:interrupt")
+                jobs.app_of(self._context, worker).artisan("schedule:interrupt")
         return move
 
 

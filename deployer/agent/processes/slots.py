@@ -103,9 +103,18 @@ class Slot:
         return self.launch.invocation.kind if self.launch.invocation else None
 
     @property
+    def is_down(self) -> bool:
+        """And its manager will not start it again by itself."""
+        return self.state in (STOPPED, GAVE_UP)
+
+    @property
+    def last_exit(self) -> int | None:
+        return next(reversed(self.exits.values()), None)
+
+    @property
     def has_crashed(self) -> bool:
         """At its last exit. A signal is no crash: it is how a restart ends a daemon."""
-        return self.state == GAVE_UP or [0, *self.exits.values()][-1] > 0
+        return self.state == GAVE_UP or (self.last_exit or 0) > 0
 
     @property
     def kills_leftovers(self) -> bool:
@@ -126,10 +135,6 @@ def signal_name(setting: str) -> str:
     wanted = setting.strip().upper()
     named = (each.name[3:] for each in Signals if wanted in (each.name, each.name[3:], str(each.value)))
     return next((name for name in named if name != "KILL"), "TERM")
-
-
-def abandonment(slot: Slot) -> str:
-    return f"{slot.manager.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
 
 
 class Manager(Protocol):
@@ -153,7 +158,8 @@ class Manager(Protocol):
         """Start it, without waiting for it. Returns why not, as far as that is known yet."""
 
     def why_down(self, slot: Slot) -> str:
-        """For a slot that is STOPPED or GAVE_UP."""
+        """For a slot that is down."""
+        return f"{self.name} {'has it stopped' if slot.state == STOPPED else 'gave up on it'}"
 
     def start_command(self, slots: Sequence[Slot]) -> str: ...
 

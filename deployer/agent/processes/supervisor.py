@@ -20,7 +20,7 @@ from .. import commands
 from ..site.paths import Site
 from . import procfs, supervisor_config, systemd
 from .procfs import Process, Table
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, signal_name
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Manager, Slot, signal_name
 from .supervisor_config import number, processes, read_config
 
 _TAIL_BYTES = 1600  # Where `supervisorctl tail` cuts a log.
@@ -74,7 +74,7 @@ def _is_true(value: str) -> bool:
     return value.lower() in ("true", "yes", "on", "1")
 
 
-class Supervisor:
+class Supervisor(Manager):
     name = "Supervisor"
     respawn_setting = "autorestart=true"
     refresh_seconds = 0.0
@@ -199,13 +199,9 @@ class Supervisor:
         return _unit_of(self.pid)
 
     @property
-    def _is_seen(self) -> bool:
-        return os.path.exists(f"/proc/{self.pid}")
-
-    @property
     def _is_off(self) -> bool:
         """Its unit must say so too, since /proc may hide it from us."""
-        return not self._is_seen and self.service.get("MainPID") == "0"
+        return not os.path.exists(f"/proc/{self.pid}") and self.service.get("MainPID") == "0"
 
     @cached_property
     def _control(self) -> list[str] | None:
@@ -236,7 +232,7 @@ class Supervisor:
             self._refused[slot.name] = said
 
     def why_down(self, slot: Slot) -> str:
-        return "Supervisor is not running" if self._is_off else abandonment(slot)
+        return "Supervisor is not running" if self._is_off else super().why_down(slot)
 
     def start_command(self, slots: Sequence[Slot]) -> str:
         if self._is_off:
@@ -265,7 +261,7 @@ def _is_between_lives(slot: Slot) -> bool:
     """After a clean exit. One that crashes is retried at Supervisor's own pace, however often we ask."""
     if slot.state == RUNNING:
         return not procfs.read(slot.pid, "cmdline")
-    return slot.state == RESPAWNING and list(slot.exits.values())[-1:] == [0]
+    return slot.state == RESPAWNING and slot.last_exit == 0
 
 
 def _respawns(settings: Mapping[str, str], code: int = 0) -> bool:

@@ -16,7 +16,7 @@ from ..site.paths import Site
 from ..site.presence import is_gone
 from . import privileges, procfs
 from .procfs import Process
-from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Slot, abandonment, signal_name, wrapper_lines
+from .slots import GAVE_UP, RESPAWNING, RUNNING, STOPPED, Launch, Manager, Slot, signal_name, wrapper_lines
 
 _PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,FragmentPath,Type,Result,User,MainPID,ExecStart,WorkingDirectory,"
@@ -124,7 +124,7 @@ def _named_in_files(directories: Sequence[str]) -> set[str]:
     return {name for name in names if not name.endswith("@.service")}
 
 
-class Systemd:
+class Systemd(Manager):
     name = "systemd"
     respawn_setting = "Restart=always"
     refresh_seconds = 0.25
@@ -132,6 +132,7 @@ class Systemd:
     def __init__(self, site: Site, user: bool) -> None:
         self._site, self._is_user = site, user
         self._systemctl = ["systemctl", "--user"] if user else ["systemctl"]
+        self._as_typed = self._systemctl if user else ["sudo", "systemctl"]
         self._sudo = [] if user or os.geteuid() == 0 else ["sudo", "-n"]
         self._env = {"XDG_RUNTIME_DIR": f"{_RUNTIME}/{os.geteuid()}"}
         own = [os.path.expanduser("~/.config/systemd/user")]
@@ -212,15 +213,12 @@ class Systemd:
         started = self._control("start", slot.name)
         return "" if started.ok else tail(started.output, 1)
 
-    def why_down(self, slot: Slot) -> str:
-        return abandonment(slot)
-
     def start_command(self, slots: Sequence[Slot]) -> str:
-        prefix, names = self._systemctl if self._is_user else ["sudo", "systemctl"], [slot.name for slot in slots]
-        return " && ".join(shlex.join([*prefix, verb, *names]) for verb in ("reset-failed", "start"))
+        names = [slot.name for slot in slots]
+        return " && ".join(shlex.join([*self._as_typed, verb, *names]) for verb in ("reset-failed", "start"))
 
     def restart_command(self, slot: Slot) -> str:
-        return shlex.join([*(self._systemctl if self._is_user else ["sudo", "systemctl"]), "restart", slot.name])
+        return shlex.join([*self._as_typed, "restart", slot.name])
 
     def signal(self, slot: Slot, name: str) -> bool:
         return self._control("kill", "--kill-who=main", f"--signal={name}", slot.name).ok

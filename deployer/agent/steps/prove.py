@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections import Counter
 from typing import Sequence
 
-from ...protocol import cuts
 from ...protocol.failure import Failure
 from ..context import Context
-from ..php import workers as php
 from ..processes import privileges, refusals, report, restart
 from ..processes.census import Observation
 from ..processes.judge import FAIL, PASS
@@ -34,20 +31,22 @@ def worker_refusals(
         privileges.user_name(os.geteuid()),
         lambda slot: slot.manager.can_start(slot),
         lambda slot: slot.manager.forget_starts(slot) if act else slot.manager.can_start(slot),
-        lambda worker: privileges.kill_prefix(worker.process) is not None,
+        lambda worker: privileges.may_signal(worker.process),
     )
     stamp_works = not app or restart.stamp_works(app)
     return refusals.find(observation, context.site.root, powers, stamp_works, [moment for moment, _ in known.switches])
 
 
+def require_restartable(context: Context, observation: Observation, live: str | None, known: History) -> None:
+    found = worker_refusals(context, observation, [live] if live else [], known, act=True)
+    if found:
+        messages, fixes = dict.fromkeys(each.message for each in found), dict.fromkeys(each.fix for each in found)
+        raise Failure("\n".join(messages), "\n".join(fixes))
+
+
 def require_restartable_workers(run: Run) -> None:
     run.observations.append(run.context.census.look())
-    found = worker_refusals(
-        run.context, run.observations[-1], [run.previous] if run.previous else [], run.history, act=True
-    )
-    if found:
-        messages, fixes = (dict.fromkeys(texts) for texts in list(zip(*found))[1:])
-        raise Failure("\n".join(messages), "\n".join(fixes))
+    require_restartable(run.context, run.observations[-1], run.previous, run.history)
 
 
 def restart_and_prove(run: Run, release: str) -> None:
@@ -57,8 +56,7 @@ def restart_and_prove(run: Run, release: str) -> None:
     if not _awaits_a_migration(run):
         watcher.migrated_at = min(watcher.migrated_at, time.time())
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
-    proposed = restart.propose_stamp(proof.apps()) if run.config.workers.mode != "none" else 0
-    second = max(run.meet("healthy", proposed).values())
+    second = max(run.meet("healthy", proof.propose_stamp()).values())
     if not proof.has_work:
         maintenance.end(run)
         watch.judge(run)
@@ -69,7 +67,7 @@ def restart_and_prove(run: Run, release: str) -> None:
         _prove(run, proof)
     finally:
         proof.horizon.release()
-    if run.config.workers.ping and run.config.workers.mode != "none" and not run.is_going_back:
+    if run.config.workers.ping and proof.has_queues and not run.is_going_back:
         from .ping import ping
 
         ping(run)
@@ -83,10 +81,8 @@ def _restart(run: Run, proof: Proof, second: int) -> None:
     with run.step("restart") as step:
         # In a rolling deploy, a stamp in a shared cache would restart every host's workers in every wave.
         by_signals = len(run.wave) < len(run.fleet.hosts) and proof.can_signal_all()
-        needs_stamp = not by_signals and (proof.has_old() if run.is_going_back else True)
-        needs_stamp &= run.config.workers.mode != "none"
-        proof.restart(second if needs_stamp else None)
-        step.summary = proof.describe_restart(needs_stamp)
+        needs_stamp = not by_signals and (not run.is_going_back or proof.old(proof.look()))
+        step.summary = proof.restart(second if needs_stamp else None)
 
 
 def _prove(run: Run, proof: Proof) -> None:
@@ -105,7 +101,7 @@ def _prove(run: Run, proof: Proof) -> None:
         elif run.context.needs_workers and not has_queue_workers(run.rows):
             _note_no_workers(run)
         if not run.is_going_back:
-            _count_failed_jobs(run, proof.target)
+            watch.note_failed_jobs(run)
 
 
 def _note_no_workers(run: Run) -> None:
@@ -115,27 +111,3 @@ def _note_no_workers(run: Run) -> None:
         run.context.note(f"{none.message} {none.fix}")
     else:
         run.doubts.append(none)
-
-
-def _doubt_the_count(run: Run, why: str) -> None:
-    if run.config.workers.max_failed_jobs is not None:
-        run.doubts.append(Failure("The failed jobs cannot be counted.", "Check `queue.failed`.", why))
-
-
-def _count_failed_jobs(run: Run, release: str) -> None:
-    limit = run.config.workers.max_failed_jobs
-    if run.last_failed_job is None:
-        _doubt_the_count(run, "They could not be read before the switch, so new ones cannot be told from old.")
-        return
-    try:
-        failed = php.failed_since(run.context.app(release), run.last_failed_job, run.switched_at)
-    except Failure as failure:
-        _doubt_the_count(run, failure.detail)
-        return
-    commonest = Counter((job.name, job.error) for job in failed).most_common(5)
-    detail = "\n".join(f"{count} x {name}: {cuts.beginning(error, 300)}" for (name, error), count in commonest)
-    message = f"{len(failed)} {'job has' if len(failed) == 1 else 'jobs have'} failed since the switch"
-    if limit is not None and len(failed) > limit and not run.is_rollback:
-        raise Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.", detail)
-    if failed and not watch.tells_of_jobs(run):
-        run.context.note(f"{message}:\n{detail}")

@@ -17,9 +17,11 @@ from ..release.migrations.kinds import AFTER, HELD
 from ..run import Run
 from ..site import accounts, lock
 from ..watch import lately, polls
+from ..watch.faults import JOB
 from ..watch.watcher import Watcher, open_trail
 
 STEP, _ENDED = "watch", "watch ended"
+_SINCE = "the switch"
 # On a site with visitors, even if it has no worker to wait for.
 _LEAST_SECONDS = 1.5
 _ROUND_SECONDS = 0.05
@@ -50,28 +52,28 @@ def begin(run: Run) -> None:
 def follow(run: Run, release: str) -> Watcher:
     """From now on, if not from earlier."""
     watcher = run.watchers.setdefault(release, Watcher(run.context, release, run.previous))
-    watcher.last_failed_job = run.last_failed_job
     if not watcher.began:
         watcher.begin(_writers(run))
         watcher.migrated_at = 0 if run.migrates.isdisjoint([HELD, AFTER]) else float("inf")
+    watcher.last_failed_job, watcher.live_since = run.last_failed_job, run.switched_at or watcher.began
     return watcher
 
 
-def _is_on_trial(run: Run) -> bool:
-    return not (run.is_returning or run.is_kept)
+def _on_trial(run: Run) -> Watcher | None:
+    return None if run.is_returning or run.is_kept else run.watchers[run.record.id]
 
 
 def check(run: Run, is_final: bool = False) -> None:
     """Raises as soon as the release is to blame. A first release has nothing to go back to, so that can wait."""
     run.fleet.check()
-    failure = run.watchers[run.record.id].blame(is_final) if _is_on_trial(run) else None
+    watcher = _on_trial(run)
+    failure = watcher and watcher.blame(is_final)
     if failure and run.previous:
         raise failure
 
 
 def needs_time(run: Run) -> bool:
-    watcher = run.watchers[run.record.id] if _is_on_trial(run) else None
-    is_early = time.time() < run.switched_at + _LEAST_SECONDS
+    watcher, is_early = _on_trial(run), time.time() < run.switched_at + _LEAST_SECONDS
     return bool(watcher and (watcher.is_unsure() or (is_early and watcher.has_visitors)))
 
 
@@ -81,29 +83,41 @@ def judge(run: Run) -> None:
         check(run)
         time.sleep(_ROUND_SECONDS)
     check(run, is_final=True)
-    if _is_on_trial(run) and not run.options.watch:
-        _give_verdict(run)
+    if watcher := _on_trial(run):
+        _require_few_failed_jobs(watcher)
+        if not run.options.watch:
+            _give_verdict(run, watcher)
 
 
-def _give_verdict(run: Run) -> None:
+def _require_few_failed_jobs(watcher: Watcher) -> None:
+    if excess := watcher.excess(_SINCE):
+        raise excess
+
+
+def _give_verdict(run: Run, watcher: Watcher) -> None:
+    run.doubts += filter(None, [watcher.blame(), watcher.suspicion(), watcher.uncounted()])
+    watcher.note_the_rest(_SINCE)
+
+
+def note_failed_jobs(run: Run) -> None:
+    """Unless the verdict names some."""
     watcher = run.watchers[run.record.id]
-    run.doubts += filter(None, [watcher.blame(), watcher.suspicion()])
-    watcher.note_the_rest("the switch")
-
-
-def tells_of_jobs(run: Run) -> bool:
-    return _is_on_trial(run) and run.watchers[run.record.id].has_failed_jobs()
+    is_told = _on_trial(run) and any(finding.fault.what == JOB for finding in watcher.findings())
+    if not is_told and (failed := watcher.count_failed_jobs(_SINCE)):
+        run.context.note(f"{failed.message}:\n{failed.detail}")
 
 
 def remember(run: Run) -> None:
-    lately.write(run.context, run.rows, run.watchers[run.record.id].killers() if _is_on_trial(run) else None)
+    watcher = _on_trial(run)
+    lately.write(run.context, run.rows, watcher.killers() if watcher else None)
 
 
 def is_excused(run: Run, rows: list[Row]) -> bool:
     """Whether the workers fail only as those of the old release did, so that going back would not help."""
-    if not (_is_on_trial(run) and run.previous):
+    watcher = _on_trial(run)
+    if not (watcher and run.previous):
         return False
-    failed, watcher = [row for row in rows if row.verdict == FAIL], run.watchers[run.record.id]
+    failed = [row for row in rows if row.verdict == FAIL]
     if all(map(polls.is_about, failed)):
         workers, trail = [row.worker for row in failed if row.worker], watcher.old_trail
         return bool(trail and trail.polls_threw) or polls.is_refused(run.context.app(run.previous), workers)
@@ -128,7 +142,7 @@ def go_on(run: Run) -> None:
             run.fleet.post(_ENDED)
             run.doubts.append(Failure("A rollback ended the watch."))
         else:
-            _give_verdict(run)
+            _give_verdict(run, watcher)
         step.summary = watcher.summary()
         run.fleet.meet("watched")
 
@@ -147,9 +161,8 @@ def _watch_until(run: Run, watcher: Watcher, until: float) -> None:
             run.rows = workers.rows
             raise report.explain(failed, run.app_log.errors())
         if time.time() - counted_at > 1:
-            counted_at, excess = time.time(), watcher.excess()
-            if excess:
-                raise excess
+            counted_at = time.time()
+            _require_few_failed_jobs(watcher)
 
     outcome = workers.until_settled(look, goes_on=lambda: time.time() < until or watcher.is_unsure())
     counted_at = 0

@@ -69,12 +69,11 @@ def suspects(context: Context, observation: Observation, proven: Proven) -> set[
 
 def _has_crashed(slot: Slot) -> bool | None:
     """Its last worker. None if it ended with 0, or nobody knows how: a restart does that, as does a lost connection."""
-    invocation, code = slot.launch.invocation, next(reversed(list(slot.exits.values())), None)
+    invocation, code = slot.launch.invocation, slot.last_exit
     if not invocation or not invocation.kind.takes_jobs or 0 < invocation.timeout <= invocation.sleep:
         return False
     if code:
         return code != MEMORY_EXIT
     was_replaced = code == 0 or slot.settings.get("NRestarts", "0") != "0"
-    return (
-        None if was_replaced and not (invocation.may_leave_soon or 0 < invocation.number("max-time") < 600) else False
-    )
+    leaves_by_itself = invocation.may_leave_soon or 0 < invocation.number("max-time") < 600
+    return None if was_replaced and not leaves_by_itself else False

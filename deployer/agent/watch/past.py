@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...protocol.failure import Failure
-from ..php import watch as php
+from ..php import workers as php
 from ..site import history
 from ..site.state import State
 from . import logged

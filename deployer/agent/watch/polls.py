@@ -8,11 +8,10 @@ from typing import Mapping, Sequence
 
 from ...protocol.failure import Failure
 from ..app import App
-from ..php import watch as php
-from ..php import workers as php_workers
+from ..php import workers as php
 from ..processes import jobs
 from ..processes.census import Worker
-from ..processes.judge import FAIL, WAIT, Row
+from ..processes.judge import FAIL, WAIT, Row, Verdicts
 from . import logged
 from .faults import POLL, Fault
 from .trail import Loop
@@ -57,8 +56,8 @@ class Polls:
         self._logged: list[Fault] = []
         self._read_at = self._unblocked_at = 0.0
 
-    def against(self, app: App, workers: Sequence[Worker], loops: Mapping[int, Loop]) -> dict[int, tuple[str, str]]:
-        """A verdict and its reason, by pid. The log speaks for a worker that leaves no trail."""
+    def against(self, app: App, workers: Sequence[Worker], loops: Mapping[int, Loop]) -> Verdicts:
+        """The log speaks for a worker that leaves no trail."""
         now, found = time.time(), {}
         feeds = {worker.process.pid: jobs.feed_of(app, worker) for worker in workers}
         pollers = [worker for worker in workers if feeds[worker.process.pid].queues]
@@ -91,7 +90,7 @@ class Polls:
             for feed in {jobs.feed_of(app, worker) for worker, loop in telling if not loop.is_proven}:
                 if feed.block_for is not None:
                     with suppress(Failure):
-                        php_workers.unblock(app, feed.connection, feed.queues)
+                        php.unblock(app, feed.connection, feed.queues)
 
 
 def _is_lasting(fault: Fault, app: App) -> bool:

@@ -43,9 +43,9 @@ def watch(context: Context, live: str, seconds: float, problems: list[Failure], 
             return is_wanted and (time.time() < watcher.began + seconds or watcher.is_unsure())
 
         outcome = workers.until_settled(goes_on=lambda: not workers.hopeless() and goes_on())
-        found = [watcher.blame(is_final=True), watcher.excess()]
+        found = [watcher.blame(is_final=True), watcher.excess("the watch began")]
         problems += filter(None, [*found, report.explain(workers.rows) if outcome == FAIL else None])
-        doubts += filter(None, [watcher.suspicion(), watcher.blindness()])
+        doubts += filter(None, [watcher.suspicion(), watcher.uncounted(), watcher.blindness()])
         doubts += [report.explain(workers.rows)] if outcome == DOUBT else []
         for failure in filter(None, found):
             failure.fix = f"{failure.fix}\n{watcher.retry_advice()}".strip()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import shlex
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Iterable, NamedTuple
 
 from ...protocol.failure import Failure
-from ..php import watch as php
+from ..php import workers as php
 from ..release.gate import Gate
 from . import logged
 from .blame import BLAMED, CLEARED, KNOWN, SUSPECT, UNSURE, Evidence, weigh
@@ -52,12 +53,15 @@ class Watcher:
         self.were_dying = False  # The old release's workers.
         self.old_killers: list[str] = []  # The jobs that ended them while it was proven.
         self.migrated_at = 0.0  # Until then, the new release may lack its schema.
-        self.last_failed_job: int | None = None
+        self.last_failed_job: int | None = None  # Its id, before the release went live.
+        self.live_since = 0.0
         self.began = 0.0
         self._logs: dict[str, int] = {}
         self._recorded = {REQUEST: Tally(), JOB: Tally()}
         self._counted: set[str] = set()
-        self._failed_jobs: dict[str, Fault | None] = {}  # By id. None for one that another release ran.
+        self._failed_jobs: dict[str, Fault] = {}  # By id, whichever release ran them.
+        self._own_failed_jobs: dict[str, Fault] = {}
+        self._why_uncounted = ""
         self._reached: dict[object, bool] = {}
         self._findings: list[Finding] = []
         self._unsure_since: float | None = None
@@ -65,7 +69,7 @@ class Watcher:
 
     def begin(self, writers: Iterable[int] | None) -> None:
         """`writers` are the site's accounts. Without them no trail is opened."""
-        self.began = self._read_records_at = time.time()
+        self.began = self.live_since = self._read_records_at = time.time()
         self._logs = logged.sizes(self._directory)
         self.trail = None if writers is None else open_trail(self._directory, writers)
 
@@ -99,9 +103,6 @@ class Watcher:
         self._unsure_since = self._unsure_since or time.time()
         return time.time() - self._unsure_since < _UNSURE_SECONDS
 
-    def has_failed_jobs(self) -> bool:
-        return any(finding.fault.what == JOB for finding in self.findings())
-
     def killers(self) -> set[str]:
         return {finding.fault.name for finding in self.findings() if finding.fault.is_death}
 
@@ -124,15 +125,18 @@ class Watcher:
 
     def failed_jobs(self) -> list[Fault]:
         """Those that the new release has failed for good."""
-        if self.last_failed_job is not None:
-            with suppress(Failure):
-                after = max([self.last_failed_job, *(int(id) for id in self._failed_jobs if id.isdigit())])
-                for job in php.newest_failed(self._context.app(self.new), _FAILED_JOBS, after, self.began):
-                    is_own = f"{self._directory}/" in job.exception
-                    self._failed_jobs[job.id] = (
-                        logged.of_failed_job(job.name, job.exception, job.id) if is_own else None
-                    )
-        return list(filter(None, self._failed_jobs.values()))
+        try:
+            if self.last_failed_job is None:
+                raise Failure("They could not be read beforehand, so new ones cannot be told from old.")
+            after = max([self.last_failed_job, *(int(id) for id in self._failed_jobs if id.isdigit())])
+            for job in php.newest_failed(self._context.app(self.new), _FAILED_JOBS, after, self.live_since):
+                fault = self._failed_jobs[job.id] = logged.of_failed_job(job.name, job.exception, job.id)
+                if f"{self._directory}/" in job.exception:
+                    self._own_failed_jobs[job.id] = fault
+            self._why_uncounted = ""
+        except Failure as failure:
+            self._why_uncounted = failure.detail or failure.message
+        return list(self._own_failed_jobs.values())
 
     def _weigh(self, tally: Tally, is_whole: bool) -> Iterable[Finding]:
         groups: dict[tuple[str, tuple[str, str]], list[Fault]] = {}
@@ -208,16 +212,28 @@ class Watcher:
         fix = "Follow it with `invoke verify --watch 60`, or go back with `invoke rollback`."
         return Failure(message, fix, self.describe(suspect)) if suspect else None
 
-    def excess(self) -> Failure | None:
+    def count_failed_jobs(self, since: str) -> Failure | None:
+        """Those of every release, if there are any."""
+        self.failed_jobs()
+        count = len(self._failed_jobs)
+        causes = Counter(f"{job.name}: {job.describe(self._directory)}" for job in self._failed_jobs.values())
+        detail = "\n".join(f"{times} x {cause}" for cause, times in causes.most_common(5))
+        message = f"{count} {'job has' if count == 1 else 'jobs have'} failed since {since}"
+        return Failure(message, "", detail) if count else None
+
+    def excess(self, since: str) -> Failure | None:
         limit = self._context.config.workers.max_failed_jobs
-        count = len(self.failed_jobs()) if limit is not None else 0
-        message = f"Release {self.new} has failed {count} {'job' if count == 1 else 'jobs'}"
-        is_over = limit is not None and count > limit
-        return (
-            Failure(f"{message}, and `workers.max_failed_jobs` is {limit}.", "See `invoke failed`.")
-            if is_over
-            else None
-        )
+        failed = None if limit is None else self.count_failed_jobs(since)
+        if not failed or len(self._failed_jobs) <= (limit or 0):
+            return None
+        message = f"{failed.message}, and `workers.max_failed_jobs` is {limit}."
+        return Failure(message, "See `invoke failed`.", failed.detail)
+
+    def uncounted(self) -> Failure | None:
+        """After `excess`."""
+        is_blind = self._why_uncounted and self._context.config.workers.max_failed_jobs is not None
+        message = "The failed jobs cannot be counted."
+        return Failure(message, "Check `queue.failed`.", self._why_uncounted) if is_blind else None
 
     def blindness(self) -> Failure | None:
         """For a watch that was asked for, and could not have seen a failure."""
@@ -243,7 +259,7 @@ class Watcher:
         tallies = [*([self.trail.tally] if self.trail else []), *self._recorded.values()]
         said = []
         for what in (REQUEST, JOB):
-            well, ill = (sum(counts[what] for counts in each) for each in zip(*((t.well, t.ill) for t in tallies)))
+            well, ill = sum(each.well[what] for each in tallies), sum(each.ill[what] for each in tallies)
             said.append(
                 f"{ill} of {well + ill} {what}s failed" if self._is_told(what) else f"{ill} failed {what}s on record"
             )

@@ -86,7 +86,7 @@ def obstacle(site: Site, fpm: Fpm, table: Table) -> Failure | None:
     master, said = fpm.master(table), f"PHP-FPM preloads this site's code (opcache.preload = {fpm.script})"
     if (site.route(fpm.script) or "").startswith("releases/"):
         return Failure(f"{said}, always from that release.", f"Name it through {site.link}, and restart PHP-FPM.")
-    if not master or privileges.kill_prefix(master) is not None:
+    if not master or privileges.may_signal(master):
         return None
     me, timeout = privileges.user_name(os.geteuid()), f"process_control_timeout = 30s in {fpm.config_file}"
     if not _reload_command(fpm):

@@ -13,7 +13,7 @@ from deployer.agent.processes.judge import DOUBT, PASS
 from deployer.agent.processes.procfs import Process
 from deployer.agent.processes.proof import Watch
 from deployer.agent.site.paths import Site
-from deployer.agent.steps import prove
+from deployer.agent.watch.watcher import Watcher
 from deployer.protocol.failure import Failure
 
 REFUSED = Failure("The app threw an exception.", "", "RedisException: Connection refused\nat Connector.php:1")
@@ -146,16 +146,25 @@ def test_systemd_is_asked_about_a_unit_whose_file_cannot_be_read(user_units, tmp
     assert (tmp_path / "asked").read_text().endswith(" -- closed.service\n")
 
 
-@pytest.mark.parametrize(("limit", "doubts"), [(0, 1), (None, 0)])
-def test_old_failed_jobs_are_not_blamed_on_a_release_when_their_count_was_not_read(limit, doubts):
-    context = context_of(StandInApp(failed_since=[{"name": "Old", "error": "Last year"}]))
-    run = SimpleNamespace(
-        context=context,
-        config=SimpleNamespace(workers=SimpleNamespace(max_failed_jobs=limit)),
-        last_failed_job=None,
-        switched_at=200,
-        is_rollback=False,
-        doubts=[],
-    )
-    prove._count_failed_jobs(run, "new")
-    assert (len(run.doubts), context.notes) == (doubts, [])
+FAILED = [{"id": "7", "name": "Import", "exception": "RuntimeException: No luck"}]
+
+
+@pytest.mark.parametrize(
+    ("limit", "last", "answer", "is_over", "is_doubt"),
+    [
+        (0, 6, FAILED, True, False),
+        (1, 6, FAILED, False, False),
+        (0, 6, [], False, False),
+        (0, None, FAILED, False, True),  # They may be old ones.
+        (0, 6, REFUSED, False, True),
+        (None, None, FAILED, False, False),
+        (None, 6, REFUSED, False, False),
+    ],
+)
+def test_the_limit_of_failed_jobs_goes_only_by_what_was_counted(limit, last, answer, is_over, is_doubt):
+    context = context_of(StandInApp(newest_failed=answer))
+    context.site, context.config.workers.max_failed_jobs = Site("/nowhere"), limit
+    watcher = Watcher(context, "new", "old")
+    watcher.last_failed_job = last
+    assert (bool(watcher.excess("the switch")), bool(watcher.uncounted())) == (is_over, is_doubt)
+    assert bool(watcher.count_failed_jobs("the switch")) == (last is not None and answer == FAILED)

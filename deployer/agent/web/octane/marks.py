@@ -36,13 +36,9 @@ def reloads_from(site: Site, starter: Process) -> str | None:
     return next((release for pid, release in _holders(site, ".") if pid == starter.pid), None)
 
 
-def descendants(starter: Process, table: Table) -> list[Process]:
-    return [each for each in table.values() if any(one.pid == starter.pid for one in procfs.ancestors(each, table))]
-
-
 def loaded(site: Site, starter: Process, table: Table) -> list[tuple[Process, str | None]]:
     """The workers of a server that follows `current`, with their releases. None is some earlier one."""
-    family = {process.pid: process for process in descendants(starter, table)}
+    family = {process.pid: process for process in procfs.descendants(starter, table)}
     found: list[tuple[Process, str | None]] = [
         (table[pid], release) for pid, release in _holders(site, "public") if pid in family
     ]

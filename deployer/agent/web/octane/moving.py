@@ -39,12 +39,8 @@ def follow_switch(context: Context, target: str, url: str | None, on_round: Call
 
 class Move:
     def __init__(self, context: Context, target: str, url: str | None = None) -> None:
-        self._context, self._site, self._target, self._url = (
-            context,
-            context.site,
-            target,
-            urlsplit(url or "http://localhost/up"),
-        )
+        self._context, self._site, self._target = context, context.site, target
+        self._url = urlsplit(url or "http://localhost/up")
         self._back_in_use_at = 0.0
         self.done: list[str] = []
         self._look()
@@ -135,7 +131,7 @@ class Move:
         drains = prefix is not None and instance.kind == FRANKENPHP
         while True:
             # On SIGTERM Swoole may hang, and any one of its processes keeps the port open. Octane's own stop kills too.
-            family = marks.descendants(worker.process, procfs.scan()) if instance.kind == SWOOLE else []
+            family = procfs.descendants(worker.process, procfs.scan()) if instance.kind == SWOOLE else []
             if drains or _is_idle(instance, 0.05):
                 break
             if time.time() > deadline:

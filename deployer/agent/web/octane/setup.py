@@ -32,7 +32,7 @@ def can_reload(site: Site, instance: Instance, count: int) -> bool:
         return False
     if instance.kind == ROADRUNNER:  # octane:reload knows of one instance only.
         return count == 1
-    return privileges.kill_prefix(instance.worker.process) is not None
+    return privileges.may_signal(instance.worker.process)
 
 
 def what_needs_a_restart(started_in: str, target: str) -> str:
