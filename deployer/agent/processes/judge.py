@@ -52,7 +52,7 @@ class Word(NamedTuple):
     expected: Mapping[str, int] = {}  # Workers, by pool.
     polls: Mapping[int, float] = {}  # Seconds for one full poll, by pid.
     busy: Mapping[int, str] = {}  # Why an old process may stay, by pid.
-    unready: Verdicts = {}  # What speaks against a process.
+    unready: Mapping[int, tuple[str, str]] = {}  # A verdict and its reason against a process, by pid.
     unstartable: Mapping[str, tuple[str, str]] = {}  # A verdict and its reason for a slot that stays down.
     loops: Mapping[int, Loop] = {}  # What workers have told the trail, by pid.
     proven: Collection[int] = ()  # Pids that an earlier run has proven.
