@@ -59,6 +59,12 @@ def test_a_reload_loses_no_request_and_comes_before_a_drop(site, project):
     assert octane.releases(site) == {site.current()}
     assert starter(site) != pid
 
+    # An answer that nginx gives by itself shows nothing of the release.
+    site.run("sed -i '/listen 80/a location = /up { return 200; }' /etc/nginx/sites-available/default")
+    site.run("systemctl restart nginx")
+    for task in ("verify", "deploy"):
+        assert "does not show from which release" in project.run(task).expect(3).stdout
+
 
 def test_instances_restart_in_turn_and_a_release_that_cannot_boot_takes_only_one(site, project):
     ports = (8001, 8002)

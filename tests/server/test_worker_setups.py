@@ -99,7 +99,11 @@ def test_a_hook_may_change_the_managers_configuration(live, project):
 
 
 def test_supervisors_log_may_be_closed_to_us_or_rotated_away(live, project):
-    live.supervisor(count=1)
+    # A stand-in for the `sleep` that keeps a leaving worker's output open. It says whether it has that output.
+    live.write(
+        "/opt/bin/sleep", "#!/bin/sh\n[ -p /dev/stdout ] && echo $SUPERVISOR_GROUP_NAME >>/tmp/kept\n", mode=0o755
+    )
+    live.supervisor(count=1, environment="PATH=/opt/bin:/usr/bin")
     open_to(live, "www-data")
     live.write("/etc/sudoers.d/deploy", "deploy ALL=(www-data) NOPASSWD: ALL\n", mode=0o440)
     live.write("/usr/local/bin/wrapper", f"#!/bin/sh\nexec {WORKER} --queue=mail\n", mode=0o755)
@@ -110,3 +114,5 @@ def test_supervisors_log_may_be_closed_to_us_or_rotated_away(live, project):
     live.run("chmod 700 /var/log/supervisor")
     assert states(project.run("deploy", "--json").expect(0)) == ["ready"] * 2
     assert [worker.release for worker in live.workers()] == [live.current()] * 2
+    live.run("supervisorctl stop all")  # Outside a deploy, it starts none.
+    assert live.read("/tmp/kept").split() == ["worker"] * 2

@@ -57,12 +57,13 @@ def verify(context: Context, request: Verify) -> RunResult:
         if context.serves_web:
             with context.step("health") as step:
                 is_octane = context.census.look().runs(kinds.OCTANE)
-                health = Web(context, live).check(is_octane)
+                web = Web(context, live)
+                health = web.check(is_octane)
                 step.summary = str(health)
                 # Another tool's release has no beacon, and this check may write none.
                 record = History(State(context.site.state)).find(live)
-                if not health.release and not is_octane and record and record.ours:
-                    doubts.append(unshown(health))
+                if web.is_unshown(health, is_octane) and record and record.ours:
+                    doubts.append(unshown(health, is_octane))
     except Failure as failure:
         problems.append(failure)
     if request.watch and not problems:

@@ -193,6 +193,15 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
     $app['events']->listen($ends, static function ($event) use (&$running) {
         $running = $event->job instanceof Illuminate\Queue\Jobs\SyncJob ? $running : null;
     });
+
+    // Supervisor needs two turns to replace a worker, and sleeps a second before each unless a worker's output ends.
+    // So that output stays open until the others have left too. Its end then brings both turns at once, for them all.
+    $app['events']->listen(Illuminate\Queue\Events\WorkerStopping::class, static function () use ($orders) {
+        $isSupervised = getenv('SUPERVISOR_ENABLED') && in_array('queue:work', $_SERVER['argv'] ?? [], true);
+        if ($isSupervised && ! empty($orders()['is_replaced']) && function_exists('proc_open')) {
+            @proc_open(['sleep', '0.1'], [], $pipes, '/');
+        }
+    });
 })();
 
 // The trail tells a deploy how each request, job and poll ended. Nothing is written unless it has the file locked.

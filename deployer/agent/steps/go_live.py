@@ -121,7 +121,7 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
             failure.detail = failure.detail or run.app_log.errors()
             raise
         step.summary = str(run.health)
-        if not (run.health.release or is_restarted or run.is_octane):
-            run.doubts.append(unshown(run.health))
+        if not is_restarted and run.web.is_unshown(run.health, run.is_octane):
+            run.doubts.append(unshown(run.health, run.is_octane))
         if not is_restarted:
             run.errands.append(Background(lambda: servers.evict_other_releases(run)))

@@ -75,8 +75,8 @@ def _horizon_pause(app: App, feed: Feed) -> str:
 
 def _error(app: App, reply: str, last_failed: int, since: float) -> str:
     with suppress(Failure):
-        failed = php_workers.failed_since(app, last_failed, since)
-        return next((job.error for job in failed if reply in job.name), "")
+        failed = php_workers.newest_failed(app, 1000, last_failed, since)
+        return next((job.exception.partition("\n")[0] for job in failed if reply in job.name), "")
     return ""
 
 

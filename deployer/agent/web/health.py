@@ -36,10 +36,12 @@ class _GatewayError(Failure):
     pass
 
 
-def unshown(health: Health) -> Failure:
+def unshown(health: Health, is_octane: bool) -> Failure:
     return Failure(
         f"{health.url} answers, but does not show from which release.",
-        "Deploy with the config cache (`build.caches`), and give `invoke down` a --secret beside --render.",
+        "Set `health.url` to a route of the app's: no static file, and no Octane::route()."
+        if is_octane
+        else "Deploy with the config cache (`build.caches`), and give `invoke down` a --secret beside --render.",
     )
 
 
@@ -135,8 +137,14 @@ class Web:
             return False
         return status < 400 or status in (401, 403)
 
+    def is_unshown(self, health: Health, is_octane: bool) -> bool:
+        """Where the release has no beacon for Octane, Octane's processes have to show it."""
+        is_excused = is_octane and not (
+            self.token and "deployerOctane" in beacon.cached_config(self.context.site.release(self.release))
+        )
+        return not (health.release or is_excused)
+
     def check(self, is_octane: bool) -> Health:
-        """An answer of Octane's need not name its release: its processes show that."""
         pauses, deadline = list(_RETRY_PAUSES), time.monotonic() + self.patience
         while True:
             try:
@@ -191,7 +199,7 @@ class Web:
             self.context.note("PHP-FPM cannot write to storage/logs. Set `web_user` to its account.")
         if signal:
             release, evidence = signal.release, "the release named itself"
-        elif self.resolves_to == self.release:
+        elif self.resolves_to == self.release and not is_octane:
             release, evidence = self.release, "PHP resolves the web root to it"
         elif self.is_resolved_afresh and not is_down:
             release, evidence = self.release, "inferred: the web server resolves `current` for each request"
