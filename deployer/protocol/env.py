@@ -54,9 +54,9 @@ class EnvWritten:
 class PushEnv(Request[Union[RunResult, EnvWritten]]):
     # A whole file, or edits of each host's own, in which None removes. Neither undoes the last push.
     text: str | dict[str, str | None] | None = field(repr=False)
-    checked: dict[str, str]  # The hash of each host's file, as the client compared it.
     force: bool
     file_only: bool
     options: Options
-    blind: list[str]  # The hosts whose file this machine has never pulled or pushed.
+    checked: dict[str, str] = field(default_factory=dict)  # The hash of each host's file, as the client compared it.
+    blind: list[str] = field(default_factory=list)  # The hosts whose file this machine has never pulled or pushed.
     is_joint = True

@@ -1,16 +1,12 @@
 """The tasks that look after the site's `.env`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from deployer.config.locate import typed_path
 from deployer.protocol.failure import Failure
 from deployer.tasks.command import Call, by_host, command, number
 from deployer.tasks.releasing import LOCK_WAIT
 from deployer.tasks.words import Words, words_of
-
-if TYPE_CHECKING:
-    from deployer.client.dotenv import Difference
 
 _FILE = "The local file. Default: .env.production, or .env.STAGE with --stage."
 _FILE_ONLY = "Only change the file. It takes effect with the next deploy."
@@ -64,19 +60,19 @@ def env_pull(call: Call, file: str | None = None, force: bool = False) -> None:
 def env_diff(call: Call, file: str | None = None) -> int:
     """Name the settings that env-push would add, change or remove. No value is shown. Exits 1 if there are any."""
     from deployer.client import dotenv
-    from deployer.protocol.env import ReadEnv
 
     path = _local_file(call, file)
-    text = dotenv.read(path)
-    hosts = {host: dotenv.compare(text, files.text) for host, files in call.ask_hosts(ReadEnv()).items()}
-    return int(_show_differences(call, path, f"pushing {path.name}", hosts))
+    return int(_show_differences(call, path, dotenv.read(path)))
 
 
-def _show_differences(call: Call, path: Path, action: str, hosts: "dict[str, Difference]") -> bool:
-    from deployer.client.env_seen import Seen
+def _show_differences(call: Call, path: Path, text: str | dict[str, str | None] | None) -> bool:
+    from deployer.client import env, env_seen
+    from deployer.protocol.env import ReadEnv
 
+    action = "--undo" if text is None else f"pushing {path.name}" if isinstance(text, str) else call.name
+    hosts = env.differences(text, call.ask_hosts(ReadEnv(with_previous=text is None)))
     for host, difference in hosts.items():
-        Seen(host, call.project.config.path, path).show(difference.removed)
+        env_seen.Seen(host, call.project.config.path, path).show(difference.removed)
         call.terminal.line((host, "bold"), f": {action} would change{':' if any(difference) else ' nothing.'}")
         for names, mark, style in zip(difference, "+~-", ("green", "yellow", "red"), strict=True):
             for name in names:
@@ -111,8 +107,7 @@ def env_push(
     if undo and file:
         raise Failure("--undo and --file name two different files.", "Give one of them.")
     path = _local_file(call, file)
-    action, text = ("--undo", None) if undo else (f"pushing {path.name}", dotenv.read(path))
-    return _push(call, action, path, text, force, file_only, lock_wait, remove or "")
+    return _push(call, path, None if undo else dotenv.read(path), force, file_only, lock_wait, remove or "")
 
 
 @command(
@@ -136,7 +131,7 @@ def env_set(
     from deployer.client import env_typed
 
     path = call.project.env_file  # A slip in the stage's name shows before a secret is typed.
-    return _push(call, "env-set", path, env_typed.to_set(words_of(settings)), force, file_only, lock_wait)
+    return _push(call, path, env_typed.to_set(words_of(settings)), force, file_only, lock_wait)
 
 
 @command(
@@ -160,12 +155,11 @@ def env_unset(
     from deployer.client import env_typed
 
     edits = env_typed.to_unset(words_of(names))
-    return _push(call, "env-unset", call.project.env_file, edits, force, file_only, lock_wait)
+    return _push(call, call.project.env_file, edits, force, file_only, lock_wait)
 
 
 def _push(
     call: Call,
-    action: str,
     path: Path,
     text: str | dict[str, str | None] | None,
     force: bool,
@@ -173,20 +167,17 @@ def _push(
     lock_wait: str,
     remove: str = "",
 ) -> int:
-    from deployer.client.env import Push
-    from deployer.client.hosts import Hosts
+    from deployer.client import env
     from deployer.output.reports import as_typed
-    from deployer.protocol.reports import Report
+    from deployer.protocol.env import PushEnv
+    from deployer.protocol.releasing import Options
 
-    waited = number("lock-wait", lock_wait)
-    with Hosts(call.project, call.progress) as hosts:
-        push = Push(call.project, call.progress, hosts, path, text)
-        if call.dry:
-            call.progress.close()
-            _show_differences(call, path, action, push.differences())
-            return 0
-        done = push.run({name.strip() for name in remove.split(",")}, force, file_only, waited)
-    if isinstance(done, Report):
+    request = PushEnv(text, force, file_only, Options(lock_wait=number("lock-wait", lock_wait)))
+    if call.dry:
+        _show_differences(call, path, text)
+        return 0
+    done = env.push(call.project, call.progress, path, request, {name.strip() for name in remove.split(",")})
+    if not isinstance(done, env.Written):
         return call.show(done)
     call.progress.close()
     for host, result in done.written.items():
