@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
+from ..site.presence import is_gone
 from .web_config import VirtualHost, WebServer
 
 _RELOAD = "sudo nginx -t && sudo systemctl reload nginx"
@@ -107,22 +108,15 @@ def _cut_off_from_php(server: WebServer, host: VirtualHost) -> Failure | None:
         fix = "Add one for index.php. Or disable that file, and `deployer init` prints a whole virtual host."
         return Failure(f"{host.file} has no fastcgi_pass, so {server.name} runs no PHP for this site.", fix)
     sockets = [address[5:] for address in host.php if address.startswith("unix:") and "$" not in address]
-    if len(sockets) < len(host.php) or not all(map(_is_gone, sockets)):
+    if len(sockets) < len(host.php) or not all(is_gone(os.path.realpath(socket)) for socket in sockets):
         return None
     there = ", ".join(sorted(glob.glob("/run/php*/*.sock")))
     fix = f"Start that PHP-FPM, or name one that runs: {there}." if there else "Install PHP-FPM, and start it."
     return Failure(f"{host.file} passes PHP to {sockets[0]}, which does not exist.", fix)
 
 
-def _is_gone(socket: str) -> bool:
-    return not os.path.exists(socket) and (
-        os.access(os.path.dirname(socket), os.X_OK) or not os.path.exists(os.path.dirname(socket))
-    )
-
-
 def _not_loaded(server: WebServer, host: VirtualHost) -> Failure | None:
-    if server.loaded_at and max(os.stat(host.file).st_mtime, os.lstat(host.file).st_mtime) > (
-        server.loaded_at + _CLOCK_SLACK
-    ):
+    changed_at = max(os.stat(host.file).st_mtime, os.lstat(host.file).st_mtime)
+    if server.loaded_at and changed_at > server.loaded_at + _CLOCK_SLACK:
         return Failure(f"{host.file} has changed since nginx last loaded it.", f"On the server, run: {_RELOAD}")
     return None

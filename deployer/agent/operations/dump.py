@@ -14,7 +14,6 @@ from ...protocol.failure import Failure
 from ..context import Context
 from ..php import database as php
 from ..site import dumps
-from ..site.state import State
 from . import answers
 
 _SILENT_SECONDS = 3600
@@ -55,26 +54,17 @@ def _dump(context: Context, source: php.Source, write: Callable[[bytes], None]) 
             raise Failure("the database gave nothing for an hour.", "Look for a session that holds a lock.")
 
     # Among the backups, so that what a killed run leaves expires with them.
-    directory = State(context.site.state).path("backups")
+    directory = f"{context.site.state}/backups"
     os.makedirs(context.site.state, exist_ok=True)
     os.makedirs(directory, 0o700, exist_ok=True)
     scratch = f"{directory}/db-dump-{os.getpid()}"
     try:
-        with dumps.private(scratch) as login:
-            login.write(dumps.command(source, scratch, is_whole=True).login.encode())
         if source.driver == "sqlite":  # A reader blocks every writer, so they must not wait for the download.
-            require_room = dumps.disk_guard(directory)
-
-            def watch_copy(silent: float) -> None:
-                watch(silent)
-                require_room()
-
+            dumps.private(scratch).close()
             statement = "vacuum into '" + scratch.replace("'", "''") + "'"
-            dumps.run(
-                dumps.Command(dumps.sqlite(dumps.tool_for("sqlite"), source.database, statement)), len, watch_copy
-            )
+            dumps.run(dumps.Command(dumps.sqlite(source.database, statement)), len, watch, fills=directory)
             source = replace(source, database=scratch)
-        dumps.run(dumps.command(source, scratch, is_whole=True), write, watch)
+        dumps.run(dumps.command(source, scratch, []), write, watch)
     finally:
         with suppress(OSError):
             os.unlink(scratch)

@@ -17,7 +17,7 @@ from ..context import Context
 from ..php import settings as php
 from ..release import losses
 from ..run import DEPLOYED, UNPROVEN, Run
-from ..site import env_file, other_tools
+from ..site import env_file, other_tools, shared
 from ..site.env_swap import Change, content, last_replaced, standing
 from ..site.lock import Lock
 from ..site.paths import Site
@@ -153,7 +153,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
     run.fleet.on_post(Post("source", CLIENT, Commit(live.commit, live.author, live.subject, live.committed_at)))
     check.before_deploy(run)
     run.record.copy_of = live.code
-    link = f"{run.site.release(run.record.id)}/.env"
+    directory = run.site.release(run.record.id)
     with run.step("upload") as step:
         try:
             run.trees.clone(run.record.id, live.id)
@@ -161,7 +161,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
             raise Failure(failure.message, "Add --file-only, then deploy.", failure.detail) from None
         prove.require_restartable_workers(run)
         build.link_shared(run)
-        _point(link, change.path if change.is_installed else change.staged)
+        shared.link(directory, ".env", change.path if change.is_installed else change.staged)
         step.summary = f"a copy of {live.id}, with the new .env"
     run.options.skip_rehearsal = force
     build.build(run)
@@ -173,7 +173,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
         rehearse.code(run)
         rehearse.pages_and_worker(run)
     change.install()
-    _point(link, change.path)
+    shared.link(directory, ".env", change.path)
     if change.backup:
         run.context.note(f"The previous .env is kept as {change.backup}.")
     go_live.switch(run, run.record.id)
@@ -200,8 +200,3 @@ def _require_no_loss(run: Run, live: str) -> None:
     lost = losses.find(context, old, new, feeds) or losses.of_default_queue(old, new)
     if lost:
         raise settings.refusal(lost, "If you mean it, add --force.")
-
-
-def _point(link: str, target: str) -> None:
-    os.unlink(link)
-    os.symlink(target, link)

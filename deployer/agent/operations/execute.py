@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO, Sequence
 
 from ...protocol import cuts, hiding, programs
@@ -22,70 +23,43 @@ from . import answers
 @answers(RunArtisan)
 def artisan(context: Context, request: RunArtisan) -> Exit:
     is_migration = any(word.startswith("migrate") for word in request.words)
-    if request.screen:
-        return _converse(context, [context.php, "artisan", *request.words], request.screen, not is_migration)
-    return _stream(context, [context.php, "artisan", "--no-interaction", *request.words], may_hang_up=not is_migration)
+    argv = [context.php, "artisan", *([] if request.screen else ["--no-interaction"]), *request.words]
+    return _run(context, argv, request.screen, may_hang_up=not is_migration)
 
 
 @answers(RunScript)
 def shell(context: Context, request: RunScript) -> Exit:
-    return _stream(context, [*programs.STRICT_SHELL, request.script], may_hang_up=True)
+    return _run(context, [*programs.STRICT_SHELL, request.script], None, may_hang_up=True)
 
 
-def _environment(context: Context, live: str) -> dict[str, str]:
-    return {**os.environ, "PHP": context.php, "DEPLOY_PATH": context.site.root, "DEPLOY_RELEASE": live}
+def _run(context: Context, argv: Sequence[str], screen: Screen | None, may_hang_up: bool) -> Exit:
+    live = context.live()
+    env = {**os.environ, "PHP": context.php, "DEPLOY_PATH": context.site.root, "DEPLOY_RELEASE": live}
+    start = partial(subprocess.Popen, argv, cwd=context.site.release(live), start_new_session=True)
 
+    def has_hung_up() -> bool:
+        """As when a terminal closes."""
+        if context.link.lost and may_hang_up:
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGHUP)
+            return True
+        return False
 
-def _has_hung_up(context: Context, child: subprocess.Popen[bytes], may_hang_up: bool) -> bool:
-    """As when a terminal closes."""
-    if context.link.lost and may_hang_up:
-        with suppress(OSError):
-            os.killpg(child.pid, signal.SIGHUP)
-        return True
-    return False
-
-
-def _exit(live: str, child: subprocess.Popen[bytes]) -> Exit:
+    if screen:
+        terminal = PseudoTerminal(context, screen, may_interrupt=may_hang_up)
+        tty, env = terminal.theirs, {**env, "TERM": screen.term}
+        child = start(env=env, stdin=tty, stdout=tty, stderr=tty, preexec_fn=terminal.take_control)
+        terminal.relay(lambda: child.poll() is None and not has_hung_up())
+    else:
+        child = start(env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        pipes = {"stdout": child.stdout, "stderr": child.stderr}
+        relays = [threading.Thread(target=_relay, args=(context, *pipe), daemon=True) for pipe in pipes.items()]
+        for relay in relays:
+            relay.start()
+        while (child.poll() is None or any(relay.is_alive() for relay in relays)) and not has_hung_up():
+            time.sleep(0.02)
     code = child.returncode or 0
     return Exit(live, code if code >= 0 else 128 - code)
-
-
-def _converse(context: Context, argv: Sequence[str], screen: Screen, may_hang_up: bool) -> Exit:
-    live, terminal = context.live(), PseudoTerminal(context, screen, may_interrupt=may_hang_up)
-    child = subprocess.Popen(
-        argv,
-        cwd=context.site.release(live),
-        env={**_environment(context, live), "TERM": screen.term},
-        stdin=terminal.theirs,
-        stdout=terminal.theirs,
-        stderr=terminal.theirs,
-        start_new_session=True,
-        preexec_fn=terminal.take_control,
-    )
-    terminal.relay(lambda: child.poll() is None and not _has_hung_up(context, child, may_hang_up))
-    return _exit(live, child)
-
-
-def _stream(context: Context, argv: Sequence[str], may_hang_up: bool) -> Exit:
-    live = context.live()
-    child = subprocess.Popen(
-        argv,
-        cwd=context.site.release(live),
-        env=_environment(context, live),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
-    pipes = {"stdout": child.stdout, "stderr": child.stderr}
-    relays = [threading.Thread(target=_relay, args=(context, *pipe), daemon=True) for pipe in pipes.items()]
-    for relay in relays:
-        relay.start()
-    while child.poll() is None or any(relay.is_alive() for relay in relays):
-        if _has_hung_up(context, child, may_hang_up):
-            break
-        time.sleep(0.02)
-    return _exit(live, child)
 
 
 def _relay(context: Context, stream: str, pipe: IO[bytes]) -> None:

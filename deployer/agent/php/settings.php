@@ -1,8 +1,7 @@
 <?php
 
-// What a change of settings can cost: the jobs that wait, and whatever was encrypted.
+// Where the app's settings put its files and its jobs, and what they can decrypt.
 
-use Illuminate\Encryption\Encrypter;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\RedisQueue;
 use Illuminate\Support\Arr;
@@ -45,7 +44,15 @@ $held = function ($queue, string $connection, string $name): array {
     return [(int) $queue->size($name), $payloads ?? []];
 };
 
+$paths = fn (string $settings, string $driver, string $key) => collect(config($settings))->where('driver', $driver)->pluck($key)
+    ->filter(fn ($path) => is_string($path) && $path !== '');
+
 return [
+    'places' => fn () => [
+        'disks' => $paths('filesystems.disks', 'local', 'root')->all(),
+        'caches' => $paths('cache.stores', 'file', 'path')->push(config('view.compiled'))->filter()->all(),
+    ],
+
     'queues' => fn () => [
         'default' => (string) config('queue.default'),
         'connections' => (object) array_map(fn ($queue) => [
@@ -59,6 +66,10 @@ return [
     // For each queue that has jobs: how many, and the ids of some. With `all`, also the queues that were not named.
     'waiting' => function ($app, $given) use ($held) {
         $queue = $app['queue']->connection($given['connection']);
+        $table = config("queue.connections.{$given['connection']}.table");
+        if ($queue instanceof DatabaseQueue && ! $queue->getDatabase()->getSchemaBuilder()->hasTable($table)) {
+            return (object) [];
+        }
         try {
             $others = $given['all'] ? DeployerQueues::names($given['connection']) : [];
         } catch (Throwable $unlisted) { // The named queues may still show that jobs would be lost.
@@ -75,15 +86,14 @@ return [
         return $waiting || ! isset($unlisted) ? (object) $waiting : throw $unlisted;
     },
 
-    // Null without a valid key. `config` names the cached config of a release that cannot be asked itself.
-    'encrypt' => fn ($app, $given) => rescue(function () use ($app, $given) {
-        if (! $given['config']) {
-            return $app['encrypter']->encrypt('probe');
-        }
-        ['key' => $key, 'cipher' => $cipher] = (require $given['config'])['app'];
+    // From now on, answer for the release that this cached config is from.
+    'take_config' => function ($app, $given) {
+        config(Arr::only(require $given['path'], ['app', 'queue', 'database']));
+        array_map([$app, 'forgetInstance'], ['encrypter', 'queue', 'redis', 'db']);
+    },
 
-        return (new Encrypter(str_starts_with($key, 'base64:') ? base64_decode(substr($key, 7)) : $key, $cipher))->encrypt('probe');
-    }, null, false),
+    // Null without a valid key.
+    'encrypt' => fn ($app) => rescue(fn () => $app['encrypter']->encrypt('probe'), null, false),
 
     'can_decrypt' => fn ($app, $given) => rescue(fn () => $app['encrypter']->decrypt($given['payload']), null, false) === 'probe',
 

@@ -30,6 +30,16 @@ class Waiting:
     ids: list[str]  # Of some.
 
 
+@dataclass
+class Places:
+    disks: list[str]
+    caches: list[str]
+
+
+@question("settings")
+def places(php: Php) -> Places: ...
+
+
 @question("settings")
 def queues(php: Php) -> Queues: ...
 
@@ -39,7 +49,11 @@ def waiting(php: Php, connection: str, queues: Sequence[str], all: bool = False)
 
 
 @question("settings")
-def encrypt(php: Php, config: str | None = None) -> str | None: ...
+def take_config(php: Php, path: str) -> None: ...
+
+
+@question("settings")
+def encrypt(php: Php) -> str | None: ...
 
 
 @question("settings")

@@ -94,9 +94,7 @@ class Carrying:
             return place
         own = [path for path in found.own if is_under(path, [folder])]
         is_spare = {live.at(path) for path in own}.__contains__
-        clashing = [folder + path[len(place) :] for path in moving.clashes(place, home, is_spare)]
-        if clashing:
-            raise shared.clash(folder, clashing, home)
+        shared.require_mergeable(folder, place, home, is_spare)
         live.keep_copies([path for path in own if path not in live.source])  # Should one be the app's after all.
         self._shipping.claim(live, own)
         self._leave_behind([path for path in found.code if is_under(path, [folder])])

@@ -12,12 +12,20 @@ from ..context import Context
 from ..php import settings as php
 from ..processes.census import Observation
 from ..site.paths import CONFIG_CACHE
-from . import caches
+from . import afresh
 
 _HOLDING_NOTHING = (None, "sync", "null", "deferred", "background", "failover")
 # Every stock config lists others, such as SQS, that nobody set up.
 _ALWAYS_ASKED = ("redis", "database")
 Feeds = Callable[[], Iterable[Sequence[str]]]
+
+
+class NewKey(Failure):
+    pass
+
+
+class Uncounted(Failure):
+    """The old queue cannot be read. It may be gone for good, or only for now, with jobs in it."""
 
 
 class Move(NamedTuple):
@@ -29,6 +37,11 @@ class Move(NamedTuple):
     queues: list[str]  # Those that are known to be read now.
     is_whole: bool  # Any other queue there is left as well.
     renamed: list[str]  # Those that would not be read even if the successor is the same store by another name.
+
+    def loss(self, jobs: str, kind: type[Failure] = Failure, detail: str = "") -> Failure:
+        prefix = "Redis's prefix follows APP_NAME unless REDIS_PREFIX is set. " * ("prefix" in self.parts)
+        message = f"This changes the queue's {' and '.join(self.parts)}, {jobs} would never run."
+        return kind(message, f"{prefix}If the queue is meant to move, let it run empty first.", detail)
 
 
 def feeds_in(observation: Observation) -> list[Sequence[str]]:
@@ -49,28 +62,48 @@ def fleet_feeds(context: Context, observation: Observation) -> Feeds:
 
 
 def find(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
-    lost = [] if _can_decrypt(live, new) else [_new_key()]
-    if not live.boots:
-        context.note("The live release does not boot, so we cannot tell whether its queue moves.")
-        return lost
-    return lost + of_jobs(context, live, new, feeds)
+    if live.boots:
+        return _of_key(live, new) + _of_jobs(live, new, feeds)
+    with afresh.booted(context, context.site.release_of(new.directory) or "") as (stand_in, _):
+        try:
+            php.take_config(stand_in, f"{live.directory}/{CONFIG_CACHE}")
+        except Failure:  # This may be the fix, and nothing shows that it loses anything.
+            context.note("The live release does not boot, so we cannot tell whether its key or its queue changes.")
+            return []
+        context.note("The live release does not boot, so its key and its queue are taken from its cached config.")
+        return _of_key(stand_in, new) + _of_jobs(stand_in, new, feeds)
 
 
-def of_jobs(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:
-    queues = [php.queues(app) for app in (live, new)]
-    if queues[0] == queues[1]:
+def _of_key(live: App, new: App) -> list[Failure]:
+    """Tried for real, so that the cipher counts too, and APP_PREVIOUS_KEYS only where Laravel reads it."""
+    payload = php.encrypt(live)
+    if not payload or php.can_decrypt(new, payload):
         return []
-    lost = []
-    for move in moves(queues[0], queues[1], feeds()):
+    message = "This changes APP_KEY or its cipher, and nothing that the live release encrypted could be read again."
+    return [NewKey(message, "Put the old key back, or on Laravel 11 and later list it in APP_PREVIOUS_KEYS.")]
+
+
+def _of_jobs(live: App, new: App, feeds: Feeds) -> list[Failure]:
+    before, after = php.queues(live), php.queues(new)
+    lost: list[Failure] = []
+    for move in moves(before, after, feeds()) if before != after else []:
         try:
             counts = _stranded(live, new, move)
-        except Failure:  # Then the live release does not run them either, and this may be the fix.
-            counts = {}
-            if move.queues:
-                context.note(f"{_change(move)}, and the old queue cannot be reached. Any job there stays behind.")
-        if counts:
-            lost.append(_left_behind(move, counts))
+        except Failure as why:
+            if move.queues:  # Otherwise no worker reads it, and it may never have been set up.
+                jobs = f"and the old queue cannot be read. Any job that waits on `{move.connection}`"
+                lost.append(move.loss(jobs, Uncounted, why.detail or why.message))
+            continue
+        if total := sum(counts.values()):
+            jobs = f"{total} {'job that waits' if total == 1 else 'jobs that wait'} in {', '.join(sorted(counts))}"
+            lost.append(move.loss(f"so {jobs} on `{move.connection}`"))
     return lost
+
+
+def of_default_queue(live: App, new: App) -> list[Failure]:
+    """For env-push, where a move is more often a slip than meant, whether or not a job waits just now."""
+    found = moves(php.queues(live), php.queues(new), []) if live.boots else []
+    return [move.loss("so the jobs that wait there") for move in found if move.queues]
 
 
 def moves(old: php.Queues, new: php.Queues, feeds: Iterable[Sequence[str]]) -> list[Move]:
@@ -127,45 +160,3 @@ def _stranded(live: App, new: App, move: Move) -> dict[str, int]:
         if name not in seen or {*first[name].ids, *still.ids}.isdisjoint(seen[name].ids):
             counts[name] = still.count
     return counts
-
-
-def _can_decrypt(live: App, new: App) -> bool:
-    """Tried for real, so that the cipher counts too, and APP_PREVIOUS_KEYS only where Laravel reads it."""
-    if live.boots:
-        payload = php.encrypt(live)
-    else:
-        config = f"{live.directory}/{CONFIG_CACHE}"
-        payload = php.encrypt(new, config) if caches.is_config_cached(live.directory) else None
-    return not payload or php.can_decrypt(new, payload)
-
-
-def _new_key() -> Failure:
-    return Failure(
-        "This changes APP_KEY or its cipher, and nothing that the live release encrypted could be read again.",
-        "Put the old key back, or on Laravel 11 and later list it in APP_PREVIOUS_KEYS.",
-    )
-
-
-def _change(move: Move) -> str:
-    return f"This changes the queue's {' and '.join(move.parts)}"
-
-
-def _left_behind(move: Move, counts: dict[str, int]) -> Failure:
-    total = sum(counts.values())
-    jobs = f"{total} {'job that waits' if total == 1 else 'jobs that wait'} in {', '.join(sorted(counts))}"
-    return Failure(f"{_change(move)}, so {jobs} on `{move.connection}` would never run.", _advice(move))
-
-
-def _advice(move: Move) -> str:
-    prefix = "Redis's prefix follows APP_NAME unless REDIS_PREFIX is set. " * ("prefix" in move.parts)
-    return f"{prefix}If the queue is meant to move, let it run empty first."
-
-
-def of_default_queue(live: App, new: App) -> list[Failure]:
-    """For env-push, where a move is more often a slip than meant, whether or not a job waits just now."""
-    found = moves(php.queues(live), php.queues(new), []) if live.boots else []
-    return [
-        Failure(f"{_change(move)}, so the jobs that wait there would never run.", _advice(move))
-        for move in found
-        if move.queues
-    ]

@@ -22,7 +22,7 @@ _WIDE = ("", "public")
 # From either on, a folder is shared rather than carried file by file on each deploy.
 MANY_FILES, MANY_BYTES = 1000, 20 << 20
 _PLACEHOLDERS = (".gitignore", ".gitkeep", ".keep")
-_PHP = re.compile(r".*\.(php\d?|phtml|phar|phps|pht)", re.IGNORECASE | re.DOTALL)
+_PHP = (".php", ".phtml", ".phar", ".phps", ".pht", *(f".php{version}" for version in range(10)))
 _PACKAGE_MARKS = ("composer.json", "module.json")
 _NOT_DATA = re.compile(
     r"(bootstrap|vendor|storage|\.env[^/]*|BAD_RELEASE|REVISION|frankenphp|rr|\.rr\.yaml)(/.*)?"
@@ -36,7 +36,7 @@ _COMPILED_ASSET = re.compile(r"public/(css|js)/.*", re.DOTALL)
 
 
 def is_php(path: str) -> bool:
-    return bool(_PHP.fullmatch(path))
+    return path.lower().endswith(_PHP)
 
 
 def is_under(path: str, directories: Iterable[str]) -> bool:

@@ -25,23 +25,20 @@ class NoBackup(Failure):
 
 def take(directory: str, label: str, source: Source, timeout: float) -> Backup:
     names, stem = [name for _, name in source.tables or ()], f"{directory}/{label}"
-    dump, deadline = dumps.command(source, f"{stem}.login", is_whole=False), time.monotonic() + timeout
+    deadline = time.monotonic() + timeout
+    dumps.tool_for(source.driver)  # To have none is no refusal.
 
     def watch(_: float) -> None:
-        require_room()
         if time.monotonic() > deadline:
             raise Failure(f"it took more than {timeout:g} s.", "Raise `migrate.timeout`.")
 
     try:
         os.makedirs(directory, 0o700, exist_ok=True)
-        require_room = dumps.disk_guard(directory)
-        if dump.login:
-            with dumps.private(f"{stem}.login") as login:
-                login.write(dump.login.encode())
+        dump = dumps.command(source, f"{stem}.login", source.tables or [])
         with dumps.private(f"{stem}.partial") as file:
             with gzip.GzipFile("", "wb", 1, file) as packed:
                 packed.write("".join(f"{line}\n" for line in source.prelude).encode())
-                dumps.run(dump, packed.write, watch)
+                dumps.run(dump, packed.write, watch, fills=directory)
             file.flush()
             os.fsync(file.fileno())
         os.rename(f"{stem}.partial", f"{stem}.sql.gz")

@@ -21,18 +21,15 @@ def link(
     homes = []
     for file in files:
         path = _within_release(site, top, os.path.normpath(file))
+        place = file if path is None else f"{site.release(release)}/{path}"
         if path is None or path.startswith("storage/"):
-            home = _outside(site, file if path is None else f"{site.release(release)}/{path}", file == needed)
-        elif _is_plain_file(f"{site.release(release)}/{path}") and is_shipped(path):
+            home = _outside(site, place, file == needed)
+        elif os.path.isfile(place) and not os.path.islink(place) and is_shipped(path):
             continue
         else:
             home = _inside(site, release, path, file == needed)
         homes += [home] if os.path.isfile(home) else []
     return homes
-
-
-def _is_plain_file(path: str) -> bool:
-    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _within_release(site: Site, top: str, file: str) -> str | None:

@@ -30,7 +30,6 @@ class NoTool(Failure):
 
 class Command(NamedTuple):
     argv: list[str]
-    login: str = ""  # The content of a file that keeps the password out of argv.
     env: Mapping[str, str] = {}
     last_words: bytes = b""  # How a whole dump ends, for a tool that exits 0 whatever it met.
 
@@ -43,34 +42,33 @@ def tool_for(driver: str) -> str:
     return tool
 
 
-def command(source: Source, login: str, is_whole: bool) -> Command:
-    """The whole database, or the source's tables without what would need other tables. `login` is a private path."""
-    make = {"sqlite": _sqlite, "mysql": _mysql, "pgsql": _pgsql}
+def command(source: Source, login: str, tables: list[list[str]]) -> Command:
+    """Those tables without what would need others, or else the whole database. A password is written to `login`."""
     tool = tool_for(source.driver)
-    return make[source.driver](tool, source, login, [] if is_whole else source.tables or [])
+    if source.driver == "sqlite":
+        patterns = ['"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"' for _, name in tables]
+        return Command(sqlite(source.database, f".dump {' '.join(patterns)}"), last_words=b"COMMIT;")
+    dump, secret = (_mysql if source.driver == "mysql" else _pgsql)(tool, source, login, tables)
+    with private(login) as file:
+        file.write(secret.encode())
+    return dump
 
 
 def private(path: str) -> IO[bytes]:
     return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
 
 
-def disk_guard(directory: str) -> Callable[[], None]:
-    """What to call while a file grows there."""
-
-    def room() -> int:
-        space = os.statvfs(directory)
-        return space.f_bavail * space.f_frsize
-
-    def require_room() -> None:
-        if room() < min(found // 2, _AMPLE_BYTES):
-            raise Failure(f"it needs more than half of the {found / 1e6:,.1f} MB that are free.", "Free some space.")
-
-    found = room()
-    return require_room
+def _room(directory: str) -> int:
+    space = os.statvfs(directory)
+    return space.f_bavail * space.f_frsize
 
 
-def run(dump: Command, write: Callable[[bytes], object], watch: Callable[[float], None]) -> None:
-    """`watch` gets the seconds since the last output, after each piece and five times a second. It raises to stop."""
+def run(dump: Command, write: Callable[[bytes], object], watch: Callable[[float], None], fills: str = "") -> None:
+    """`watch` gets the seconds since the last output, after each piece and five times a second. It raises to stop.
+
+    `fills` is the directory in which a file grows meanwhile.
+    """
+    free = _room(fills) if fills else 0
     log.debug("$ %s", shlex.join(dump.argv))
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "MYSQL_"))}
     with tempfile.TemporaryFile() as errors:
@@ -88,6 +86,9 @@ def run(dump: Command, write: Callable[[bytes], object], watch: Callable[[float]
                     chunk = os.read(child.stdout.fileno(), 1 << 16)
                     write(chunk)
                     heard, end, is_open = time.monotonic(), (end + chunk)[-100:], bool(chunk)
+                if fills and _room(fills) < min(free // 2, _AMPLE_BYTES):
+                    message = f"it needs more than half of the {free / 1e6:,.1f} MB that are free."
+                    raise Failure(message, "Free some space.")
                 watch(time.monotonic() - heard)
         finally:
             child.kill()
@@ -100,16 +101,11 @@ def run(dump: Command, write: Callable[[bytes], object], watch: Callable[[float]
             raise Failure(f"{dump.argv[0]} failed.", "Fix what it reports.", said)
 
 
-def sqlite(tool: str, database: str, statement: str) -> list[str]:
-    return [tool, "-init", os.devnull, "-bail", database, ".timeout 10000", statement]
+def sqlite(database: str, statement: str) -> list[str]:
+    return [tool_for("sqlite"), "-init", os.devnull, "-bail", database, ".timeout 10000", statement]
 
 
-def _sqlite(tool: str, source: Source, login: str, tables: list[list[str]]) -> Command:
-    patterns = ['"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"' for _, name in tables]
-    return Command(sqlite(tool, source.database, f".dump {' '.join(patterns)}"), last_words=b"COMMIT;")
-
-
-def _mysql(tool: str, source: Source, login: str, tables: list[list[str]]) -> Command:
+def _mysql(tool: str, source: Source, login: str, tables: list[list[str]]) -> tuple[Command, str]:
     place = {"socket": source.unix_socket} if source.unix_socket else {"host": source.host, "port": source.port}
     settings = {**place, "user": source.username, "password": source.password}
     settings.update({"ssl-ca": source.sslrootcert, "ssl-cert": source.sslcert, "ssl-key": source.sslkey})
@@ -121,14 +117,14 @@ def _mysql(tool: str, source: Source, login: str, tables: list[list[str]]) -> Co
     options = ["--single-transaction", "--no-tablespaces", "--hex-blob"]
     options += ["--skip-triggers", "--skip-add-drop-table"] if tables else ["--routines"]
     names = [name for _, name in tables]
-    return Command([tool, f"--defaults-file={login}", *options, "--", source.database, *names], "\n".join(lines))
+    return Command([tool, f"--defaults-file={login}", *options, "--", source.database, *names]), "\n".join(lines)
 
 
-def _pgsql(tool: str, source: Source, login: str, tables: list[list[str]]) -> Command:
+def _pgsql(tool: str, source: Source, login: str, tables: list[list[str]]) -> tuple[Command, str]:
     env = {"PGPASSFILE": login, "PGHOST": source.host, "PGPORT": source.port, "PGUSER": source.username}
     env.update({f"PG{name.upper()}": getattr(source, name) for name in ("sslmode", "sslrootcert", "sslcert", "sslkey")})
     env = {name: value for name, value in {**env, "PGDATABASE": source.database}.items() if value}
     options = ["--no-password", "--no-owner", "--no-privileges", "--lock-wait-timeout=15s"]
     options += ["--section=pre-data", "--section=data"] if tables else []
     options += ["--table=" + ".".join('"' + part.replace('"', '""') + '"' for part in table) for table in tables]
-    return Command([tool, *options], "*:*:*:*:" + re.sub(r"[:\\]", r"\\\g<0>", source.password) + "\n", env)
+    return Command([tool, *options], env), "*:*:*:*:" + re.sub(r"[:\\]", r"\\\g<0>", source.password) + "\n"

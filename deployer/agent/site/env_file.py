@@ -11,7 +11,7 @@ from ...protocol import envfile
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
 from .. import flush
-from . import lock, moving
+from . import history, lock, moving
 from .paths import Site
 from .state import State, Stored
 
@@ -43,7 +43,7 @@ def backups(site: Site) -> str:
 
 def backup_name(site: Site) -> str:
     os.makedirs(backups(site), 0o700, exist_ok=True)
-    return f"{backups(site)}/{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{os.getpid()}"
+    return f"{backups(site)}/{history.stamp(time.time())}-{os.getpid()}"
 
 
 def is_unproven(site: Site) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import calendar
 import glob
 import json
 import os
@@ -22,7 +21,6 @@ GOOD = ("passed", "unproven", "inherited")
 # Its record was lost, so it may have passed or failed.
 UNKNOWN = "unknown"
 _RECORDS_KEPT = 200
-_ID_FORMAT = "%Y%m%d%H%M%S"
 
 
 @dataclass
@@ -85,17 +83,15 @@ class History:
 
     def _recognise_pushes(self) -> None:
         """Version 1 did not mark what env-push made: the live commit again, with a .env saved before the switch."""
-        saved = []
-        for path in glob.glob(f"{glob.escape(self._state.path('env-backups'))}/*.env"):
-            with suppress(ValueError):
-                saved.append(calendar.timegm(time.strptime(os.path.basename(path)[:14], _ID_FORMAT)))
+        backups = glob.glob(f"{glob.escape(self._state.path('env-backups'))}/*.env")
+        saved = [os.path.basename(path)[:14] for path in backups]
         seen = {name for _, name in self.switches[:1]}
         for (earlier_at, before), (moment, name) in zip(self.switches, self.switches[1:]):
             live, record = self.find(before), self.find(name)
             if live and record and name not in seen and record.commit == live.commit and not record.migrations:
                 # The client's clock gave `created_at`, and may be ahead. A backup's name has whole seconds.
                 began = max(earlier_at, min(record.created_at, moment - 2))
-                if any(int(began) <= second <= moment for second in saved):
+                if any(stamp(began) <= second <= stamp(moment) for second in saved):
                     record.copy_of = live.code
             seen.add(name)
 
@@ -111,10 +107,15 @@ def _legible(text: str) -> list[Any]:
     return list(found.values())
 
 
+def stamp(moment: float) -> str:
+    """The time in UTC, as Capistrano names releases."""
+    return time.strftime("%Y%m%d%H%M%S", time.gmtime(moment))
+
+
 def next_id(now: float, taken: Iterable[str]) -> str:
-    """The time in UTC, as Capistrano names releases, and later than every such name so far."""
+    """Later than every such name so far."""
     latest = max((int(name) for name in taken if len(name) == 14 and name.isdigit()), default=0)
-    return str(max(int(time.strftime(_ID_FORMAT, time.gmtime(now))), latest + 1))
+    return str(max(int(stamp(now)), latest + 1))
 
 
 def fallbacks(records: Sequence[Record], on_disk: Iterable[str], live: str | None) -> list[str]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from ...protocol.failure import Failure
-from ...protocol.site import Freeze
 from .. import flush
 from .state import State, Stored
+
+if TYPE_CHECKING:
+    from ...protocol.site import Freeze
 
 _TIDY_SECONDS = 60
 
@@ -80,7 +82,7 @@ class Lock:
         self.found_damaged = "journal" in state.damaged
         self._journal: Stored = {"action": action, "by": by, "began": time.time(), "release": None}
         self.found_lowered = bool(self.interrupted and self.interrupted.get("lowered"))
-        self.record("check", lowered=self.found_lowered)
+        self.record("check", lowered=self.found_lowered, going_back=False)
         try:
             # The last run may still be deleting old releases. It stops as soon as it sees our journal.
             self._tidying = os.open(state.path("tidy.lock"), os.O_RDONLY | os.O_CREAT, 0o644)
@@ -91,8 +93,10 @@ class Lock:
             raise
 
     def record(self, step: str, **fields: object) -> None:
-        self._journal.update(fields, step=step)
-        self._state.write("journal", self._journal)
+        journal = {**self._journal, **fields, "step": step}
+        if journal != self._journal:  # Each write waits for the disk.
+            self._state.write("journal", journal)
+            self._journal = journal
 
     def release(self, note: Callable[[str], object] = bool, keep_interruption: bool = True) -> None:
         """Let the next run in. Tidying stays ours until this process ends."""
@@ -111,8 +115,12 @@ def read_freeze(state: State) -> Freeze | None:
     """Only `invoke lock` makes that file, so a damaged one is still a freeze."""
     freeze = state.read("freeze")
     if "freeze" in state.damaged:
-        return Freeze("someone", os.path.getmtime(state.path("freeze.json")), state.damage("freeze"))
-    return Freeze(freeze["by"], freeze["at"], freeze["reason"]) if freeze else None
+        freeze = {"by": "someone", "at": os.path.getmtime(state.path("freeze.json")), "reason": state.damage("freeze")}
+    if not freeze:
+        return None
+    from ...protocol.site import Freeze
+
+    return Freeze(freeze["by"], freeze["at"], freeze["reason"])
 
 
 def require_unfrozen(state: State) -> None:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import time
-from contextlib import suppress
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
@@ -15,6 +14,7 @@ from .history import History, Record
 from .paths import Site
 
 _OUR_LOCK = "artisan-deployer"
+_DEPLOYERS_TIME = "%Y-%m-%dT%H:%M:%S+0000"
 _LINK_DEPTH = 4
 _NEVER_SHARED = ("bootstrap/cache/", "vendor/")
 _NOT_SEARCHED = ("vendor", "node_modules", ".git")
@@ -69,18 +69,20 @@ def adopt(site: Site, history: History) -> Record | None:
     log = read_text(f"{site.root}/revisions.log")
     vouched = [name for name in re.findall(r"deployed as release (\S+)", log) if name < live]
     for name in [*vouched, live]:
-        directory = site.release(name)
-        if os.path.isdir(directory) and not history.find(name):
-            revision = read_text(f"{directory}/REVISION").strip()
-            is_bad = name != live and os.path.exists(f"{directory}/BAD_RELEASE")
-            record = Record(name, "inherited", ours=False, rolled_back=is_bad, created_at=os.stat(directory).st_mtime)
-            record.commit = revision if re.fullmatch(r"[0-9a-f]{40,64}", revision) else None
+        if os.path.isdir(site.release(name)) and not history.find(name):
+            record = record_from_disk(site, name, "inherited", ours=False)
+            record.rolled_back = name != live and os.path.exists(f"{site.release(name)}/BAD_RELEASE")
             history.records.append(record)
-    history.inherited_links.update(_outward_links(site, site.release(live)))
+    history.inherited_links.update(outward_links(site, site.release(live)))
     return history.records[-1]
 
 
-def _outward_links(site: Site, release: str) -> dict[str, str]:
+def record_from_disk(site: Site, name: str, status: str, ours: bool) -> Record:
+    commit = re.fullmatch(r"[0-9a-f]{40,64}", read_text(f"{site.release(name)}/REVISION").strip())
+    return Record(name, status, commit and commit[0], ours=ours, created_at=os.path.getmtime(site.release(name)))
+
+
+def outward_links(site: Site, release: str) -> dict[str, str]:
     """Every symlink that leaves the releases: the paths that the other tool shared."""
     links = {}
     for directory, subdirectories, files in os.walk(release):
@@ -93,33 +95,31 @@ def _outward_links(site: Site, release: str) -> dict[str, str]:
     return {path: target for path, target in links.items() if not f"{path}/".startswith(_NEVER_SHARED)}
 
 
-def deployer_lock_holder(site: Site) -> str | None:
-    """Who holds Deployer's lock. One in our name is left over, since its writer would hold our own lock too."""
+def _deployer_lock(site: Site) -> tuple[str, str | None]:
+    """Its path, and who holds it. One in our name is left over, since its writer would hold our own lock too."""
     path = f"{site.root}/.dep/deploy.lock"
     name = read_text(path).strip()
-    return (name or "someone") if os.path.exists(path) and name != _OUR_LOCK else None
+    return path, (name or "someone") if os.path.exists(path) and name != _OUR_LOCK else None
 
 
-def require_no_deployer_lock(site: Site) -> None:
-    path, holder = f"{site.root}/.dep/deploy.lock", deployer_lock_holder(site)
+def require_no_deployer_lock(site: Site) -> str:
+    path, holder = _deployer_lock(site)
     if holder:
-        raise Failure(
-            f"Deployer's lock is held by {holder}.",
-            f"Wait for that deploy. If none is running, use `dep deploy:unlock` or remove {path}.",
-        )
+        fix = f"Wait for that deploy. If none is running, use `dep deploy:unlock` or remove {path}."
+        raise Failure(f"Deployer's lock is held by {holder}.", fix)
+    return path
 
 
 def take_deployer_lock(site: Site) -> None:
-    require_no_deployer_lock(site)
-    path = f"{site.root}/.dep/deploy.lock"
+    path = require_no_deployer_lock(site)
     if os.path.isdir(os.path.dirname(path)):
         replace_file(path, f"{_OUR_LOCK}\n".encode(), 0o644)
 
 
 def drop_deployer_lock(site: Site) -> None:
-    if not deployer_lock_holder(site):
-        with suppress(FileNotFoundError):
-            os.unlink(f"{site.root}/.dep/deploy.lock")
+    path, holder = _deployer_lock(site)
+    if not holder and os.path.exists(path):
+        os.unlink(path)
 
 
 def announce(site: Site, record: Record, is_rollback: bool) -> None:
@@ -130,7 +130,7 @@ def announce(site: Site, record: Record, is_rollback: bool) -> None:
         return
     _append(capistrano, f"Branch HEAD (at {record.commit or 'unknown'}) deployed as release {record.id} by {record.by}")
     _append(f"{deployer}/releases", f"{record.id},{record.id}")
-    created = time.strftime("%Y-%m-%dT%H:%M:%S+0000", time.gmtime(record.created_at))
+    created = time.strftime(_DEPLOYERS_TIME, time.gmtime(record.created_at))
     entry = {"created_at": created, "release_name": record.id, "user": record.by, "target": record.commit or "HEAD"}
     _append(f"{deployer}/releases_log", json.dumps(entry))
     if os.path.exists(f"{deployer}/latest_release"):
@@ -140,7 +140,7 @@ def announce(site: Site, record: Record, is_rollback: bool) -> None:
 def mark_bad(site: Site, release: str, by: str) -> None:
     """Keep Deployer's own rollback away from a release that we rolled back from."""
     if os.path.isdir(f"{site.root}/.dep"):
-        line = f"{time.strftime('%Y-%m-%dT%H:%M:%S+0000', time.gmtime())},{by}\n"
+        line = f"{time.strftime(_DEPLOYERS_TIME, time.gmtime())},{by}\n"
         replace_file(f"{site.release(release)}/BAD_RELEASE", line.encode(), 0o644)
 
 

@@ -42,16 +42,16 @@ def require_no_clash(site: Site, path: str, is_in_git: Callable[[str], bool]) ->
     live, shared = os.path.realpath(f"{site.link}/{path}"), f"{site.shared}/{path}"
     require_in_sight(live)
     if os.path.exists(live) and site.release_of(live) and not moving.is_sqlite(live):
-        found = [path + file[len(live) :] for file in moving.clashes(live, shared, _spare(live, path, is_in_git))]
-        if found:
-            raise clash(path, found, shared)
+        require_mergeable(path, live, shared, _spare(live, path, is_in_git))
 
 
-def clash(path: str, files: Sequence[str], shared: str) -> Failure:
-    return Failure(
-        f"The live release has its own {path}, and {shared} exists too. They differ in {some(files)}.",
-        "Keep one version of each, by removing or renaming the other. The deploy merges the rest.",
-    )
+def require_mergeable(path: str, live: str, home: str, is_spare: Callable[[str], bool]) -> None:
+    clashing = [path + file[len(live) :] for file in moving.clashes(live, home, is_spare)]
+    if clashing:
+        raise Failure(
+            f"The live release has its own {path}, and {home} exists too. They differ in {some(clashing)}.",
+            "Keep one version of each, by removing or renaming the other. The deploy merges the rest.",
+        )
 
 
 def _spare(live: str, path: str, is_in_git: Callable[[str], bool]) -> Callable[[str], bool]:

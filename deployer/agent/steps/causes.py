@@ -15,10 +15,8 @@ from ..release.tree import composer
 from ..run import Run
 from ..web import beacon
 
-_LOCK_SYMPTOM = re.compile(
-    r"--ignore-platform-req|your php version|in your platform|undefined function|Class .\w+. not"
-)
-_DRIVER_SYMPTOM = re.compile(r"could not find driver|Class .(Redis|RedisCluster|PDO). not found|PHP Redis extension")
+_LOCK_SYMPTOM = r"--ignore-platform-req|your php version|in your platform|undefined function|Class .\w+. not"
+_DRIVER_SYMPTOM = r"could not find driver|Class .(Redis|RedisCluster|PDO). not found|PHP Redis extension"
 
 
 def named(steps: Callable[[Run], None]) -> Callable[[Run], None]:
@@ -30,25 +28,21 @@ def named(steps: Callable[[Run], None]) -> Callable[[Run], None]:
             steps(run)
         except Failure as failure:
             with suppress(Failure, OSError, ValueError):
-                _reword(failure, _in_php(run, failure) or _in_web_server(run, failure))
+                if causes := _in_php(run, failure) or _in_web_server(run, failure):
+                    failure.detail = f"{failure.message}\n{failure.detail}".strip()
+                    failure.message = "\n".join(cause.message for cause in causes)
+                    failure.fix = "\n".join(cause.fix for cause in causes)
             raise
 
     return explained
-
-
-def _reword(failure: Failure, causes: list[Failure]) -> None:
-    if causes:
-        failure.detail = f"{failure.message}\n{failure.detail}".strip()
-        failure.message = "\n".join(cause.message for cause in causes)
-        failure.fix = "\n".join(cause.fix for cause in causes)
 
 
 def _in_php(run: Run, failure: Failure) -> list[Failure]:
     from ..needs import extensions
 
     said = f"{failure.message}\n{failure.detail}"
-    is_driver = _DRIVER_SYMPTOM.search(said)
-    php = extensions.describe(run.context.php) if is_driver or _LOCK_SYMPTOM.search(said) else None
+    is_driver = re.search(_DRIVER_SYMPTOM, said)
+    php = extensions.describe(run.context.php) if is_driver or re.search(_LOCK_SYMPTOM, said) else None
     if not php or "upload" not in run.context.steps_begun:
         return []
     release = run.site.release(run.record.id)

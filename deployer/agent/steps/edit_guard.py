@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Sequence
 
 from ...protocol.failure import Failure
 from ...protocol.files.entries import Entries, some
-from ..context import Context
 from ..release import edits, places
 from ..release.ledger import Release
 from ..release.shipped import Shipping
@@ -25,23 +23,31 @@ def require_no_edits(run: Run) -> None:
     if not run.previous:
         return
     live = Release(run.site, run.trees, run.previous)
-    if live.sealed is not None and not live.source:
+    if not live.source and live.sealed is not None:
         run.context.note(f"The record of release {live.name} cannot be read, so edits on the server were not checked.")
-    lost = _edits_lost(live, run.history, run.trees.source(run.record.id))
-    if lost and not run.options.discard_edits:
-        raise _refusal(live, lost)
+    lost = require_none_lost(live, run.history, run.trees.source(run.record.id), run.options.discard_edits)
     if lost:
         live.keep_copies(lost)
         Shipping(run.site).claim(live, [path for path in lost if places.is_under(path, live.folders)])
         run.context.note(f"Discarded the changes on the server to {some(lost)}. Copies are in {live.kept}.")
 
 
-def foretell(context: Context, history: History, live: Release, incoming: Entries, discards_edits: bool) -> None:
-    lost = _edits_lost(live, history, incoming)
-    if lost and not discards_edits:
-        raise _refusal(live, lost)
-    if lost:
-        context.note(f"The changes on the server to {some(lost)} would be discarded, and copies kept.")
+def require_none_lost(live: Release, history: History, incoming: Entries, may_discard: bool) -> list[str]:
+    """Returns the edits that are to be discarded."""
+    edited, shipping = edits.edits(live, live.went_live(history), live.folders), Shipping(live.site)
+    # In a shared folder, a run that was killed may have left its own version.
+    ours = [path for path in edited if places.is_under(path, live.folders) and edited[path]]
+    ours = [path for path in ours if edited[path] == shipping.placed(path).digest]
+    lost = [path for path in edits.lost_to(edited, incoming) if path not in ours]
+    if may_discard or not lost:
+        return lost
+    named = [path if os.path.lexists(live.at(path)) else f"{path} (deleted)" for path in lost]
+    raise Failure(
+        f"Committed files were changed on the server, and this would undo that: {some(named, 10)}.",
+        f"Commit them as they are in {live.site.link}, or add their folder to `shared` if the app writes there. "
+        "Or deploy with --discard-edits, which keeps a copy.",
+        "\n".join(named[:200]) if len(named) > 10 else "",
+    )
 
 
 def keep_edits(run: Run, name: str) -> None:
@@ -84,21 +90,3 @@ def _moments(run: Run) -> set[str]:
     hooks = [hook for hook in run.config.hooks if not hook.local and set(hook.roles) & set(run.context.host.roles)]
     late = [hook for hook in hooks if not hook.on and (hook.before or hook.after) not in _BEFORE_THE_SEAL]
     return {f"before {hook.before}" if hook.before else f"after {hook.after}" for hook in late}
-
-
-def _edits_lost(live: Release, history: History, incoming: Entries) -> list[str]:
-    edited, shipping = edits.edits(live, live.went_live(history), live.folders), Shipping(live.site)
-    # In a shared folder, a run that was killed may have left its own version.
-    ours = [path for path in edited if places.is_under(path, live.folders) and edited[path]]
-    ours = [path for path in ours if edited[path] == shipping.placed(path).digest]
-    return [path for path in edits.lost_to(edited, incoming) if path not in ours]
-
-
-def _refusal(live: Release, lost: Sequence[str]) -> Failure:
-    named = [path if os.path.lexists(live.at(path)) else f"{path} (deleted)" for path in lost]
-    return Failure(
-        f"Committed files were changed on the server, and this would undo that: {some(named, 10)}.",
-        f"Commit them as they are in {live.site.link}, or add their folder to `shared` if the app writes there. "
-        "Or deploy with --discard-edits, which keeps a copy.",
-        "\n".join(named[:200]) if len(named) > 10 else "",
-    )

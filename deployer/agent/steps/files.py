@@ -8,7 +8,7 @@ from typing import Collection
 
 from ...protocol.files.entries import Entries, some
 from ..context import Context
-from ..php import files as php
+from ..php import settings as php
 from ..release import ledger, loose, places
 from ..release.carrying import Carrying
 from ..release.ledger import Release
@@ -45,7 +45,8 @@ def foretell(context: Context, history: History, discards_edits: bool) -> None:
         return
     trees = Trees(site.releases, site.state)
     live, incoming = Release(site, trees, name), trees.previewed(context.link)
-    edit_guard.foretell(context, history, live, incoming, discards_edits)
+    if lost := edit_guard.require_none_lost(live, history, incoming, discards_edits):
+        context.note(f"The changes on the server to {some(lost)} would be discarded, and copies kept.")
     for path in (".env", "storage", *context.config.shared):
         if path not in history.inherited_links:
             shared.require_no_clash(site, path, partial(_is_in_git, live, incoming))
@@ -79,23 +80,22 @@ def carry_back(run: Run, release: str) -> None:
         _carry(run, live, target)
 
 
-def catch_up(run: Run) -> None:
-    """Give the live release what old requests and jobs have written into the others. Safe at any time."""
+def catch_up(run: Run, others: Collection[str] = ()) -> None:
+    """Give the live release what the app has written into those that this run left, and `others`. Safe at any time."""
     name = run.site.current()
     if not name:
         return
     with run.tolerating("bring over the files that the app wrote during the switch"):
         live = _release(run, name)
-        # One that never served has nothing of the app's.
-        served = [record.id for record in run.history.records if record.status in GOOD]
-        served += [release for _, release in run.history.switches]
-        for other in sorted({*served} & {*run.site.names()} - {name}):
+        for other in sorted({*run.were_live, *others} & {*run.site.names()} - {name}):
             _collect(run, _release(run, other), live)
 
 
 def settle(run: Run) -> None:
     """At the end of every run: leave the live release, whichever that is, with the files that belong to it."""
-    catch_up(run)
+    # One that never served has nothing of the app's.
+    served = [record.id for record in run.history.records if record.status in GOOD]
+    catch_up(run, served + [release for _, release in run.history.switches])
     name = run.site.current()
     if not name:
         return
@@ -187,9 +187,9 @@ def _deliver(run: Run, release: Release, previous: Release | None) -> None:
         return any(path in source and source[path].digest == digest for source in sources)
 
     left = Shipping(run.site).deliver(release, previous, was_committed)
-    before = previous.source if previous else release.source
-    news = [path for path in left if path not in before or before[path].digest != release.shipped[path][2]]
-    news = [path for path in news if not path.endswith("/.gitignore")]
+    before = (previous or release).source if left else {}
+    changed = [path for path in left if path not in before or before[path].digest != release.shipped[path][2]]
+    news = [path for path in changed if not path.endswith("/.gitignore")]
     if news:
         run.context.note(
             f"Not updated, because the server has its own version or we may not write there: {some(news)}. "

@@ -76,7 +76,8 @@ def _require_none(context: Context, lost: Sequence[Failure], is_accepted: bool) 
 
 def refusal(lost: Sequence[Failure], way_out: str) -> Failure:
     fixes = dict.fromkeys(loss.fix for loss in lost)
-    return Failure("\n".join(loss.message for loss in lost), "\n".join([*fixes, way_out]))
+    detail = "\n".join(loss.detail for loss in lost if loss.detail)
+    return Failure("\n".join(loss.message for loss in lost), "\n".join([*fixes, way_out]), detail)
 
 
 def _require_read_whole(context: Context, app: App) -> None:
@@ -110,11 +111,15 @@ def _jobs_left_behind(run: Run, release: str) -> list[Failure]:
     context, live = run.context, run.site.current()
     with run.tolerating("look for jobs that stay behind"):
         if live and _config_of(run.site.release(live)) != _config_of(run.site.release(release)):
-            old, new = context.app(live), context.app(release)
-            if old.boots and new.boots:
-                lost = losses.of_jobs(context, old, new, lambda: losses.feeds_in(run.observations[-1]))
-                return [Failure(loss.message, f"They run again once the settings of {live} are live.") for loss in lost]
+            fix = f"They run again once the settings of {live} are live."
+            lost = _losses_here(run, context.app(live), context.app(release))
+            return [Failure(loss.message, fix, loss.detail) for loss in lost if not isinstance(loss, losses.NewKey)]
     return []
+
+
+def _losses_here(run: Run, live: App, new: App) -> list[Failure]:
+    """The way back waits for no other host."""
+    return losses.find(run.context, live, new, lambda: losses.feeds_in(run.observations[-1])) if new.boots else []
 
 
 def _config_of(directory: str) -> list[str | None]:
@@ -199,8 +204,9 @@ def _require_fit(run: Run, app: App) -> None:
     php_app.trial(app, database=has_database, tables=True, services=True)
     if run.previous and not _was_accepted_by_push(context):
         with afresh.booted(context, run.previous) as (edited, _):
-            live, new = context.app(run.previous), edited if edited.boots else app
-            lost = losses.find(context, live, new, lambda: losses.feeds_in(run.observations[-1]))
+            lost = _losses_here(run, context.app(run.previous), edited if edited.boots else app)
+        # The settings that the site ran with are no better if their queue is dead. The rollback names that later.
+        lost = [loss for loss in lost if not isinstance(loss, losses.Uncounted)]
         if lost:
             raise refusal(lost, "")
 

@@ -73,15 +73,8 @@ def _other_php(hosts: Sequence[web_config.VirtualHost], php: Php | None) -> str:
 
 def _is_listening(port: int | None) -> bool:
     """Caddy, say, whose files we do not read."""
-    rows = [line.split() for name in ("tcp", "tcp6") for line in _kernel(f"/proc/net/{name}").splitlines()[1:]]
-    return any(row[3] == "0A" and int(row[1].rpartition(":")[2], 16) in (80, 443, port) for row in rows)
-
-
-def _kernel(path: str) -> str:
-    if not os.path.exists(path):
-        return ""
-    with open(path) as file:
-        return file.read()
+    table = read_text("/proc/net/tcp") + read_text("/proc/net/tcp6")
+    return any(int(local, 16) in (80, 443, port) for local in re.findall(r":(\w{4}) \w+:0000 0A ", table))
 
 
 def _pools_in(file: str, text: str) -> list[Pool]:
@@ -110,6 +103,6 @@ def _site(context: Context, pool: Pool, url: str) -> NginxSite:
     while os.path.lexists(file := pattern % label):  # It is another site's.
         label += "-new"
     port = parts.port if parts.port and parts.scheme == "http" else 80
-    has_ipv6 = bool(_kernel("/proc/net/if_inet6"))
+    has_ipv6 = bool(read_text("/proc/net/if_inet6"))
     root = f"{context.site.link}/public"
     return NginxSite(file, parts.hostname or "", port, root, pool.address, has_ipv6, parts.scheme == "https")
