@@ -179,6 +179,11 @@ def test_a_deploy_refuses_to_strand_jobs_or_change_the_key_unless_that_was_accep
         said = project.run(task).expect(1).output
         assert "APP_KEY" in said and "1 job" in said and OTHER_KEY not in said
     project.run("plan", "--accept-settings").expect(0)
+    services = f"{SITE}/current/bootstrap/cache/services.php"
+    live.run(f"cp {services} {SITE}; echo '<?php broken(;' >{services}", user="deploy")
+    said = project.run("deploy").expect(1).output
+    assert "does not boot" in said and "APP_KEY" in said and "1 job" in said
+    live.run(f"mv {SITE}/services.php {services}", user="deploy")
     assert live.releases() == [first]
 
     # The same Redis under another name holds the same jobs.
@@ -196,6 +201,19 @@ def test_a_deploy_refuses_to_strand_jobs_or_change_the_key_unless_that_was_accep
     project.run("deploy").expect(0)
     live.dispatch()
     assert "1 job that waits in default" in project.run("rollback").expect(3).output
+
+    # Jobs that cannot be counted are not taken for none, and do not block the move away from a dead Redis.
+    def lock_out_the_live_release(name):
+        live.run(f"redis-cli -a one --no-auth-warning config set requirepass {name}")
+        live.set_env(REDIS_PASSWORD=name, REDIS_PREFIX=f"{name}_")
+
+    lock_out_the_live_release("one")
+    said = project.run("deploy").expect(1).output
+    assert "old queue cannot be read" in said and "--accept-settings" in said
+    project.run("deploy", "--accept-settings").expect(0)
+    lock_out_the_live_release("two")
+    assert "old queue cannot be read" in project.run("rollback").expect(3).output
+    live.dispatch()
 
 
 def test_the_key_is_judged_by_what_the_release_can_decrypt(live, project):
