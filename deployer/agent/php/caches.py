@@ -8,7 +8,8 @@ from .edge import Php, question
 
 
 @question("caches")
-def build(php: Php, commands: Sequence[str], timeout: float) -> list[str]: ...
+def build(php: Php, commands: Sequence[str], views: str, timeout: float) -> None:
+    """`views` is the file that keeps compiled views for the next deploy, if any."""
 
 
 @question("caches")

@@ -5,16 +5,20 @@ from __future__ import annotations
 import glob
 import os
 import re
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Collection
 
 from ...protocol import envfile
 from ...protocol.cuts import read_text
 from ...protocol.stored import replace_file
 from ..app import App
 from ..php import caches as php
-from ..run import Run
+from ..site import access
 from ..site.paths import CONFIG_CACHE, own_views
 from ..web import beacon
+
+if TYPE_CHECKING:
+    from ..run import Run
 
 # Only the deploy account can read it. A rollback uses the live release's when today's file is no good.
 _ENV_COPY = "bootstrap/cache/built-from.env"
@@ -25,8 +29,9 @@ def build(run: Run, release: str) -> None:
     commands = [f"{cache}:cache" for cache in ("view", "event", "config", "route") if cache in wanted]
     env = own_views(directory) if "config" in wanted else {}
     settings = read_text(f"{directory}/.env")
+    views = run.state.path("trees/views") if run.config.build.reuse else ""
     with closing(App(run.context.php, directory, env)) as builder:
-        php.build(builder, ["package:discover", *commands], run.config.build.timeout)
+        php.build(builder, ["package:discover", *commands], views, run.config.build.timeout)
         if "packages" in wanted:
             for command in php.optimize_packages(builder, run.config.build.timeout):
                 run.context.note(f"artisan {command} failed, so that package runs without its cache.")
@@ -35,6 +40,26 @@ def build(run: Run, release: str) -> None:
             config.write(label(envfile.digest(settings)))
         keep_env_copy(directory, settings)
         beacon.install(directory, beacon.secret(run.state, create=True))
+
+
+def swap(path: str, content: bytes, model: str, readers: Collection[int]) -> list[int]:
+    """Replace a cache that may be in use, open to those who can read `model`.
+
+    Returns the readers who would lose it, in which case it stays as it is.
+    """
+    staged = f"{path}.rebuilt"
+    try:
+        replace_file(staged, content, 0o600)
+        access.match_readers(staged, model, readers)
+        shut_out = [
+            uid for uid in readers if access.can(uid, path, access.READ) and not access.grant(uid, staged, access.READ)
+        ]
+        if not shut_out:
+            os.rename(staged, path)
+        return shut_out
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(staged)
 
 
 def keep_env_copy(directory: str, settings: str) -> None:

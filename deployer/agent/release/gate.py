@@ -11,10 +11,9 @@ from contextlib import suppress
 from typing import Iterable
 
 from ...protocol.cuts import read_text
-from ...protocol.stored import replace_file
-from ..site import access
 from ..site.paths import CONFIG_CACHE
 from ..web import beacon
+from . import caches
 
 _ORDERS = "gate.json"
 _RESTART_SECONDS = 600
@@ -45,15 +44,9 @@ class Gate:
 
     def install(self, readers: Iterable[int]) -> None:
         """Into a config that another tool, an earlier version or a hook has cached."""
-        staged = f"{self._config}.gated"
         with open(self._config, "rb") as cached:
-            replace_file(staged, beacon.source("").encode() + cached.read().replace(b"<?php", b"", 1), 0o600)
-        readers = {*readers, os.stat(self._config).st_uid}
-        access.match_readers(staged, self._config, readers)
-        if all(access.can(uid, staged, access.READ) >= access.can(uid, self._config, access.READ) for uid in readers):
-            os.rename(staged, self._config)
-        else:
-            os.unlink(staged)
+            gated = beacon.source("").encode() + cached.read().replace(b"<?php", b"", 1)
+        caches.swap(self._config, gated, self._config, {*readers, os.stat(self._config).st_uid})
 
     def order(self, **orders: object) -> None:
         """They last until `lift`, or until this process ends."""

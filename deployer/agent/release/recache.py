@@ -10,7 +10,6 @@ from urllib.parse import urljoin
 
 from ...protocol import envfile
 from ...protocol.failure import Failure
-from ...protocol.stored import replace_file
 from ..app import App
 from ..processes import privileges
 from ..run import Run
@@ -103,22 +102,9 @@ def put_config(run: Run, directory: str, cached: bytes, token: str, readers: Col
 
 def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[int]) -> None:
     """By a rename. A disk with no room for that gets it in the old file's own blocks."""
-    staged = f"{path}.rebuilt"
-
-    def by_rename() -> None:
-        try:
-            replace_file(staged, content, 0o600)
-            access.match_readers(staged, model, readers)
-            for uid in readers:
-                if access.can(uid, path, access.READ) and not access.grant(uid, staged, access.READ):
-                    raise Failure(f"{privileges.user_name(uid)} could not be given access to a new {path}.")
-            os.rename(staged, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(staged)
-
     try:
-        by_rename()
+        for uid in caches.swap(path, content, model, readers):
+            raise Failure(f"{privileges.user_name(uid)} could not be given access to a new {path}.")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
