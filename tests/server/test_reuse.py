@@ -1,12 +1,14 @@
 """A release made from the last one's vendor/ equals what real Composer, with its scripts, makes from nothing."""
 
+import glob
 import json
 import random
 import re
+import zipfile
 
 import pytest
 
-from lab import CURRENT
+from lab import CURRENT, faults
 
 SCRATCH = "/var/www/app/scratch/releases/new"
 RUNS = "/var/lib/lab/composer-runs"
@@ -179,3 +181,88 @@ def test_each_release_gets_the_caches_of_packages(server, project):
         project.change()
         project.run("deploy").expect(0)
         assert server.exists(f"{CURRENT}/bootstrap/cache/icons.php") == (project.laravel > 11)
+
+
+def test_views_are_reused_only_while_all_their_inputs_are_the_same(server, project):
+    def view(name, text):
+        project.write(f"resources/views/{name}.blade.php", text)
+
+    def badge(parameters):
+        body = f"function __construct({parameters}) {{}} function render() {{ return ''; }}"
+        code = (
+            f"<?php\nnamespace App\\View\\Components;\nclass Badge extends \\Illuminate\\View\\Component {{ {body} }}"
+        )
+        project.write("app/View/Components/Badge.php", code)
+
+    def deploy():
+        """The id that @once got, which is new with each compilation."""
+        project.commit()
+        project.run("deploy").expect(0)
+        views = f"{CURRENT}/bootstrap/cache/views"
+        once = server.run(f"grep -o 'hasRenderedOnce([^)]*)' $(grep -l /once.blade.php {views}/*)").stdout
+        server.run(
+            f"""set -e; rm -rf /tmp/views; cp -a {views} /tmp/views; php {CURRENT}/artisan view:cache
+            diff -r -I RenderedOnce /tmp/views {views} >&2""",
+            user="deploy",
+        )
+        return once
+
+    project.configure({"workers": {"mode": "none"}})
+    faults.on_boot(project, r"app('blade.compiler')->directive('release', fn () => basename(base_path()));")
+    view("once", "@once {{ $a }} @endonce")
+    view("release", "@release")
+    view("badged", '<x-badge tone="red" />')
+    view("components/badge", "")
+    view("edited", "before")
+    first = deploy()
+
+    view("edited", "after")
+    badge("")
+    assert deploy() == first
+    badge("public $tone")
+    assert deploy() == first
+
+    faults.on_boot(project, r"app('blade.compiler')->withoutDoubleEncoding();")
+    assert deploy() != first
+
+    for path in "app/View/Components/Badge.php", "resources/views/components/badge.blade.php":
+        (project.path / path).unlink()
+    project.commit()
+    assert "Unable to locate a class or view for component [badge]" in project.run("deploy").expect(1).output
+
+    view("badged", "")
+    faults.on_boot(project, r"app('blade.compiler')->precompiler(fn ($text) => $text.basename(base_path()));")
+    deploy()
+    project.change()
+    deploy()
+
+
+@pytest.mark.parametrize(("event", "is_taken_up"), [("post-autoload-dump", True), ("post-package-install", False)])
+def test_a_first_deploy_unpacks_the_packages_during_the_local_build(app, server, project, tmp_path, event, is_taken_up):
+    def archive(name, files, **fields):
+        with zipfile.ZipFile(server.container.www / f"{name}.zip", "w") as file:
+            for path, text in files.items():
+                file.writestr(path, text)
+        dist = {"type": "zip", "url": f"/var/www/{name}.zip"}
+        entry = {"name": f"acme/{name}", "version": "1.0.0", "type": "library", "dist": dist, **fields}
+        app.edit("composer.lock", lambda lock: lock["packages"].append(entry))
+
+    fields = {"require": {"composer-plugin-api": "^2.0"}, "extra": {"class": "Acme\\Plugin"}}
+    plugin = {"Plugin.php": PLUGIN % (event, INVENTORY)}
+    archive("plugin", plugin, type="composer-plugin", autoload={"classmap": ["Plugin.php"]}, **fields)
+    archive("tool", {"tool": "#!/bin/sh"}, bin=["tool"])
+    app.edit("composer.json", lambda settings: settings["config"].update({"allow-plugins": {"acme/*": True}}))
+    ahead = f"{server.container.www}/app/.deployer/trees/*.ahead"
+    wait = f"until stat -c %i {ahead}/vendor/acme/tool/tool > {tmp_path}/inode; do sleep 0.05; done"
+    project.configure({"build": {"local": [wait], "timeout": 60}})
+
+    assert app.deploy() == ["install", "install"]
+    inode = server.run(f"stat -c %i {CURRENT}/vendor/acme/tool/tool").stdout
+    assert (inode == (tmp_path / "inode").read_text()) == is_taken_up
+    app.require_as_from_scratch()
+    server.wait_until_quiet()
+    assert not glob.glob(ahead)
+
+    project.configure({"build": {"local": ["true"]}})
+    project.change()
+    assert "install" not in app.deploy()

@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 import re
 
+from ...protocol.releasing import Options
 from ..app import App
 from ..background import meanwhile
+from ..context import Context
 from ..php import app as php
 from ..release import caches
-from ..release.tree import composer
+from ..release.tree import composer, disk
+from ..release.tree.program import Composer, ask_version_early
+from ..release.tree.store import Trees
 from ..run import Run
-from ..site import accounts, databases, history, open_up
+from ..site import accounts, databases, history, open_up, other_tools
 from ..site.paths import VIEW_CACHE, own_views
 from ..web import assets
 from . import edit_guard, files, go_live, migrate, prove, rehearse, servers
@@ -19,8 +23,30 @@ from . import edit_guard, files, go_live, migrate, prove, rehearse, servers
 _CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
 
+def unpack_ahead(context: Context, documents: dict[str, str], options: Options) -> None:
+    """It goes on in the background, and `build` takes it up."""
+    from ..release.tree.ahead import Ahead
+
+    site, settings = context.site, context.config.build
+    if site.current() or not site.env_file():
+        return
+    other_tools.require_release_layout(site)
+    context.secrets.extend(options.secrets)
+    root = Trees(site.releases, site.state).place_for_ahead()
+    context.afterwards.append(lambda: disk.remove(root))
+    program = Composer(root, context.php, settings.composer, _composer_auth(options), settings.timeout)
+    context.ahead = Ahead(root, documents, program)
+    context.afterwards.insert(0, context.ahead.wait)
+
+
+def _composer_auth(options: Options) -> dict[str, str]:
+    return {"COMPOSER_AUTH": options.composer_auth} if options.composer_auth else {}
+
+
 def upload(run: Run) -> None:
     with run.step("upload") as step:
+        if not run.config.hooks:  # One may change PHP.
+            ask_version_early(run.context.php)
         sent = run.trees.receive(run.context.link, run.record.id, run.previous)
         step.summary = f"{sent.files} {'file' if sent.files == 1 else 'files'}, {sent.bytes / 1000:,.0f} kB"
         step.summary += f", {sent.removed} removed" if sent.removed else ""
@@ -48,10 +74,9 @@ def link_shared(run: Run) -> None:
 def build(run: Run) -> None:
     context, settings = run.context, run.config.build
     with run.step("build") as step:
-        env = own_views(run.site.release(run.record.id))
-        env.update({"COMPOSER_AUTH": run.options.composer_auth} if run.options.composer_auth else {})
+        env = {**own_views(run.site.release(run.record.id)), **_composer_auth(run.options)}
         done = run.trees.install_dependencies(
-            run.record.id, context.php, settings.composer, env, settings.timeout, settings.reuse
+            run.record.id, context.php, settings.composer, env, settings.timeout, settings.reuse, context.ahead
         )
         if run.preloaders:
             run.trees.rename_autoloader(run.record.id)

@@ -4,9 +4,9 @@ Each stage is imported when it starts, so that a deploy with nothing to build is
 """
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,8 +15,9 @@ from deployer.client.hosts import Hosts
 from deployer.client.source import vite
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.env import ReadViteVariables, ViteVariables
+from deployer.protocol.env import ReadViteVariables
 from deployer.protocol.failure import Failure
+from deployer.protocol.releasing import Options, UnpackAhead
 
 if TYPE_CHECKING:
     from deployer.client.source.files import Source
@@ -34,17 +35,42 @@ class Prepared(NamedTuple):
     obstacle: Failure | None = None
 
 
+class _Early:
+    """What the hosts do for a deploy before it begins."""
+
+    def __init__(self, hosts: Hosts, options: Options) -> None:
+        self._hosts, self._options = hosts, options
+        self.first = hosts.each[0].start(ReadViteVariables())
+
+    def unpack_meanwhile(self, source: "Source") -> threading.Thread | None:
+        """Where nothing is live, Composer has all of its work to do, and can begin it."""
+        names = ["composer.json", "composer.lock"]
+        if source.has("vendor") or not all(map(source.has, names)):
+            return None
+        # Now, since a build that runs beside git is taken to have asked it.
+        texts = (b"".join(chunks).decode(errors="replace") for chunks in source.contents(names))
+        request = UnpackAhead(dict(zip(names, texts, strict=True)), self._options)
+
+        def tell() -> None:
+            if not self.first.exception() and not self.first.result().current:
+                self._hosts.start(request)
+
+        thread = threading.Thread(target=tell, daemon=True)
+        thread.start()
+        return thread
+
+
 @contextmanager
 def prepare_and_connect(
-    project: Project, progress: Progress, ref: str | None, directory: str | None
+    project: Project, progress: Progress, ref: str | None, directory: str | None, options: Options
 ) -> Iterator[tuple[Prepared, Hosts]]:
-    """A Vite build asks the first host for its settings. It does so over the login that the deploy then uses."""
+    """A build asks the first host for its settings. It does so over the login that the deploy then uses."""
     with ExitStack() as stack:
-        hosts, first, started = None, None, time.monotonic()
-        if not directory and _uses_vite(project):
+        hosts, early, started = None, None, time.monotonic()
+        if _may_build(project, directory):
             hosts = stack.enter_context(Hosts(project, progress))
-            first = hosts.each[0].start(ReadViteVariables())
-        prepared = stack.enter_context(prepare(project, progress, ref, directory, first=first))
+            early = _Early(hosts, options)
+        prepared = stack.enter_context(prepare(project, progress, ref, directory, early=early))
         if hosts and time.monotonic() - started > _LONGEST_IDLE:
             hosts.__exit__()
             hosts = None
@@ -59,11 +85,11 @@ def prepare(
     directory: str | None,
     *,
     dry_run: bool = False,
-    first: Future[ViteVariables] | None = None,
+    early: _Early | None = None,
 ) -> Iterator[Prepared]:
     """The source can be read until the block ends. A build runs before the block, since it can last minutes."""
-    ref = ref or "HEAD"
-    if directory or not (project.config.build.local or _uses_vite(project)):
+    ref, first = ref or "HEAD", early.first if early else None
+    if not _may_build(project, directory):
         yield Prepared(lambda: _pack(project, _select(project, ref, directory)))
         return
 
@@ -91,12 +117,17 @@ def prepare(
     elif obstacle:
         raise obstacle
     else:
+        telling = early.unpack_meanwhile(source) if early else None
         with build.run(project, progress, ref, recipe, source, whole, first) as built:
+            if telling:
+                telling.join()  # The deploy must be the hosts' last request.
             yield Prepared(lambda: _pack(project, built))
 
 
-def _uses_vite(project: Project) -> bool:
-    return project.config.build.vite and bool(vite.config_file(lambda name: (project.root / name).exists()))
+def _may_build(project: Project, directory: str | None) -> bool:
+    settings = project.config.build
+    uses_vite = settings.vite and vite.config_file(lambda name: (project.root / name).exists())
+    return not directory and bool(settings.local or uses_vite)
 
 
 def _select(project: Project, ref: str, directory: str | None) -> "Source":

@@ -96,20 +96,26 @@ def _describe(location: str, status: os.stat_result, known: Entry | None) -> Ent
     return Entry(mode, status.st_size, digest, status.st_ino, status.st_ctime_ns)
 
 
-def walk(root: str, visit: Callable[[str, os.DirEntry[str]], bool], below: str = "") -> None:
-    """Visit everything under root/below by its path from root. Enters the real directories that `visit` accepts."""
-    prefixes = [f"{below}/" if below else ""]
+def listings(root: str, prefixes: list[str]) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Each directory of `prefixes`, with its items. The caller adds those that it wants entered, with a final slash."""
     while prefixes:
         prefix = prefixes.pop()
         # By descriptor, each stat skips the walk down from /. An item's own `path` is then only its name.
         directory = os.open(f"{root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for item in list(os.scandir(directory)):
-                path = prefix + item.name
-                if visit(path, item) and item.is_dir(follow_symlinks=False):
-                    prefixes.append(path + "/")
+            yield prefix, list(os.scandir(directory))
         finally:
             os.close(directory)
+
+
+def walk(root: str, visit: Callable[[str, os.DirEntry[str]], bool], below: str = "") -> None:
+    """Visit everything under root/below by its path from root. Enters the real directories that `visit` accepts."""
+    prefixes = [f"{below}/" if below else ""]
+    for prefix, items in listings(root, prefixes):
+        for item in items:
+            path = prefix + item.name
+            if visit(path, item) and item.is_dir(follow_symlinks=False):
+                prefixes.append(path + "/")
 
 
 def scan(root: str, below: str, known: Entries) -> Entries:

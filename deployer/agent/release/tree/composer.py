@@ -6,18 +6,23 @@ import hashlib
 import json
 import os
 from contextlib import nullcontext, suppress
-from typing import Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
+from ....protocol.cuts import read_text
 from ....protocol.failure import Failure
-from ....protocol.files.entries import Entries, Entry, content, digest_of, scan, walk
+from ....protocol.files.entries import Entries, Entry, content, digest_of, listings, scan
 from ....protocol.files.manifest import Manifest
 from . import autoloader, disk, mirror, package, plugins, stand_in_cache
 from .classes import Survey
 from .program import INSTALL, Composer
 from .program import find as find
 
+if TYPE_CHECKING:
+    from .ahead import Ahead
+
 _FRESH, _PACKAGES, _AUTOLOADER = "installed", "updated", "autoloader rebuilt"
 _CLASSES, _NOTHING = "class map updated", "unchanged"
+_NO_VERSION = "1.0.0+no-version-set"
 
 
 def decide(before: Mapping[str, Any], now: Mapping[str, Any], reach: plugins.Reach) -> str:
@@ -39,6 +44,7 @@ def install(
     env: Mapping[str, str],
     timeout: float,
     discard: Callable[[str], None],
+    ahead: Ahead | None,
 ) -> str:
     """Brings the manifest's `vendor` and `build` up to date as well. `discard` takes a directory out of the tree."""
     if "vendor/autoload.php" in manifest.files or ("vendor" in manifest.files and not manifest.files["vendor"].is_dir):
@@ -51,6 +57,8 @@ def install(
     if "vendor" in manifest.files or os.path.islink(f"{root}/vendor"):
         reason = "a vendor/ that is not Composer's alone"
     if reason:
+        if ahead:
+            ahead.wait()  # It is filling Composer's cache.
         if os.path.islink(f"{root}/vendor"):
             manifest.forget_vendor()
         mirror.drop_vendor(root, manifest)
@@ -59,7 +67,7 @@ def install(
         return f"installed afresh, because of {reason}"
 
     may_reuse = package.BEFORE_INSTALL not in project.scripts or _run_first_script(root, composer, project, manifest)
-    work = _Vendor(root, composer, manifest, discard).make(may_reuse)
+    work = _Vendor(root, composer, manifest, discard).make(may_reuse, ahead)
     # As Laravel's stock script does. A hook or a plugin may have booted the app on the last release's packages.
     for name in ("config", "packages", "services") if not os.path.islink(f"{root}/bootstrap/cache") else ():
         disk.remove(f"{root}/bootstrap/cache/{name}.php")
@@ -90,15 +98,15 @@ class _Vendor:
         self._root, self._composer, self._manifest, self._discard = root, composer, manifest, discard
         self._project = _project(root)
         self._settings, self._lock = _read(root, "composer.json"), _read(root, "composer.lock")
+        self._outside = plugins.Outside(root, manifest.files, is_watched=bool(self._project.plugins))
         self._made_of: package.Json = {
             "tools": _hash([composer.identity(), self._settings.get("config")]),
             "documents": _hash([self._settings, self._lock]),
             "locked": {locked["name"]: _hash(locked) for locked in self._lock.get("packages") or []},
         }
-        self._outside = plugins.Outside(root, manifest.files, is_watched=bool(self._project.plugins))
         self._look(manifest.build)
 
-    def make(self, may_reuse: bool) -> str:
+    def make(self, may_reuse: bool, ahead: Ahead | None) -> str:
         root, manifest, before = self._root, self._manifest, self._manifest.build
         if not may_reuse:
             self._install()
@@ -116,11 +124,13 @@ class _Vendor:
         if work == _FRESH:
             self._outside.undo()
             self._discard(f"{root}/vendor")
-            self._install()
-        manifest.build = {**self._inputs, "outside": self._outside.written()}
+            self._install(hashed=ahead.hand_over(root, self._composer, self._project) if ahead else dict)
         if work in (_NOTHING, _CLASSES):
+            manifest.build = {**before, **self._inputs}
             autoloader.renew_apcu_prefix(root, manifest)
-        elif self._project.plugins and (objection := self._outside.objection(manifest.vendor)):
+            return work
+        manifest.build = {**self._inputs, "outside": self._outside.written()}
+        if self._project.plugins and (objection := self._outside.objection(manifest.vendor)):
             manifest.forget_vendor()
             return f"{work}, and not kept for the next release, because a plugin {objection}"
         return work
@@ -139,18 +149,23 @@ class _Vendor:
 
     def _plugins_agree(self) -> bool:
         """They get the events that end an install. If those change anything, their inputs were not all known."""
+        # Composer would ask four version control programs again, which is a quarter of its start.
+        is_unversioned = (
+            _NO_VERSION in read_text(f"{self._root}/vendor/composer/installed.php").partition("'versions'")[0]
+        )
+        env = {"COMPOSER_ROOT_VERSION": _NO_VERSION} if is_unversioned else {}
         try:
             for event in self._reach.final_events:
-                self._run_with_plugins("run-script", "--no-dev", event)
+                self._run_with_plugins("run-script", "--no-dev", event, **env)
         except Failure:
             return False
-        is_intact = not self._reach.final_events or _is_intact(self._root, self._manifest.vendor)
+        is_intact = not self._reach.final_events or mirror.is_intact(self._root, self._manifest.vendor)
         return is_intact and self._outside.written() == self._manifest.build.get("outside", "")
 
     def _update(self) -> bool:
         """Have Composer work on the vendor/ that is there."""
         root, manifest, before = self._root, self._manifest, self._manifest.build
-        if not _is_intact(root, manifest.vendor):
+        if not mirror.is_intact(root, manifest.vendor):
             return False
         disk.remove(f"{root}/vendor/autoload.php")  # It lends its class name to the next one.
         disk.remove(f"{root}/vendor/bin")
@@ -168,7 +183,8 @@ class _Vendor:
         self._install(is_pruned=True)
         return not self._reach.changes_packages or self._outside.written() == before.get("outside", "")
 
-    def _install(self, is_pruned: bool = False) -> None:
+    def _install(self, is_pruned: bool = False, hashed: Callable[[], Entries] = dict) -> None:
+        """`hashed` gives files of vendor/ that need not be read again."""
         if package.BEFORE_DUMP in self._project.scripts and not is_pruned:
             self._run_with_plugins(*INSTALL, "--no-autoloader")
             self._composer.run_script(package.BEFORE_DUMP, self._project.scripts[package.BEFORE_DUMP])
@@ -176,13 +192,13 @@ class _Vendor:
         with suppress(OSError):
             os.rmdir(f"{self._root}/vendor/bin")  # Removing a package leaves an empty one.
         # Recorded before any script or hook can touch it. Only now do we know which packages are links.
-        self._manifest.vendor = _scan_vendor(self._root, self._manifest.vendor)
+        self._manifest.vendor = _scan_vendor(self._root, hashed() or self._manifest.vendor)
         self._look(self._inputs)
 
-    def _run_with_plugins(self, *arguments: str) -> None:
+    def _run_with_plugins(self, *arguments: str, **env: str) -> None:
         """A plugin may boot the app, as a script does."""
         with stand_in_cache.in_place(self._root) if self._project.plugins else nullcontext():
-            self._composer.run(*arguments, "--no-scripts")
+            self._composer.run(*arguments, "--no-scripts", **env)
 
 
 def _project(root: str) -> package.Project:
@@ -239,23 +255,17 @@ def _executable(path: str) -> str:
 
 def _stamp(directory: str) -> str:
     """A hash that changes with any file in a directory that is not ours."""
-    times = []
-
-    def visit(_: str, item: os.DirEntry[str]) -> bool:
-        times.append(item.stat(follow_symlinks=False).st_ctime_ns)
-        return item.name != ".git"
-
-    walk(directory, visit)
+    times, prefixes = [], [""]
+    for prefix, items in listings(directory, prefixes):
+        times += [item.stat(follow_symlinks=False).st_ctime_ns for item in items]
+        prefixes += [
+            f"{prefix}{item.name}/" for item in items if item.is_dir(follow_symlinks=False) and item.name != ".git"
+        ]
     return f"{len(times)} {sum(times)} {os.stat(directory).st_ctime_ns}"
 
 
 def _scan_vendor(root: str, known: Entries) -> Entries:
     return {"vendor": Entry(os.lstat(f"{root}/vendor").st_mode & 0o170777), **scan(root, "vendor", known)}
-
-
-def _is_intact(root: str, vendor: Entries) -> bool:
-    found = _scan_vendor(root, vendor) if os.path.isdir(f"{root}/vendor") else {}
-    return len(found) == len(vendor) > 0 and all(entry.same(vendor.get(path)) for path, entry in found.items())
 
 
 def _hash(value: object) -> str:

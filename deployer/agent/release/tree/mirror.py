@@ -6,7 +6,7 @@ import os
 import stat
 from typing import Callable, Iterator
 
-from ....protocol.files.entries import Entries, Entry, content, walk
+from ....protocol.files.entries import Entries, Entry, content, describe, listings, look, walk
 from ....protocol.files.manifest import Manifest
 from . import disk
 
@@ -37,7 +37,12 @@ class Mirror:
         return set(self._restore(self.manifest.files, self.manifest.vendor))
 
     def restore_vendor(self) -> None:
-        if self.manifest.vendor and any(self._restore(self.manifest.vendor, self.manifest.files)):
+        vendor = self.manifest.vendor
+        if (
+            vendor
+            and not is_intact(self.root, vendor, may_read=False)
+            and any(self._restore(vendor, self.manifest.files))
+        ):
             drop_vendor(self.root, self.manifest)
 
     def _restore(self, entries: Entries, others: Entries) -> Iterator[str]:
@@ -74,6 +79,31 @@ class Mirror:
 
         walk(self.root, visit)
         return missing
+
+
+def is_intact(root: str, vendor: Entries, may_read: bool = True) -> bool:
+    """Whether vendor/ holds just that. Without `may_read`, a file that was merely touched counts as changed.
+
+    A deploy waits for this, so its loop calls nothing for a file that is as it was.
+    """
+    top = look(f"{root}/vendor", None)
+    if not (top and top.same(vendor.get("vendor"))):
+        return False
+    prefixes, count = ["vendor/"], 1
+    for prefix, items in listings(root, prefixes):
+        count += len(items)
+        for item in items:
+            path, status = prefix + item.name, item.stat(follow_symlinks=False)
+            if path not in vendor:
+                return False
+            mode, size, _, inode, ctime = vendor[path]
+            if ctime == status.st_ctime_ns and inode == status.st_ino and size == status.st_size:
+                continue
+            if stat.S_ISDIR(mode) and status.st_mode & ~stat.S_ISGID == mode:
+                prefixes.append(f"{path}/")
+            elif stat.S_ISDIR(mode) or not (may_read and vendor[path].same(describe(f"{root}/{path}", item, None))):
+                return False
+    return count == len(vendor)
 
 
 def drop_vendor(root: str, manifest: Manifest) -> None:

@@ -117,7 +117,7 @@ class Outside:
         for path, entry in vendor.items():
             file = f"{self._root}/{path}"
             # What was merely unpacked keeps the time that it has in its archive.
-            is_written = not entry.is_dir and os.lstat(file).st_mtime > self._since
+            is_written = entry.ctime > self._since * 1e9 and os.lstat(file).st_mtime > self._since
             if is_written and re.search(self._own_path(), b"".join(content(file, entry.mode))):
                 return f"writes the release's path into {path}"
         return ""

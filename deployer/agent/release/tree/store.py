@@ -9,7 +9,7 @@ import shutil
 import stat
 import time
 from contextlib import contextmanager, suppress
-from typing import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping
 from weakref import WeakKeyDictionary
 
 from ....protocol.failure import Failure
@@ -21,6 +21,9 @@ from ...site.presence import is_gone
 from . import autoloader, disk, mirror, patch, strays
 from . import composer as dependencies
 from .patch import Transfer
+
+if TYPE_CHECKING:
+    from .ahead import Ahead
 
 __all__ = ["Transfer", "Trees"]
 log = logging.getLogger("deployer")
@@ -77,7 +80,14 @@ class Trees:
             tree.restore_vendor()
 
     def install_dependencies(
-        self, release: str, php: str, composer: str | None, env: Mapping[str, str], timeout: float, reuse: bool = True
+        self,
+        release: str,
+        php: str,
+        composer: str | None,
+        env: Mapping[str, str],
+        timeout: float,
+        reuse: bool = True,
+        ahead: Ahead | None = None,
     ) -> str:
         """Leave vendor/ as a fresh `composer install` would. What the live release had came along with the tree."""
         manifest = self._building.get(release) or self._manifest(release) or Manifest()
@@ -89,10 +99,18 @@ class Trees:
             discard = disk.remove if is_tight else self._discard
             if not reuse:
                 manifest.build = {}
-            done = dependencies.install(self._root(release), manifest, php, composer, env, timeout, discard)
+            done = dependencies.install(self._root(release), manifest, php, composer, env, timeout, discard, ahead)
             if manifest.build != build or manifest.vendor is not vendor:
                 manifest.save(self._record(release, "manifest"))
         return done
+
+    def place_for_ahead(self) -> str:
+        """A new directory that is this process's own, and so needs no lock."""
+        for directory in self._releases, self._state:
+            os.makedirs(directory, exist_ok=True)
+        path = f"{self._state}/{os.getpid()}.ahead"
+        self._make_directory(path)
+        return path
 
     def rename_autoloader(self, release: str) -> None:
         manifest = self._building.get(release) or self._manifest(release) or Manifest()
@@ -193,13 +211,7 @@ class Trees:
     def _ready_spare(self, live: str, checkpoint: Callable[[], None]) -> None:
         manifest = self._plan_spare(live)
         if not _is_directory(self._spare):
-            # Born in releases/, so that it inherits the same group and default ACL as any release.
-            disk.remove(self._spare)
-            disk.ensure_directory(self._root(".spare"), 0o700)
-            try:
-                os.rename(self._root(".spare"), self._spare)
-            finally:
-                disk.remove(self._root(".spare"))
+            self._make_directory(self._spare)
 
         def leave_as_much_again(size: int, count: int) -> None:
             disk.require_room(self._state, 2 * size, 2 * count)
@@ -211,6 +223,16 @@ class Trees:
             flush.unless_stopped(self._spare, checkpoint)  # Now, so that the next deploy need not wait for it.
             time.sleep(0.011)  # One tick of the kernel's clock, after which the manifest can vouch for the last files.
         manifest.save(f"{self._spare}.list")
+
+    def _make_directory(self, path: str) -> None:
+        """Born in releases/, so that it inherits the same group and default ACL as any release."""
+        cradle = self._root(f".{os.path.basename(path)}")
+        disk.remove(path)
+        disk.ensure_directory(cradle, 0o700)
+        try:
+            os.rename(cradle, path)
+        finally:
+            disk.remove(cradle)
 
     def _discard(self, path: str) -> None:
         """Leave the deleting to `tidy`."""
@@ -229,7 +251,7 @@ class Trees:
         for name in os.listdir(self._state) if os.path.isdir(self._state) else ():
             release, _, kind = name.rpartition(".")
             orphan = kind in ("manifest", "seal") and is_gone(self._root(release))
-            if orphan or kind in ("retired", "partial"):
+            if orphan or kind in ("retired", "partial") or (kind == "ahead" and is_gone(f"/proc/{release}")):
                 try:
                     disk.remove(f"{self._state}/{name}", checkpoint)
                 except OSError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 
-from ....protocol.files.entries import walk
+from ....protocol.files.entries import listings
 from ....protocol.files.manifest import replacing
 
 # Laravel's own caches, which hold no data.
@@ -34,18 +34,14 @@ def find(root: str, record: str) -> list[str]:
 
 
 def _regular_files(root: str) -> list[str]:
-    found = []
-
-    def visit(path: str, item: os.DirEntry[str]) -> bool:
-        if item.is_file(follow_symlinks=False):
-            found.append(path)
-            return False
-        if path in _IGNORED or not item.is_dir(follow_symlinks=False):
-            return False
-        if os.access(f"{root}/{path}", os.R_OK | os.X_OK):
-            return True
-        found.append(path)  # Another user's directory may hold anything.
-        return False
-
-    walk(root, visit)
+    found, prefixes = [], [""]
+    for prefix, items in listings(root, prefixes):
+        files = [prefix + item.name for item in items if item.is_file(follow_symlinks=False)]
+        found += files
+        for item in items if len(files) < len(items) else ():
+            if item.is_dir(follow_symlinks=False) and (path := prefix + item.name) not in _IGNORED:
+                if os.access(f"{root}/{path}", os.R_OK | os.X_OK):
+                    prefixes.append(f"{path}/")
+                else:
+                    found.append(path)  # Another user's directory may hold anything.
     return found
