@@ -22,6 +22,8 @@ from .site.paths import Site
 if TYPE_CHECKING:
     from deployer.config.models import Config, Host
 
+    from .release.tree.ahead import Ahead
+
 
 class Step:
     summary = ""
@@ -39,6 +41,7 @@ class Context:
         self.notes: list[str] = []
         self.steps_begun: set[str] = set()
         self.afterwards: list[Callable[[], None]] = []
+        self.ahead: Ahead | None = None
         self.calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self.link = Link(read, write, self.config.ssh.timeout, self._on_message)
         self.fleet: Fleet = Fleet(self.link, self.host.ssh, [host.ssh for host in self.config.hosts])

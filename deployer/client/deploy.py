@@ -46,7 +46,8 @@ def _send(
     started, action = time.time(), "rehearse" if isinstance(request, Rehearse) else "deploy"
     with ExitStack() as stack:
         try:  # Before the lock is taken: a build can last minutes.
-            prepared, hosts = stack.enter_context(pipeline.prepare_and_connect(project, progress, commit(), directory))
+            preparing = pipeline.prepare_and_connect(project, progress, commit(), directory, request.options)
+            prepared, hosts = stack.enter_context(preparing)
         except Failure as failure:
             return runs.conclude(project, progress, _stopped(project, action, failure, started))
         supply = Supply(hosts, progress, prepared.pack, project.root)

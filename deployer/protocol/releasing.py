@@ -43,6 +43,14 @@ class RunResult:
 
 
 @dataclass
+class UnpackAhead(Request[None]):
+    """Before a first deploy, while the client builds. `documents` are composer.json and its lock, by name."""
+
+    documents: dict[str, str]
+    options: Options
+
+
+@dataclass
 class Deploy(Request[RunResult]):
     options: Options
     is_joint = True
