@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect
+from functools import lru_cache
 from typing import Iterable, Sequence
 from urllib.parse import unquote
 
@@ -19,19 +21,48 @@ _TRACE_WIDTH = 15
 _FOREIGN_CUT, _SHORTEST_FOREIGN_PIECE = r"(?= \(truncated|\.\.\.|\u2026)", 10
 
 
+class _Lines:
+    """Output is cut into lines, so a key of several lines is hidden line by line."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        stripped = {line.strip() for secret in secrets for line in secret.splitlines()}
+        self.forwards = sorted(line for line in stripped if len(line) >= _SHORTEST_SECRET)
+        self.backwards = sorted(line[::-1] for line in self.forwards)
+        self.longest = max(map(len, self.forwards), default=0)
+        self._heads = [(line[:_SHORTEST_FOREIGN_PIECE], line) for line in sorted(self.forwards, key=len, reverse=True)]
+        self._joined = "\n".join(self.forwards)
+
+    def starting_in(self, text: str) -> list[str]:
+        """The longest come first."""
+        return [line for head, line in self._heads if head in text]
+
+    def begun(self, text: str) -> int:
+        return _overlap(text[-self.longest :], self.forwards)
+
+    def ended(self, text: str) -> int:
+        """How many characters at the start of the text could be the end of a secret, or its middle."""
+        is_middle = len(text) <= self.longest and "\n" not in text and text in self._joined
+        return len(text) if is_middle else _overlap(text[: self.longest][::-1], self.backwards)
+
+
+# One answer can have thousands of texts.
+_lines = lru_cache(maxsize=4)(_Lines)
+
+
 def hide(text: str, secrets: Iterable[str]) -> str:
-    lines = _lines(secrets)
-    for secret in lines:
+    lines = _lines(tuple(secrets))
+    suspects = lines.starting_in(text)
+    for secret in suspects:
         text = text.replace(secret, MASK).replace(secret[:_TRACE_WIDTH] + "...", MASK)
     # Laravel's own complaint about a malformed line quotes the value.
     text = re.sub(r"(Failed to parse dotenv file\.[^\[\n]*)\[.*", rf"\1{MASK}", text)
-    for secret in lines:
+    for secret in suspects:
         if secret[:_SHORTEST_FOREIGN_PIECE] in text:
             text = _hide_shortened(text, secret)
     pieces = text.split(CUT)
     for index in range(1, len(pieces)):
         before, after = pieces[index - 1], pieces[index]
-        start, end = begun(before, lines), _ended(after, lines)
+        start, end = lines.begun(before), lines.ended(after)
         pieces[index - 1] = before[: len(before) - start] + _mask(start)
         pieces[index] = _mask(end) + after[end:]
     return CUT.join(pieces)
@@ -39,8 +70,7 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 def begun(text: str, secrets: Iterable[str]) -> int:
     """How many characters at the end of the text could be the start of a secret."""
-    starts = (secret[:size] for secret in _lines(secrets) for size in range(1, len(secret)))
-    return max((len(start) for start in starts if text.endswith(start)), default=0)
+    return _lines(tuple(secrets)).begun(text)
 
 
 def secrets_in_url(url: str | None) -> list[str]:
@@ -51,18 +81,13 @@ def secrets_in_url(url: str | None) -> list[str]:
     return [*found, *map(unquote, found)]
 
 
-def _lines(secrets: Iterable[str]) -> list[str]:
-    """Output is cut into lines, so a key of several lines is hidden line by line. The longest come first."""
-    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    return sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
-
-
-def _ended(text: str, secrets: Sequence[str]) -> int:
-    """How many characters at the start of the text could be the end of a secret, or its middle."""
-    if any(text in secret for secret in secrets):
-        return len(text)
-    ends = (secret[-size:] for secret in secrets for size in range(1, len(secret)))
-    return max((len(end) for end in ends if text.startswith(end)), default=0)
+def _overlap(text: str, ordered: Sequence[str]) -> int:
+    """The length of the longest end of the text that begins a longer line."""
+    for start in range(len(text) if ordered else 0):
+        following = bisect(ordered, text[start:])
+        if following < len(ordered) and ordered[following].startswith(text[start:]):
+            return len(text) - start
+    return 0
 
 
 def _mask(size: int) -> str:

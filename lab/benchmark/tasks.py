@@ -123,7 +123,8 @@ class Site:
         self.server, self.project = self.tool.server, self.tool.project
         self.samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         _grow_project(self.project, size)
-        self.server.set_env(**{f"SETTING_{n}_{('NAME', 'KEY')[n % 2]}": f"{n:x>40}" for n in range(size.settings)})
+        names = (f"SETTING_{n}_{('NAME', 'KEY')[n % 2]}" for n in range(size.settings))
+        self.server.set_env(**{name: random.Random(name).randbytes(20).hex() for name in names})
         self.project.run("deploy").expect(0)
         _grow_server(self.server, size)
         self.server.supervisor(count=size.workers, command=races.COMMAND)
