@@ -1,6 +1,7 @@
 """One systemd-nspawn container: its disks, its cgroup and its network namespace."""
 
 import subprocess
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -62,7 +63,8 @@ class Container:
         (cgroups() / self.name).mkdir()
         Path("/run/systemd").mkdir(exist_ok=True)
         # Light servers share the agent's compiled code, which each would otherwise make anew.
-        compiled = str(self.state.parent.with_name(f"compiled-{image.laravel}")) if image.light else ""
+        shared = f"compiled-{image.laravel}-{zlib.crc32(__file__.encode()):x}"  # Another checkout has another agent.
+        compiled = str(self.state.parent.with_name(shared)) if image.light else ""
         arguments = [self.name, str(self.state), image.layers, str(cgroups()), hostname, compiled]
         with (self.state / "boot.log").open("w") as log:
             self.launcher = subprocess.Popen(

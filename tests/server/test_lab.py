@@ -318,6 +318,11 @@ def test_the_fork_server_hides_no_cycle_of_imports():
     assert len(call(sys.executable, "-c", IMPORT_EACH_FIRST, *PRELOADED).split()) > 50
 
 
+def test_a_deploy_has_no_framework_to_compile(live, project):
+    project.run("deploy").expect(3)
+    assert live.run("find /var/cache -name '*.php.bin' -user deploy").stdout == ""
+
+
 def horizon_record(server, kind):
     """The one master's or supervisor's record in Redis, or None."""
     script = f'redis-cli --json hgetall "lab_horizon:{kind}:$(redis-cli zrange lab_horizon:{kind}s 0 -1)"'
