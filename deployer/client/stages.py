@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from deployer.client.hosts import ask_hosts
-from deployer.client.source import git
 from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.events import Note
@@ -30,6 +29,7 @@ def ref_to_deploy(
 
 def _live_commit(project: Project, progress: Progress, stage: str) -> str:
     """The commit that is live on every host of that stage."""
+    from deployer.client.source import git
     from deployer.protocol.site import ListReleases
 
     if stage == project.stage:
@@ -73,6 +73,8 @@ def _live_release(stage: str, host: str, releases: "Releases") -> "ListedRelease
 
 def _tip_of_branch(project: Project, progress: Progress, branch: str) -> str:
     """The local branch, or origin's in a clone that has none, as a CI job's. Nothing is fetched."""
+    from deployer.client.source import git
+
     root, local, remote = str(project.root), f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
     listing = git.run(root, "for-each-ref", "--format=%(refname) %(objectname) %(upstream)", local, remote)
     found = {name: facts for name, *facts in (line.split(" ") for line in listing.splitlines())}
