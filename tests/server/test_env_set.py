@@ -23,10 +23,11 @@ def test_one_setting_changes_under_the_proof_and_the_way_back_of_a_push(go_live,
     assert live.read(FILE) == ENV
     assert_all_on(live, old, 1)
 
-    report = project.run("env-set", "APP_ENV=it's #1 ${APP_NAME}", "ADDED=", "--json").expect(0).json
+    report = project.run("env-set", "APP_ENV=it's #1 ${APP_NAME}", "VITE_ADDED=", "--json").expect(0).json
+    assert report["notes"] == ["The assets get VITE_ADDED only when the next deploy builds them."]
     assert_all_on(live, report["release"], 1)
     assert report["release"] != old and cached(live, "env") == "it's #1 ${APP_NAME}"
-    assert live.read(FILE) == ENV.replace("=production", '="it\'s #1 \\${APP_NAME}"') + "ADDED=\n"
+    assert live.read(FILE) == ENV.replace("=production", '="it\'s #1 \\${APP_NAME}"') + "VITE_ADDED=\n"
 
 
 def test_a_secret_is_typed_unseen_or_piped_and_each_host_keeps_its_own_file(servers, project):
