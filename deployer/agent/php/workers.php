@@ -2,7 +2,8 @@
 
 // Restarting workers, and seeing what they hold and have failed, through the app's own cache and queue connections.
 
-use Illuminate\Console\OutputStyle;
+use Illuminate\Cache\ArrayStore;
+use Illuminate\Cache\Repository;
 use Illuminate\Queue\Console\RestartCommand;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\RedisQueue;
@@ -11,6 +12,17 @@ use Symfony\Component\Console\Input\ArrayInput;
 use Symfony\Component\Console\Output\NullOutput;
 
 $stamp = fn ($app) => $app['cache']->get('illuminate:queue:restart');
+
+// Without the console kernel, which would first build every other command.
+$run = function ($app, $command, int $second) {
+    Carbon::setTestNow(Carbon::createFromTimestamp($second));
+    try {
+        $command->setLaravel($app);
+        $command->run(new ArrayInput([]), new NullOutput);
+    } finally {
+        Carbon::setTestNow();
+    }
+};
 
 // The jobs that some worker holds. Null for a driver that cannot tell.
 $running = function ($app, $given): ?array {
@@ -70,11 +82,9 @@ return [
         return is_writable($path);
     },
 
-    // Compiles what the restart will need, while nobody waits for it.
-    'warm' => function ($app) use ($stamp) {
-        Carbon::createFromTimestamp(0);
-        $app->make(RestartCommand::class);
-        array_map('class_exists', [ArrayInput::class, NullOutput::class, OutputStyle::class]);
+    // Compiles what the restart will need, while nobody waits for it. No worker reads this cache.
+    'warm' => function ($app) use ($stamp, $run) {
+        $run($app, new RestartCommand(new Repository(new ArrayStore)), time());
         $stamp($app);
     },
 
@@ -82,16 +92,8 @@ return [
 
     // Workers leave when the stamp differs from the one they booted with. Every host writes the same second, so a
     // shared cache changes once. Returns whether it was stored: the command does not look.
-    'restart' => function ($app, $given) use ($stamp) {
-        Carbon::setTestNow(Carbon::createFromTimestamp($given['second']));
-        try {
-            // Without the console kernel, which would first build every other command.
-            $command = $app->make(RestartCommand::class);
-            $command->setLaravel($app);
-            $command->run(new ArrayInput([]), new NullOutput);
-        } finally {
-            Carbon::setTestNow();
-        }
+    'restart' => function ($app, $given) use ($stamp, $run) {
+        $run($app, $app->make(RestartCommand::class), $given['second']);
 
         return $stamp($app) == $given['second'];
     },
