@@ -199,7 +199,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
     $app['events']->listen(Illuminate\Queue\Events\WorkerStopping::class, static function () use ($orders) {
         $isSupervised = getenv('SUPERVISOR_ENABLED') && in_array('queue:work', $_SERVER['argv'] ?? [], true);
         if ($isSupervised && ! empty($orders()['is_replaced']) && function_exists('proc_open')) {
-            @proc_open(['sleep', '0.1'], [], $pipes, '/');
+            @proc_open(['sleep', '0.05'], [], $pipes, '/');
         }
     });
 })();
