@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -33,11 +34,9 @@ def make(
 ) -> Plan:
     options = replace(deploy.completed(project, ref, directory, options), composer_auth="", secrets=[])
     ref = stages.ref_to_deploy(project, progress, ref, directory, from_stage)
-    with (
-        Hosts(project, progress) as hosts,
-        pipeline.prepare(project, progress, ref, directory, dry_run=True) as prepared,
-    ):
+    with Hosts(project, progress) as hosts, ExitStack() as stack:
         calls = hosts.start(MakePlan(options))
+        prepared = stack.enter_context(pipeline.prepare(project, progress, ref, directory, dry_run=True))
         source = prepared.pack()
         problems = [prepared.obstacle.as_problem()] if prepared.obstacle else []
         for note in source.notes:

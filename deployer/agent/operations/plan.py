@@ -21,6 +21,7 @@ from ...protocol.plan import (
     Server,
 )
 from .. import commands
+from ..background import Background
 from ..context import Context
 from ..php import migrations as php
 from ..processes import kinds
@@ -74,26 +75,17 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
     context.fleet.stand_alone()
     site, state, obstacles = context.site, State(context.site.state), Obstacles()
     live, history = site.current(), History(state)
-    if live:
-        context.app(live)
-    transfer = Trees(site.releases, site.state).preview(context.link, live)
-    source = context.fleet.from_client("source", Offer)
+    trees = Trees(site.releases, site.state)
+    preview = Background(lambda: trees.preview(context.link, live))
     other_tools.adopt(site, history)
     record, observation = history.find(live), context.census.look()
 
     _check_server(context, obstacles)
     _check_locks(context, state, obstacles)
-    if source.needs_composer and not source.has_composer:
-        with obstacles.noted():
-            composer.find(site.releases, context.config.build.composer)
     with obstacles.noted():
         env_file.require(site)
     with obstacles.noted():
-        check.require_no_step_back(context, record, source.commit, options.allow_older)
-    with obstacles.noted():
         settings.foretell(context, history, options.accept_settings)
-    with obstacles.noted():
-        files.foretell(context, history, options.discard_edits)
     with obstacles.noted():
         accounts.of_site(context, observation)
     with obstacles.noted():
@@ -104,6 +96,16 @@ def plan(context: Context, request: MakePlan) -> HostPlan:
     if live and context.serves_web and not servers.is_octane_down(site, observation):
         with obstacles.noted():
             Web(context, live).require_passable(is_octane)
+
+    # The rest needs the source, which the client has been listing meanwhile.
+    transfer, source = preview.result(), context.fleet.from_client("source", Offer)
+    if source.needs_composer and not source.has_composer:
+        with obstacles.noted():
+            composer.find(site.releases, context.config.build.composer)
+    with obstacles.noted():
+        check.require_no_step_back(context, record, source.commit, options.allow_older)
+    with obstacles.noted():
+        files.foretell(context, history, trees, options.discard_edits)
     migrations = None
     with obstacles.noted():
         migrations = _migrations(context, live, source.migrations, transfer)
