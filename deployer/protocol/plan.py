@@ -64,7 +64,7 @@ class HostPlan:
 @dataclass
 class MakePlan(Request[HostPlan]):
     options: Options
-    is_joint = True
+    is_joint = asks_live_app = True
 
 
 @dataclass

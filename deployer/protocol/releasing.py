@@ -72,6 +72,7 @@ class Rollback(Request[RunResult]):
 class Verify(Request[RunResult]):
     wait: float
     watch: float = 0
+    asks_live_app = True
 
 
 @dataclass

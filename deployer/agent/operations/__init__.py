@@ -20,6 +20,8 @@ def answers(kind: type[Request[T]]) -> Callable[[Callable[[Context, Any], T]], C
 
 
 def answer(context: Context, request: Request[T]) -> T:
+    if request.asks_live_app and (live := context.site.current()):
+        context.app(live)
     importlib.import_module(type(request).__module__.replace(".protocol.", ".agent.operations."))
     value: T = _handlers[type(request)](context, request)
     return value

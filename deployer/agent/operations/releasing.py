@@ -50,7 +50,6 @@ def verify(context: Context, request: Verify) -> RunResult:
     live, health = context.live(), None
     problems: list[Failure] = []
     doubts: list[Failure] = []
-    context.app(live)
     watch = Watch(context, live, wait=request.wait)
     if watch.has_work:
         with context.step("verify") as step:

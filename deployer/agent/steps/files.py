@@ -38,13 +38,12 @@ def link_shared(run: Run) -> dict[str, str]:
     return targets
 
 
-def foretell(context: Context, history: History, discards_edits: bool) -> None:
+def foretell(context: Context, history: History, trees: Trees, discards_edits: bool) -> None:
     """For `plan`: raise what a deploy would."""
     site, name = context.site, context.site.current()
     if not name:
         return
-    trees = Trees(site.releases, site.state)
-    live, incoming = Release(site, trees, name), trees.previewed(context.link)
+    live, incoming = Release(site, trees, name), trees.previewed
     if lost := edit_guard.require_none_lost(live, history, incoming, discards_edits):
         context.note(f"The changes on the server to {some(lost)} would be discarded, and copies kept.")
     for path in (".env", "storage", *context.config.shared):

@@ -1,6 +1,7 @@
 """Long texts are shortened, and no piece of a secret survives at the cut."""
 
 import io
+import random
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ from deployer.agent import commands
 from deployer.agent.processes.report import AppLog
 from deployer.agent.queues.log_files import LogFile
 from deployer.protocol import cuts, programs, wire
-from deployer.protocol.hiding import hide, secrets_in_url
+from deployer.protocol.hiding import MASK, begun, hide, secrets_in_url
 from deployer.protocol.link import Link
 
 # No letter of it is in the filler or in a mark, and some take several bytes.
@@ -78,6 +79,32 @@ def test_a_text_that_is_not_cut_inside_a_line_stays_as_it_is(tmp_path):
 @pytest.mark.parametrize("mark", ["...", " (truncated...)", "\u2026"])
 def test_a_secret_that_the_app_shortened_is_hidden(mark):
     assert hide(f"sent {SECRET[:12]}{mark}", [SECRET]) == f"sent [hidden]{mark}"
+
+
+def test_each_side_of_a_cut_loses_its_longest_piece_of_any_secret():
+    dice = random.Random(15)
+
+    def word(least, most):
+        return "".join(dice.choices("ab", k=dice.randint(least, most)))
+
+    def without(size):
+        return MASK * (size >= 6)
+
+    for _ in range(3000):
+        secrets = [word(9, 20) for _ in range(dice.randint(0, 5))]
+        before, after = (word(0, 8) for _ in range(2))  # Too short to hold a whole secret.
+        before, after = dice.choice(["", "- "]) + before, after + dice.choice(["", " -"])
+        starts = [size for secret in secrets for size in range(len(secret)) if before.endswith(secret[:size])]
+        ends = [size for secret in secrets for size in range(1, len(secret)) if after.startswith(secret[-size:])]
+        middle = [len(after) for secret in secrets if after in secret]
+        start, end = max(starts, default=0), max(ends + middle, default=0)
+        assert begun(before, secrets) == start
+        shown = before[: len(before) - start] + without(start) + cuts.CUT + without(end) + after[end:]
+        assert hide(before + cuts.CUT + after, secrets) == shown
+        for secret in secrets:
+            assert secret not in hide(f"{before}{secret}{after}", secrets)
+            assert begun(f"{word(0, 40)}-{secret[:-1]}", secrets) == len(secret) - 1
+            assert hide(f"{cuts.CUT}{secret[1:]}-", [secret, "c" * 30]) == f"{cuts.CUT}{MASK}-"
 
 
 def test_following_a_log_shows_no_piece_of_a_secret_in_a_line_longer_than_a_read(tmp_path):

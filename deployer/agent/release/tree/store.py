@@ -10,7 +10,6 @@ import stat
 import time
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Callable, Iterator, Mapping
-from weakref import WeakKeyDictionary
 
 from ....protocol.failure import Failure
 from ....protocol.files.entries import Entries, parents
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Transfer", "Trees"]
 log = logging.getLogger("deployer")
-# A client lists its source once on each connection.
-_previewed: WeakKeyDictionary[Pipe, Entries] = WeakKeyDictionary()
 
 
 class Trees:
@@ -40,6 +37,7 @@ class Trees:
         self._spare = f"{self._state}/spare"
         self._building: dict[str, Manifest] = {}
         self._sources: dict[str, Entries] = {}
+        self.previewed: Entries = {}  # The source that the client listed for `preview`.
 
     def receive(self, pipe: Pipe, release: str, base: str | None) -> Transfer:
         """Make a release that holds the client's source, and the base's vendor/ if that is intact."""
@@ -47,12 +45,8 @@ class Trees:
             return patch.apply(pipe, tree)
 
     def preview(self, pipe: Pipe, base: str | None) -> Transfer:
-        transfer, _previewed[pipe] = patch.preview(pipe, self.source(base) if base else {})
+        transfer, self.previewed = patch.preview(pipe, self.source(base) if base else {})
         return transfer
-
-    def previewed(self, pipe: Pipe) -> Entries:
-        """The source that the client listed for `preview`."""
-        return _previewed[pipe]
 
     def source(self, release: str) -> Entries:
         """What a release was made from. Empty for another tool's, and when the record is lost."""
