@@ -37,10 +37,12 @@ def app_answers(kind: type[Request[Any]], script: str, closure: str, timeout: fl
 
 
 def _redacted(context: Context, value: Any, name: str = "") -> Any:
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{field: _redacted(context, item, field) for field, item in vars(value).items()})
-    if isinstance(value, dict):
-        return {key: _redacted(context, item) for key, item in value.items()}
+    if isinstance(value, str):
+        return context.redact(value) if name in _PROSE else value
     if isinstance(value, list):
         return [_redacted(context, item, name) for item in value]
-    return context.redact(value) if name in _PROSE and isinstance(value, str) else value
+    if isinstance(value, dict):
+        return {key: _redacted(context, item) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{field: _redacted(context, item, field) for field, item in vars(value).items()})
+    return value

@@ -156,16 +156,17 @@ $pushTogether = function (RedisQueue $queue, string $name, array $payloads): ?st
     return null;
 };
 
-// The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that it got to:
-// it stops at the first that throws. The rows go first, so that a job which fails again at once waits, and keeps its new row.
+// The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that needs no
+// other try. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
 $retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether): array {
     if (! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
         return [];
     }
     $command = new class extends RetryCommand
     {
-        public function queue(object $job): void
+        public function queue(object $job, $id): void
         {
+            $job = (object) (['id' => $id] + (array) $job); // As the provider's find() gives it.
             $this->laravel['events']->dispatch(new JobRetryRequested($job));
             $this->retryJob($job);
         }
@@ -177,34 +178,34 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTo
     };
     $command->setLaravel($app);
     [$database, $queued, $errors] = [$table()->getConnection(), [], []];
-    $jobs = $table()->whereIn($key, $ids)->orderBy('id')->get();
+    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, &$queued, &$errors) {
+        $queue = $app['queue']->connection($connection = reset($jobs)->connection);
+        // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
+        if (get_class($queue) !== RedisQueue::class || $app['events']->hasListeners(JobRetryRequested::class)
+            || array_sum(array_map('strlen', array_column($jobs, 'payload'))) > 1 << 20) {
+            foreach ($jobs as $id => $job) {
+                $command->queue($job, $id);
+                $queued[$id] = $connection;
+                $unlist($app, [$id], true);
+            }
+        } elseif ($payloads = array_filter(array_map(fn ($job) => rescue(fn () => $command->payload($job), null, false), $jobs))) {
+            if ($error = $pushTogether($queue, reset($jobs)->queue, array_values($payloads))) {
+                $errors += array_fill_keys(array_keys($payloads), $error);
+            } else {
+                $queued += array_fill_keys(array_keys($payloads), $connection);
+                $unlist($app, array_keys($payloads), true);
+            }
+        }
+    };
+    $jobs = $table()->whereIn($key, $ids)->orderBy('id')->get()->keyBy($key);
     try {
-        $database->transaction(function () use ($app, $table, $key, $jobs, $command, $unlist, $pushTogether, &$queued, &$errors) {
+        $database->transaction(function () use ($table, $jobs, $push, &$queued) {
             if ($table()->whereIntegerInRaw('id', array_column($jobs->all(), 'id'))->delete() !== count($jobs)) {
                 throw new RuntimeException('Someone else is retrying them.');
             }
-            foreach ($jobs->groupBy(fn ($job) => "$job->connection\0$job->queue") as $group) {
-                [$queue, $ids] = [$app['queue']->connection($group[0]->connection), array_column($group->all(), $key)];
-                // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
-                if (get_class($queue) === RedisQueue::class && ! $app['events']->hasListeners(JobRetryRequested::class)
-                    && $group->sum(fn ($job) => strlen($job->payload)) < 1 << 20) {
-                    if ($error = $pushTogether($queue, $group[0]->queue, array_map([$command, 'payload'], $group->all()))) {
-                        $errors += array_fill_keys($ids, $error);
-                    } else {
-                        $queued += array_fill_keys($ids, $group[0]->connection);
-                        $unlist($app, $ids, true);
-                    }
-
-                    continue;
-                }
-                foreach ($group as $job) {
-                    $job->id = $job->$key;
-                    $command->queue($job);
-                    $queued[$job->id] = $job->connection;
-                    $unlist($app, [$job->id], true);
-                }
-            }
-            throw_if($errors, RuntimeException::class, 'Their rows must stay.');
+            // It stops at the first that throws. What is not queued gets its row back, and is tried alone for the reason.
+            rescue(fn () => $jobs->groupBy(fn ($job) => "$job->connection\0$job->queue", true)->each(fn ($group) => $push($group->all())), null, false);
+            $jobs->diffKeys($queued)->each(fn ($job) => $table()->insert((array) $job));
         });
     } catch (Throwable $error) {
         // The rollback has also undone what was queued in the same database.
