@@ -141,11 +141,8 @@ def _matters(include: Fault, source: Source) -> bool:
 def _routes(found: Findings, source: Source, live: Live | None) -> Judged:
     app = live.app() if live and found.unresolved else None
     parts = {found.references[key].part for key in found.unresolved}
-    had = (
-        _references(app, _PARTS if "" in parts else sorted(parts))
-        if app and app.boots
-        else {_WIRING: Reference("", "")}
-    )
+    is_booted = bool(app and app.boots)
+    had = _references(app, _PARTS if "" in parts else sorted(parts)) if app and is_booted else {}
     asked = {key: had.get(key, found.references[key]) for key in found.unresolved}
     before = _unresolved(live.runner, asked) if live else {}
     for key, fault in found.unresolved.items():
@@ -163,7 +160,7 @@ def _routes(found: Findings, source: Source, live: Live | None) -> Judged:
                 log.debug("%s is a package's own, and leads nowhere: %s", reference.by, fault.message)
                 continue
             shown = replace(fault, file=place[0], line=place[1]) if place else fault
-        is_comparable = bool(app and app.boots) and (_WIRING not in had or key == _WIRING)
+        is_comparable = is_booted and (_WIRING not in had or key == _WIRING)
         yield is_comparable, fault, _line(replace(shown, message=f"{reference.by} fails: {fault.message}"))
 
 

@@ -57,20 +57,12 @@ class Source:
 
     def place_of(self, word: str, beside: str, besides: str) -> tuple[str, int] | None:
         """The line that names `word`, if possible with `beside`, in any file but one."""
-        lines = [
-            (
-                not _whole(beside).search(line),
-                not _whole(word).search(line),
-                line.startswith("use "),
-                order,
-                number,
-                path,
-            )
-            for order, (path, text) in enumerate(self.naming(word))
-            for number, line in enumerate(text.splitlines(), 1)
-            if path != besides and (_whole(word).search(line) or f"'{beside}'" in line)
-        ]
-        return (min(lines)[-1], min(lines)[-2]) if lines else None
+        lines, named, also = [], _whole(word).search, _whole(beside).search
+        for order, (path, text) in enumerate(self.naming(word)):
+            for number, line in enumerate(text.splitlines(), 1):
+                if path != besides and (named(line) or f"'{beside}'" in line):
+                    lines.append((not also(line), not named(line), line.startswith("use "), order, path, number))
+        return min(lines)[-2:] if lines else None
 
 
 def _whole(word: str) -> re.Pattern[str]:

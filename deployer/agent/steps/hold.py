@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import signal
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from ...protocol.failure import Failure
 from ..processes import jobs, kinds, procfs, restart
@@ -112,14 +113,10 @@ def pause_seconds(run: Run) -> float:
 
 def old_work_ends(run: Run, seconds: float, have_left: Callable[[], bool] = lambda: True) -> bool:
     old = run.gates.old
-    if old and run.previous and old.has_work() and _has_scheduler(procfs.scan().values()):
+    if old and run.previous and old.has_work() and any("schedule:run" in each.argv for each in procfs.scan().values()):
         with suppress(Failure):  # Sub-minute tasks keep it running for the whole minute. Laravel 10.15 and later.
             run.context.app(run.previous).artisan("schedule:interrupt")
     return _until(run, lambda: have_left() and not (old and old.has_work()), time.time() + seconds)
-
-
-def _has_scheduler(processes: Iterable[procfs.Process]) -> bool:
-    return any("schedule:run" in process.argv for process in processes)
 
 
 def sees_requests(run: Run) -> bool:
@@ -133,12 +130,12 @@ def old_requests_end(run: Run, deadline: float) -> bool:
     if not run.previous or "web" not in run.context.host.roles:
         return True
     old, script = run.gates.old, f"{run.site.release(run.previous)}/public/index.php"
-    is_own = run.site.release_of(os.path.realpath(script)) == run.previous
+    shows_requests = run.site.release_of(os.path.realpath(script)) == run.previous and not _may_cache_open_files(run)
     unseen_until = (run.gates.opened_at if sees_requests(run) else run.switched_at) + run.config.migrate.grace
     last_busy = time.time()
 
     def is_busy() -> bool:
-        return bool(old and old.has_requests()) or (is_own and _is_open(script))
+        return bool(old and old.has_requests()) or (shows_requests and _is_open(script))
 
     def are_done() -> bool:
         nonlocal last_busy
@@ -146,6 +143,16 @@ def old_requests_end(run: Run, deadline: float) -> bool:
         return time.time() > max(unseen_until, last_busy + _QUIET_SECONDS)
 
     return _until(run, are_done, deadline) or not is_busy()
+
+
+def _may_cache_open_files(run: Run) -> bool:
+    """nginx then keeps the script open too, with no request running."""
+    from ..web.octane import nginx
+
+    config = nginx.configuration()
+    if config:
+        return bool(re.search(r"\bopen_file_cache\s+(?!\s|off\b)", config))
+    return any(process.argv[0].startswith("nginx: ") for process in run.observations[-1].table.values())
 
 
 def _is_open(script: str) -> bool:
@@ -169,23 +176,14 @@ def _until(run: Run, is_done: Callable[[], bool], deadline: float) -> bool:
     return True
 
 
-def runs_migrations(run: Run) -> bool:
-    """One host migrates a shared database, and each its own SQLite file."""
-    return run.fleet.me == run.peers[0] or migrate.is_sqlite(run)
-
-
 def switch(run: Run) -> None:
     """With traffic held, if a migration breaks both releases."""
     migrations, release = migrate.at(run, HELD), run.record.id
     if HELD not in run.migrates:
         return go_live.switch(run, release)
-    with ExitStack() as stack:
-        # A hook may take minutes, and nobody should wait for it.
-        run.journal("hold")
-        stack.enter_context(run.hooks_around("migrate", "switch"))
-        batch = migrate.prepare(run, migrations) if migrations and runs_migrations(run) else None
-        if batch:
-            stack.enter_context(closing(batch.runner))
+    run.journal("hold")
+    # A hook may take minutes, and nobody should wait for it.
+    with run.hooks_around("migrate", "switch"), migrate.prepared(run, migrations) as batch:
         _get_ready(run, batch)
         with _held(run) as deadline:
             go_live.move(run, release)

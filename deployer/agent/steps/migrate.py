@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Callable, Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
+from typing import TYPE_CHECKING, Callable, ContextManager, Iterable, Mapping, Sequence
 
 from ...protocol.cuts import tail
 from ...protocol.failure import Failure
@@ -142,14 +142,18 @@ def is_sqlite(run: Run) -> bool:
     return facts.database in facts.sqlite
 
 
-def prepare(run: Run, migrations: Sequence[Migration]) -> Batch:
+def prepared(run: Run, migrations: Sequence[Migration]) -> ContextManager[Batch | None]:
+    """Ahead of their moment. One host migrates a shared database, and each its own SQLite file."""
     from .migrate_watch import Batch
 
-    return Batch(run, migrations)
+    is_ours = migrations and (run.fleet.me == run.peers[0] or is_sqlite(run))
+    return closing(Batch(run, migrations)) if is_ours else nullcontext()
 
 
-def migrate(run: Run, moment: str, prepared: Batch | None = None) -> None:
+def migrate(run: Run, moment: str, batch: Batch | None = None) -> None:
     """The first host migrates. Another runs only what it then finds missing, because its database is its own."""
+    from .migrate_watch import Batch
+
     leader, done, migrations = run.peers[0], f"{moment} migrations", at(run, moment)
     with run.step("migrate") as step:
         # Recorded first: if we are killed meanwhile, a later rollback must know what may have run.
@@ -160,8 +164,8 @@ def migrate(run: Run, moment: str, prepared: Batch | None = None) -> None:
                 run.context.status(f"Waiting for the database to show the migrations of {leader}")
                 _await(run, lambda: _are_shown(run, migrations))
             mine = migrations if run.fleet.me == leader else _unapplied(run, migrations)
-            if prepared or (mine and (run.fleet.me == leader or not all(each.is_skipped for each in mine))):
-                _apply(run, prepared or prepare(run, mine))
+            if batch or (mine and (run.fleet.me == leader or not all(each.is_skipped for each in mine))):
+                _apply(run, batch or Batch(run, mine))
             run.fleet.post(done)
         except Failure:
             _record_progress(run, migrations, has_failed=True)
@@ -200,7 +204,7 @@ def _record_progress(run: Run, migrations: Sequence[Migration], has_failed: bool
 
 
 def _apply(run: Run, batch: Batch) -> None:
-    with closing(batch.runner):
+    with closing(batch):
         try:
             batch.start()
         except Failure:

@@ -37,6 +37,9 @@ class Batch:
         self.refusal: Failure | None = None
         self.failure: Failed | None = None
 
+    def close(self) -> None:
+        self.runner.close()
+
     def back_up(self) -> None:
         """What reading has shown will go."""
         if not self._is_backed_up:

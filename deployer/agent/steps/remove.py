@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack, closing
 
 from ...protocol.failure import Failure
 from ..release.migrations import pending
@@ -30,15 +29,12 @@ def what_only_removes(run: Run) -> None:
     excuse = next(
         filter(None, excuses.values()), "" if len(excuses) == len(run.peers) else "Not every host was heard from."
     )
-    with ExitStack() as stack:
-        batch = None
-        if migrations and not excuse and hold.runs_migrations(run):
-            batch = migrate.prepare(run, migrations)
-            stack.enter_context(closing(batch.runner))
-            try:
+    with migrate.prepared(run, [] if excuse else migrations) as batch:
+        try:
+            if batch:
                 batch.back_up()
-            except NoBackup as failure:
-                excuse = " ".join(filter(None, [failure.message, failure.detail, failure.fix]))
+        except NoBackup as failure:
+            excuse = " ".join(filter(None, [failure.message, failure.detail, failure.fix]))
         excuse = next(filter(None, run.meet("ready to remove", excuse).values()), "")
         if excuse:
             names = migrate.named(migration.name for migration in migrations)

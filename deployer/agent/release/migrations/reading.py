@@ -31,14 +31,11 @@ _UNREAD_CLASSES = ("Artisan", "Process")
 _UNREAD_FUNCTIONS = ("exec()", "shell_exec()", "system()", "passthru()", "eval()")
 
 
-class _Database(NamedTuple):
-    """The DB facade, or one of its connections."""
+class _Connection(NamedTuple):
+    """The DB facade or one of its connections, or the schema builder of that."""
 
-    connection: str
-
-
-class _Schema(NamedTuple):
-    connection: str
+    name: str
+    is_schema: bool
 
 
 class _Query(NamedTuple):
@@ -61,12 +58,10 @@ class Reader:
     def __init__(self, read: Callable[[str], str | None]) -> None:
         self._read = read
         try:
-            autoload = json.loads(read("composer.json") or "{}").get("autoload", {})
-            self._roots = [
-                (prefix, path) for prefix, paths in autoload.get("psr-4", {}).items() for path in _list(paths)
-            ]
+            roots = json.loads(read("composer.json") or "{}").get("autoload", {}).get("psr-4", {})
+            self._roots = {prefix: [paths] if isinstance(paths, str) else paths for prefix, paths in roots.items()}
         except (ValueError, AttributeError):  # Composer says what is wrong with it.
-            self._roots = []
+            self._roots = {}
 
     def __call__(self, path: str) -> Reading:
         file, laravel = PhpFile(path, self._read(path) or ""), _Laravel(self._read, self._locate)
@@ -82,12 +77,9 @@ class Reader:
         )
 
     def _locate(self, name: str) -> list[str]:
-        found = [(path, name[len(prefix) :]) for prefix, path in self._roots if name.startswith(prefix)]
+        prefixes = filter(name.startswith, self._roots)
+        found = [(path, name[len(prefix) :]) for prefix in prefixes for path in self._roots[prefix]]
         return [posixpath.normpath(f"{path or '.'}/{rest}.php".replace("\\", "/")) for path, rest in found]
-
-
-def _list(paths: str | list[str]) -> list[str]:
-    return [paths] if isinstance(paths, str) else paths
 
 
 def _words(texts: Sequence[str]) -> frozenset[str]:
@@ -124,28 +116,24 @@ class _Laravel(Follower):
 
     def call_unknown(self, receiver: Value, method: str, arguments: Sequence[Value], scope: Scope) -> Value:
         short = receiver.class_name.rpartition("\\")[2]
-        facades = {"Schema": _Schema(self._connection), "DB": _Database(self._connection)}
-        meaning = receiver.meaning if receiver.meaning is not None else facades.get(short)
+        facade = _Connection(self._connection, short == "Schema") if short in ("DB", "Schema") else None
+        meaning = receiver.meaning or facade
         if isinstance(meaning, _Columns):
             self._modify(meaning.places, method, arguments)
             return receiver
         if isinstance(meaning, _Blueprint) or re.fullmatch(r"dropcolumn|renamecolumn", method):
             unknown = [Change(QUERY, connection=self._connection)]
             return self._blueprint(meaning.tables if isinstance(meaning, _Blueprint) else unknown, method, arguments)
-        connection = meaning.connection if isinstance(meaning, (_Schema, _Database)) else self._connection
-        if method == "connection" and isinstance(meaning, (_Schema, _Database)):
-            return Value(meaning=type(meaning)(self._connection_in(arguments)))
-        if method == "getschemabuilder":
-            return Value(meaning=_Schema(connection))
-        if method in ("getconnection", "getpdo"):
-            return Value(meaning=_Database(connection))
+        connection, is_schema = meaning if isinstance(meaning, _Connection) else (self._connection, None)
+        if method == "connection" and is_schema is not None:
+            return Value(meaning=_Connection(self._connection_in(arguments), is_schema))
+        if method in ("getschemabuilder", "getconnection", "getpdo"):
+            return Value(meaning=_Connection(connection, method == "getschemabuilder"))
         has_blueprint = method in ("create", "table") and any(argument.closure for argument in arguments[1:])
-        if isinstance(meaning, _Schema) or has_blueprint or re.fullmatch(r"drop(ifexists|all\w+)?|rename", method):
+        if is_schema or has_blueprint or re.fullmatch(r"drop(ifexists|all\w+)?|rename", method):
             self._schema(connection, method, arguments)
             return Value()
-        if method in _SQL_METHODS or (
-            isinstance(meaning, _Database) and re.fullmatch(r"select|insert|update|delete", method)
-        ):
+        if method in _SQL_METHODS or (is_schema is False and method in ("select", "insert", "update", "delete")):
             self._sql(connection, arguments[:1])
             return Value()
         if short in ("File", "Storage") and method == "get" and arguments:
@@ -169,9 +157,8 @@ class _Laravel(Follower):
         before = len(self.words)
         answer = super().call_unknown(receiver, method, arguments, scope)
         if isinstance(meaning, _Query) or _WRITES.fullmatch(method):
-            self.words_of_queries += [text for each in arguments for text in each.texts + each.keys] + self.words[
-                before:
-            ]
+            self.words_of_queries += [text for each in arguments for text in each.texts + each.keys]
+            self.words_of_queries += self.words[before:]
         if isinstance(meaning, _Query):
             self.words_of_queries += [change.table for change in meaning.tables]
             self.changes += [table._replace(action=EMPTY) for table in meaning.tables if method == "truncate"]
