@@ -148,6 +148,10 @@ def test_without_a_cached_config_nothing_is_held_and_a_running_request_keeps_its
         notes = "".join(deploy(project)["notes"])
         let_go(live)
         assert (slow.result().status, "stay pending" in notes, "A request to release" in notes) == (200, True, True)
+
+    # With this setting, nginx keeps the script open, and that is no request.
+    live.run("echo 'open_file_cache max=100;' >/etc/nginx/conf.d/cache.conf; systemctl restart nginx")
+    assert live.get("/").status == 200
     assert "not all of its requests can be seen" in "".join(deploy(project)["notes"])
     assert not Database(live, "sqlite").has_column("legacy")
 

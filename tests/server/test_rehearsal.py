@@ -221,6 +221,11 @@ def test_a_page_that_a_hook_completes_is_tried_after_it(site, project):
     project.run("deploy").expect(0)
     assert site.get("/js/published.js").status == 200
 
+    # The classes are otherwise loaded during the build. What is compiled ahead decides nothing.
+    site.run(f"""echo '{{"version": 1, "scripts": 5}}' >{SITE}/.deployer/rehearsal.json""", "deploy")
+    project.configure({"hooks": [{"after": "build", "run": "sed -i 's/extends Amount/extends Gone/' " + PRICE}]})
+    assert 'Class "App\\Billing\\Gone" not found' in project.run("deploy").expect(1).stdout
+
 
 def test_a_health_url_that_cannot_pass_is_found_before_the_first_migration_and_a_takeovers(server, project):
     project.configure({"workers": {"mode": "none"}})
