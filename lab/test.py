@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
 
     cores = os.cpu_count() or 1
     # Lab tests mostly wait, so there are more processes than cores. An emulated machine takes a whole one.
-    processes = min(cores, 4) if options.unit or options.kernel else min(2 * cores + 1, 16)
+    processes = min(cores, 4) if options.unit or options.kernel else min(3 * cores + 1, 16)
     marks = "not lab" if options.unit else "kernel" if options.kernel else "not kernel"
     pytest = ["pytest", *SPREAD, "-m", marks, f"--numprocesses={processes}", *pytest_arguments]
     beside = [(check, options.laravel) for check in CHECKS]
