@@ -41,7 +41,10 @@ def main(argv: list[str]) -> int:
         # The tests that need no image come first, and the others wait for theirs.
         builds = [builder.submit(images.image, laravel, light=True) for laravel in versions]
         others = [background.submit(_failure, *each, hold_output=True) for each in beside]
-        failed = list(filter(None, [_failure(pytest, options.laravel), *(other.result() for other in others)]))
+        try:
+            failed = list(filter(None, [_failure(pytest, options.laravel), *(other.result() for other in others)]))
+        finally:
+            background.shutdown(cancel_futures=True)  # After Ctrl-C.
     for build in builds:
         build.result()
     if core_set.LARAVEL not in versions:

@@ -1,4 +1,5 @@
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from lab.snapshots import restore_or_build
 
 SERVER_TESTS = Path(__file__).parent / "server"
 KERNEL_TESTS = Path(__file__).parent / "kernel"
-LONG_TESTS = ("test_first_use", "test_actions", "test_watching", "test_worker_restart", "test_status")
+LONG_TESTS = ("test_first_use", "test_actions", "test_watching", "test_migration_kinds", "test_redis_cluster")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -21,13 +22,19 @@ def pytest_collection_modifyitems(items):
         if KERNEL_TESTS in item.path.parents:
             item.add_marker(pytest.mark.kernel)
             item.add_marker(pytest.mark.stock)
-    items.sort(key=turn)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items.sort(key=turn)
 
 
 def turn(item):
-    """First those that need no image, which may still be building. Then the long ones, so that none comes last."""
+    """First the tests that need no image, which may still be building, and last the lab's own, which are short.
+
+    The others are mixed, so that those that compute run beside those that wait, with the long ones in the first half.
+    """
+    if not item.get_closest_marker("lab"):
+        return 0
     is_long = item.get_closest_marker("stock") or item.path.stem in LONG_TESTS
-    return bool(item.get_closest_marker("lab")), not is_long, item.path.stem == "test_lab"  # Its tests are short.
+    return (item.path.stem == "test_lab") + zlib.crc32(item.nodeid.encode()) / 2**32 / (2 if is_long else 1)
 
 
 @pytest.fixture(scope="session")
@@ -55,6 +62,11 @@ def project(lab, tmp_path):
     project = Project(tmp_path, lab)
     yield project
     project.close()
+
+
+@pytest.fixture
+def no_workers(project):
+    project.configure({"workers": {"mode": "none"}})
 
 
 @pytest.fixture

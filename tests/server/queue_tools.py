@@ -1,5 +1,8 @@
 """For the tests of the queue tasks: jobs that misbehave, and PHP run in the app without the product."""
 
+import re
+import shlex
+
 from lab import CURRENT, wait_until
 
 # Markup, a terminal escape, a CI command, quotes and a second line.
@@ -120,3 +123,19 @@ def assert_inert(output):
     assert not any(line.lstrip().startswith("::") for line in output.splitlines())
     assert "[bold red]x[/]" in output
     assert "bGFiLWtleS" not in output
+
+
+def start_with_a_failed_job(server, project):
+    project.run("deploy").expect(0)
+    server.supervisor(count=1)
+    server.dispatch(mode="fail")
+    wait_for_failures(server, 1)
+    project.configure({"workers": {"ping": True}})
+    project.change()
+
+
+def release_the_stuck_lock(project):
+    found = doctor(project)
+    assert complaints(found) == {"queue-unserved", "failed-jobs", "stuck-lock"}
+    (fix,) = re.findall(r"invoke (release-lock .*)", found["stuck-lock"])
+    project.run(*shlex.split(fix)).expect(0)

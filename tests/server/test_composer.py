@@ -6,7 +6,7 @@ import pytest
 
 from lab import CURRENT
 
-pytestmark = pytest.mark.stock
+pytestmark = [pytest.mark.stock, pytest.mark.usefixtures("no_workers")]
 SCRATCH = "/var/www/app/scratch"
 PROVIDER = r"""<?php
 namespace Shop;
@@ -19,11 +19,6 @@ class %s extends \Illuminate\Support\ServiceProvider
     }
 }
 """
-
-
-@pytest.fixture(autouse=True)
-def no_workers(project):
-    project.configure({"workers": {"mode": "none"}})
 
 
 def deploy(server, project):

@@ -4,10 +4,7 @@ import pytest
 
 from lab import CURRENT, SITE, Traffic, faults
 
-
-@pytest.fixture(autouse=True)
-def no_workers(project):
-    project.configure({"workers": {"mode": "none"}})
+pytestmark = pytest.mark.usefixtures("no_workers")
 
 
 def sql(server, database, query):

@@ -15,10 +15,7 @@ Route::get('/delete', fn () => (int) app('filesystem')->disk(request('disk'))->d
 Route::get('/list', fn () => app('filesystem')->disk(request('disk'))->allFiles());
 """
 
-
-@pytest.fixture(autouse=True)
-def no_workers(project):
-    project.configure({"workers": {"mode": "none"}})
+pytestmark = pytest.mark.usefixtures("no_workers")
 
 
 def add_disks(project, **roots):

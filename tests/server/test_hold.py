@@ -112,10 +112,14 @@ def test_a_hold_is_bounded_and_a_backfill_holds_nothing(live, project):
     assert live.run(f"find {SITE}/releases -name 'gate.json*'").stdout == ""
 
 
-def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_live):
+def hold_slow_requests(project):
     wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
     project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
     project.commit()
+
+
+def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_live):
+    hold_slow_requests(project)
     live = go_live()
     old = live.current()
     faults.rename_column(project)
@@ -135,9 +139,7 @@ def test_a_slow_request_on_the_old_release_ends_before_the_rename(project, go_li
 
 
 def test_without_a_cached_config_nothing_is_held_and_a_running_request_keeps_its_column(project, go_live):
-    wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
-    project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
-    project.commit()
+    hold_slow_requests(project)
     project.configure({"build": {"caches": ["route"]}, "health": {"enabled": False}})
     project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 1, "grace": 0}})
     live = go_live()
@@ -162,9 +164,7 @@ def test_without_a_cached_config_nothing_is_held_and_a_running_request_keeps_its
 
 
 def test_a_request_that_outlasts_the_wait_keeps_its_column_or_is_named(project, go_live):
-    wait = f"touch('{HELD}'); while (! file_exists('{GO}')) usleep(20000); return $this->notes();"
-    project.replace(faults.CONTROLLER, "usleep((int) ($request", f"{wait} usleep((int) ($request")
-    project.commit()
+    hold_slow_requests(project)
     live = go_live()
     hook = {"before": "switch", "run": f"until [ -e {HELD} ]; do sleep 0.05; done"}
     project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 1, "grace": 0}, "hooks": [hook]})

@@ -1,14 +1,19 @@
 """Three real Redis Cluster nodes. Their queues and locks are read by the app's own client."""
 
-import re
-import shlex
-
 import pytest
 
 from lab import WORKER, wait_until
 from lab.setups import use_predis
 from tests.server.checks import assert_all_on
-from tests.server.queue_tools import add_jobs, complaints, counts, doctor, php, set_env, wait_for_failures
+from tests.server.queue_tools import (
+    add_jobs,
+    counts,
+    doctor,
+    php,
+    release_the_stuck_lock,
+    set_env,
+    start_with_a_failed_job,
+)
 
 # One on each node.
 QUEUES = ("{b}", "{c}", "{a}")
@@ -24,12 +29,7 @@ def test_a_deploy_and_the_queue_tasks(server, project, client):
         use_predis(server, project)
     add_jobs(project)
     server.start_redis_cluster()
-    project.run("deploy").expect(0)
-    server.supervisor(count=1)
-    server.dispatch(mode="fail")
-    wait_for_failures(server, 1)
-    project.configure({"workers": {"ping": True}})
-    project.change()
+    start_with_a_failed_job(server, project)
     assert_all_on(server, project.run("deploy", "--json").expect(0).json["release"], 1)
     assert "deployer-ping" not in str(keys(server))
 
@@ -45,10 +45,7 @@ def test_a_deploy_and_the_queue_tasks(server, project, client):
     status = project.run("status", "--json").expect(0)
     assert counts(status) == expected
     assert status.json["hosts"][0]["workers"][0]["job"] == r"App\Jobs\RecordedJob"
-    found = doctor(project)
-    assert complaints(found) == {"queue-unserved", "failed-jobs", "stuck-lock"}
-    (fix,) = re.findall(r"invoke (release-lock .*)", found["stuck-lock"])
-    project.run(*shlex.split(fix)).expect(0)
+    release_the_stuck_lock(project)
     assert "Gone" not in str(keys(server))
 
     if project.laravel >= 13:  # It adds the tag itself, so `b` is the queue {b}.

@@ -1,23 +1,15 @@
 """A real Sentinel before a master and its replica, through Predis."""
 
-import re
-import shlex
-
 from lab import Traffic, wait_until
 from lab.setups import use_predis
 from tests.server.checks import UNTIL_STARTED, assert_all_on
-from tests.server.queue_tools import complaints, counts, doctor, php, wait_for_failures
+from tests.server.queue_tools import counts, php, release_the_stuck_lock, start_with_a_failed_job
 
 
 def test_a_deploy_and_the_queue_tasks_before_and_after_a_failover(server, project):
     use_predis(server, project)
     server.start_redis_sentinel()
-    project.run("deploy").expect(0)
-    server.supervisor(count=1)
-    server.dispatch(mode="fail")
-    wait_for_failures(server, 1)
-    project.configure({"workers": {"ping": True}})
-    project.change()
+    start_with_a_failed_job(server, project)
     with Traffic(server, requests=4, jobs=2) as traffic:
         release = project.run("deploy", "--json").expect(0).json["release"]
     assert traffic.problems == {}
@@ -33,10 +25,7 @@ def test_a_deploy_and_the_queue_tasks_before_and_after_a_failover(server, projec
     wait_until(lambda: "Gone" in server.run("redis-cli -p 7002 keys '*'").stdout, what="the replica to catch up")
     server.fail_redis_over()
     assert counts(project.run("status", "--json").expect(0)) == expected
-    found = doctor(project)
-    assert complaints(found) == {"queue-unserved", "failed-jobs", "stuck-lock"}
-    (fix,) = re.findall(r"invoke (release-lock .*)", found["stuck-lock"])
-    project.run(*shlex.split(fix)).expect(0)
+    release_the_stuck_lock(project)
     keys = server.run("redis-cli -p 7002 keys '*'").stdout
     assert "queues:mail" in keys and "Gone" not in keys
 
