@@ -116,7 +116,7 @@ def _cpu_seconds() -> float:
 
 
 def scan(runs: int, directory: Path) -> None:
-    with Lab() as lab:
+    with Lab(light=True) as lab:  # Its workers boot sooner, and look the same in /proc.
         server = _site(lab, directory).server
         server.supervisor(count=200, command=f"/usr/bin/php {CURRENT}/artisan queue:work --sleep=30")
         server.wait_for_workers(200, timeout=300)
