@@ -16,8 +16,11 @@ class LogFile:
     def __init__(self, path: str) -> None:
         self._path, self._inode, self._offset = path, 0, 0
 
-    def backwards(self) -> Iterator[list[LogEntry]]:
-        """A block's entries at a time, the newest first. `added` goes on from the end of the first block."""
+    def backwards(self, wanted: str = "") -> Iterator[list[LogEntry]]:
+        """A block's entries at a time, the newest first. `added` goes on from the end of the first block.
+
+        Of a block without the `wanted` text, only the first line is read, for its time.
+        """
         with open(self._path, "rb") as file:
             info = os.fstat(file.fileno())
             end, latest = info.st_size, info.st_mtime
@@ -29,7 +32,7 @@ class LogFile:
                     data = data[: data.rfind(b"\n") + 1]
                     self._offset = start + len(data)
                 skipped = _first_entry(data, is_cut) if start else 0
-                found = self._entries(data[skipped:], is_cut and not skipped, latest)
+                found = self._entries(data[skipped:], is_cut and not skipped, latest, wanted)
                 yield found[::-1]
                 end, latest = start + skipped, found[0].time if found else latest
 
@@ -43,9 +46,10 @@ class LogFile:
         self._inode, self._offset = info.st_ino, start + len(whole)
         return self._entries(whole, is_cut, info.st_mtime) if whole else []
 
-    def _entries(self, data: bytes, is_cut: bool, latest: float) -> list[LogEntry]:
+    def _entries(self, data: bytes, is_cut: bool, latest: float, wanted: str = "") -> list[LogEntry]:
         text = cuts.broken_off(cuts.resumed(data) if is_cut else data.decode(errors="replace"))
-        lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+        text = text.replace("\r\n", "\n").rstrip("\n")
+        lines = text.split("\n") if wanted.casefold() in text.casefold() else text.split("\n", 1)[:1]
         return log_entries.entries(os.path.basename(self._path), ((line, None) for line in lines), latest)
 
 

@@ -109,7 +109,7 @@ class Logs:
                 self.problems.append(f"{slot.name} has no stdout_logfile in {slot.config_file}.")
         for log in self._logs():
             try:
-                yield from self._last(os.path.basename(log[0]), self._blocks(log), request)
+                yield from self._last(os.path.basename(log[0]), self._blocks(log, request.filter), request)
             except OSError as error:
                 self.problems.append(f"Could not read {error.filename or log[0]}: {error.strerror}.")
 
@@ -135,9 +135,12 @@ class Logs:
         logs = (tuple(os.path.realpath(path) for path in paths if os.path.isfile(path)) for paths in found)
         return list(filter(None, dict.fromkeys(logs)))
 
-    def _blocks(self, paths: Sequence[str]) -> Iterator[list[LogEntry]]:
+    def _blocks(self, paths: Sequence[str], wanted: LogFilter) -> Iterator[list[LogEntry]]:
+        text = (
+            "" if wanted.since else wanted.text or ""
+        )  # `since` needs the time of every entry, to know where to stop.
         for path in paths:
-            yield from self._files.setdefault(path, LogFile(path)).backwards()
+            yield from self._files.setdefault(path, LogFile(path)).backwards(text)
 
     def _last(self, name: str, blocks: Iterable[list[LogEntry]], request: ReadLogs) -> list[LogEntry]:
         """`blocks` and their entries come newest first."""

@@ -57,6 +57,8 @@ def test_no_entry_is_cut_or_lost_between_the_blocks_of_a_file(tmp_path, monkeypa
         path.write_text("\n".join([*texts, "[2025-01-31 14:00:00] unfin"]), newline=chance.choice(["\n", "\r\n"]))
         file = log_files.LogFile(str(path))
         assert [entry.text for block in file.backwards() for entry in block][::-1] == texts
+        found = [entry.text for block in file.backwards("#0 É") for entry in block if "#0 é" in entry.text]
+        assert found[::-1] == [text for text in texts if "#0 é" in text]
         with path.open("a") as log:
             log.write("ished\n")
         assert [entry.text for entry in file.added()] == ["[2025-01-31 14:00:00] unfinished"]
