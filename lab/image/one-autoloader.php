@@ -4,7 +4,8 @@
 require '/usr/share/php/Illuminate/autoload.php';
 
 $classes = [];
-foreach (spl_autoload_functions() as $loader) {
+// A library's own autoloader is registered again by its files, below.
+foreach (array_filter(spl_autoload_functions(), 'is_object') as $loader) {
     $loader('');
     $loader = new ReflectionFunction($loader);
     foreach ($loader->getStaticVariables()['classes'] as $class => $file) {
