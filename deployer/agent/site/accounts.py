@@ -7,7 +7,7 @@ import os
 import pwd
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
@@ -17,6 +17,21 @@ if TYPE_CHECKING:
     from ..context import Context
 
 POOL_FILES = ("/etc/php/*/fpm/pool.d/*.conf", "/etc/php-fpm.d/*.conf", "/etc/opt/remi/*/php-fpm.d/*.conf")
+
+
+class Pool(NamedTuple):
+    file: str
+    user: str
+    listen: str
+
+
+def pools() -> Iterator[Pool]:
+    """PHP-FPM's, from its files. What a file does not say of one is empty."""
+    for file in sorted(file for pattern in POOL_FILES for file in glob.glob(pattern)):
+        parts = ["", *re.split(r"(?m)^\s*\[(.+?)\]", read_text(file))]
+        for name, body in zip(parts[::2], parts[1::2]):
+            values = dict(re.findall(r"(?m)^\s*(user|listen)\s*=\s*[\"']?([^\s;\"']+)", body.replace("$pool", name)))
+            yield Pool(file, values.get("user", ""), values.get("listen", ""))
 
 
 def of_site(context: Context, observation: Observation) -> set[int]:
@@ -54,8 +69,7 @@ def _uid(name: str) -> int | None:
 
 def _serving(observation: Observation) -> set[int]:
     """A pool that starts on demand may have no process, so read the files too. Without FPM, Apache runs PHP."""
-    pools = "\n".join(read_text(path) for pattern in POOL_FILES for path in glob.glob(pattern))
-    uids = {_uid(name) for name in re.findall(r"^\s*user\s*=\s*\"?([\w.-]+)", pools, re.MULTILINE)}
+    uids = {_uid(pool.user) for pool in pools() if pool.user}
     for program in (r"php-fpm: pool", r".*/(apache2|httpd)$"):
         uids.update(process.uid for process in observation.table.values() if re.match(program, process.argv[0]))
         if any(uids):

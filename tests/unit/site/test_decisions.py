@@ -1,8 +1,10 @@
 """The pure decisions of a run, as tables."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from deployer.agent.site import history, lock
+from deployer.agent.site import accounts, history, lock
 from deployer.agent.site.accounts import web_account
 from deployer.agent.site.history import Record
 from deployer.agent.steps.ending import End
@@ -130,6 +132,25 @@ def test_a_release_name_is_never_reused(taken, expected):
 )
 def test_which_account_serves_the_site(serving, wrote, account):
     assert web_account(serving, wrote, me=1) == account
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "[shop]\nuser = 4242\nlisten = /run/shop.sock\n",
+        "[4242]\r\n;user = 7\r\nuser = $pool\r\nlisten = /run/$pool.sock\r\n",
+        "  [shop] ; Its socket is set in another file.\n  user='4242' ; The shop's.\n",
+        'user = "4242"\n',
+    ],
+)
+def test_the_account_of_a_pool_with_no_process_is_read_from_its_file(tmp_path, monkeypatch, pool):
+    (tmp_path / "shop.conf").write_text(pool)
+    monkeypatch.setattr(accounts, "POOL_FILES", [f"{tmp_path}/*.conf"])
+    context, nothing_runs = (
+        SimpleNamespace(site=SimpleNamespace(link=tmp_path)),
+        SimpleNamespace(table={}),
+    )  # Stand-ins.
+    assert accounts.detect_web(context, nothing_runs, 1) == 4242
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import pwd
 import re
-from typing import Mapping, NamedTuple, Sequence
+from typing import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from ....protocol.cuts import read_text
@@ -15,16 +14,10 @@ from ....protocol.needs import NginxSite
 from ...context import Context
 from ...needs import virtual_hosts, web_config
 from ...needs.extensions import Php
-from ...site.accounts import POOL_FILES
+from ...site.accounts import Pool, pools
 
 _URL = re.compile(r"https?://[\w.-]+(:\d{1,4}|:[1-5]\d{4})?(/\S*)?|https?://\[[\da-f:]+\](:\d{1,4})?(/\S*)?", re.I)
 _THIS_MACHINE = re.compile(r"localhost|.*\.localhost|127\.[\d.]+|::1")
-
-
-class Pool(NamedTuple):
-    file: str
-    user: str
-    address: str  # As nginx writes it.
 
 
 def app_url(env: Mapping[str, str]) -> tuple[str | None, list[Failure]]:
@@ -77,23 +70,14 @@ def _is_listening(port: int | None) -> bool:
     return any(int(local, 16) in (80, 443, port) for local in re.findall(r":(\w{4}) \w+:0000 0A ", table))
 
 
-def _pools_in(file: str, text: str) -> list[Pool]:
-    pools = []
-    for name, body in re.findall(r"(?ms)^\[([^\]\n]+)\](.*?)(?=^\[|\Z)", text):
-        values = dict(re.findall(r"(?m)^\s*(user|listen)\s*=\s*[\"']?([^\s;\"']+)", body))
-        address = values.get("listen", "").replace("$pool", name)
-        address = f"unix:{address}" if "/" in address else f"127.0.0.1:{address}" if address.isdigit() else address
-        pools += [Pool(file, values.get("user", "").replace("$pool", name), address)] if address else []
-    return pools
-
-
 def _pool(context: Context, php: Php | None) -> Pool | None:
     """One of the PHP that deploys, and if there are several, the site's own."""
-    files = sorted(file for pattern in POOL_FILES for file in glob.glob(pattern))
-    files = [file for file in files if not (php and file.startswith("/etc/php/")) or f"/{php.series}/" in file]
-    pools = [pool for file in files for pool in _pools_in(file, read_text(file))]
+    ours = [
+        pool for pool in pools() if not (php and pool.file.startswith("/etc/php/")) or f"/{php.series}/" in pool.file
+    ]
+    ours = [pool for pool in ours if pool.listen]
     user = context.config.web_user or pwd.getpwuid(os.geteuid()).pw_name
-    return min(pools, key=lambda pool: (pool.user != user, not pool.file.endswith("/www.conf")), default=None)
+    return min(ours, key=lambda pool: (pool.user != user, not pool.file.endswith("/www.conf")), default=None)
 
 
 def _site(context: Context, pool: Pool, url: str) -> NginxSite:
@@ -104,5 +88,6 @@ def _site(context: Context, pool: Pool, url: str) -> NginxSite:
         label += "-new"
     port = parts.port if parts.port and parts.scheme == "http" else 80
     has_ipv6 = bool(read_text("/proc/net/if_inet6"))
-    root = f"{context.site.link}/public"
-    return NginxSite(file, parts.hostname or "", port, root, pool.address, has_ipv6, parts.scheme == "https")
+    root, listen = f"{context.site.link}/public", pool.listen
+    address = f"unix:{listen}" if "/" in listen else f"127.0.0.1:{listen}" if listen.isdigit() else listen
+    return NginxSite(file, parts.hostname or "", port, root, address, has_ipv6, parts.scheme == "https")
