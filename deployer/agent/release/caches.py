@@ -36,10 +36,12 @@ def build(run: Run, release: str) -> None:
             for command in php.optimize_packages(builder, run.config.build.timeout):
                 run.context.note(f"artisan {command} failed, so that package runs without its cache.")
     if is_config_cached(directory):
-        with open(f"{directory}/{CONFIG_CACHE}", "ab") as config:
-            config.write(label(envfile.digest(settings)))
+        token = beacon.secret(run.state, create=True)
+        with open(f"{directory}/{CONFIG_CACHE}", "r+b") as config:
+            cached = config.read() + label(envfile.digest(settings))
+            config.seek(0)
+            config.write(beacon.added_to(cached, token))
         keep_env_copy(directory, settings)
-        beacon.install(directory, beacon.secret(run.state, create=True))
 
 
 def swap(path: str, content: bytes, model: str, readers: Collection[int]) -> list[int]:

@@ -88,16 +88,7 @@ def renew_lost_beacon(run: Run) -> None:
 def put_config(run: Run, directory: str, cached: bytes, token: str, readers: Collection[int]) -> None:
     """It holds the secrets of `.env`, so it has the same readers."""
     path = f"{directory}/{CONFIG_CACHE}"
-    _put(run, path, cached, run.site.env_file() or path, readers)
-
-    def add_beacon() -> None:
-        try:
-            beacon.install(directory, token)
-        except OSError:
-            _overwrite(path, cached)
-            raise
-
-    run.state.even_when_full(add_beacon)
+    _put(run, path, beacon.added_to(cached, token), run.site.env_file() or path, readers)
 
 
 def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[int]) -> None:
@@ -109,7 +100,12 @@ def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[in
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         access.match_readers(path, model, readers)
-        run.state.even_when_full(lambda: _overwrite(path, content))
+        old = _content(path)
+        try:
+            run.state.even_when_full(lambda: _overwrite(path, content))
+        except OSError:
+            _overwrite(path, old)
+            raise
 
 
 def _overwrite(path: str, content: bytes) -> None:

@@ -23,6 +23,10 @@ from . import edit_guard, files, go_live, migrate, prove, rehearse, servers
 _CLEARS_CACHE = re.compile(r"\b(cache:(clear|forget)|optimize:clear)\b")
 
 
+def read_ahead(context: Context) -> None:
+    Trees(context.site.releases, context.site.state).read_ahead()
+
+
 def unpack_ahead(context: Context, documents: dict[str, str], options: Options) -> None:
     """It goes on in the background, and `build` takes it up."""
     from ..release.tree.ahead import Ahead

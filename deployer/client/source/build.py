@@ -25,7 +25,7 @@ from deployer.protocol.env import ViteVariables
 from deployer.protocol.envfile import ASSET_PREFIXES
 from deployer.protocol.events import StepEnded, Waiting
 from deployer.protocol.failure import Failure
-from deployer.protocol.files.entries import parents
+from deployer.protocol.files.entries import is_within
 from deployer.transport.environment import without_secrets
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def recipe(settings: "Build", source: Source) -> Recipe:
     output = vite.output_of(source) if settings.vite else None
     if not output or vite.has_manifest(source, output):
         return Recipe(settings.local, settings.include, is_mix=bool(settings.local) and vite.uses_mix(source.has))
-    if not {output, *parents(output)}.isdisjoint(settings.include):
+    if is_within(output, settings.include):
         return Recipe(settings.local, settings.include, output if settings.local else None)
     script = "build:ssr" if "build:ssr" in _scripts(source) else "build"
     own = [f"{vite.manager(source.has)} run {script}"]
@@ -195,7 +195,7 @@ def _with_output(source: Source, directory: Path, outputs: list[str], settings: 
     tops = sorted({path.split("/")[0] for path in outputs})
     only = ["/*", "!/artisan", *(f"!/{top}" for top in tops), *settings.exclude]
     for path, entry in from_directory(directory, exclude=only).entries.items():
-        if not {path, *parents(path)}.isdisjoint(outputs):
+        if is_within(path, outputs):
             result.add(path, entry)
     for path in outputs:
         if not result.has(path):

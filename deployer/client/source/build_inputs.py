@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,9 +110,9 @@ class Watch:
     def _was_opened(self, path: str) -> bool:
         return path not in self._armed or not _is_armed(self._directory / path)
 
-    def _texts(self, pattern: re.Pattern[str]) -> Iterator[str]:
+    def _texts(self, pattern: re.Pattern[str]) -> Iterable[str]:
         paths = [path for path in self._source.paths() if pattern.search(path) and not path.startswith("public/")]
-        return (b"".join(chunks).decode(errors="replace") for chunks in self._source.contents(paths))
+        return self._source.texts(paths).values()
 
 
 def _is_watched(path: str) -> bool:

@@ -51,6 +51,10 @@ class Source:
         """A file's content, or a symlink's target."""
         return b"".join(chunk for chunks in self.contents([path]) for chunk in chunks)
 
+    def texts(self, paths: Sequence[str]) -> dict[str, str]:
+        contents = zip(paths, self.contents(paths), strict=True)
+        return {path: b"".join(chunks).decode(errors="replace") for path, chunks in contents}
+
     def contents(self, paths: Sequence[str]) -> Iterator[Iterator[bytes]]:
         """The content of each file in turn. Read each to its end, or stop altogether."""
         for repository, run in itertools.groupby(paths, self._repository):

@@ -13,7 +13,7 @@ from deployer.client.source.files import Source
 from deployer.config.load import Project
 from deployer.config.locate import cache_file
 from deployer.protocol.failure import Failure
-from deployer.protocol.files.entries import LINK, Entries, Entry, parents
+from deployer.protocol.files.entries import LINK, Entries, Entry, is_within
 from deployer.protocol.files.manifest import replacing
 
 _VERSION = 1
@@ -63,7 +63,7 @@ class LastBuild:
         files = {
             path: entry.unseen()
             for path, entry in sorted(built.entries.items())
-            if path not in built.origins and not {path, *parents(path)}.isdisjoint(outputs)
+            if path not in built.origins and is_within(path, outputs)
         }
         # A build may write some of these, but not .env.
         before, now = self._ignored, build_inputs.ignored_files(self._project.root, self._project.config.build.include)

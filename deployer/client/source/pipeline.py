@@ -17,7 +17,7 @@ from deployer.config.load import Project
 from deployer.output.progress import Progress
 from deployer.protocol.env import ReadViteVariables
 from deployer.protocol.failure import Failure
-from deployer.protocol.releasing import Options, UnpackAhead
+from deployer.protocol.releasing import ExpectDeploy, Options, UnpackAhead
 
 if TYPE_CHECKING:
     from deployer.client.source.files import Source
@@ -41,6 +41,7 @@ class _Early:
     def __init__(self, hosts: Hosts, options: Options) -> None:
         self._hosts, self._options = hosts, options
         self.first = hosts.each[0].start(ReadViteVariables())
+        hosts.start(ExpectDeploy())
 
     def unpack_meanwhile(self, source: "Source") -> threading.Thread | None:
         """Where nothing is live, Composer has all of its work to do, and can begin it."""
@@ -48,8 +49,7 @@ class _Early:
         if source.has("vendor") or not all(map(source.has, names)):
             return None
         # Now, since a build that runs beside git is taken to have asked it.
-        texts = (b"".join(chunks).decode(errors="replace") for chunks in source.contents(names))
-        request = UnpackAhead(dict(zip(names, texts, strict=True)), self._options)
+        request = UnpackAhead(source.texts(names), self._options)
 
         def tell() -> None:
             if not self.first.exception() and not self.first.result().current:

@@ -14,7 +14,7 @@ from deployer.output.progress import Progress
 from deployer.protocol.env import ReadViteVariables, ViteVariables
 from deployer.protocol.envfile import ASSET_PREFIXES
 from deployer.protocol.failure import Failure
-from deployer.protocol.files.entries import parents
+from deployer.protocol.files.entries import is_within
 
 _RECORD, _FILES = "built.json", "files"
 _REBUILD = "Build them again with `deployer assets --to DIR`. In GitHub Actions, re-run all jobs."
@@ -49,17 +49,13 @@ def _parsed(text: str) -> dict[str, str]:
     return values
 
 
-def _is_output(path: str, outputs: list[str]) -> bool:
-    return not {path, *parents(path)}.isdisjoint(map(os.path.normpath, outputs))
-
-
 def _refuse_symlink(path: str, mode: int) -> None:
     if stat.S_ISLNK(mode):
         raise Failure(f"The built {path} is a symlink, which cannot pass between jobs.", "Have the build copy it.")
 
 
 def save(built: Source, outputs: list[str], variables: dict[str, str], target: Path) -> list[str]:
-    paths = [path for path in built.paths() if _is_output(path, outputs)]
+    paths = [path for path in built.paths() if is_within(path, map(os.path.normpath, outputs))]
     target.mkdir(parents=True, exist_ok=True)
     for path, chunks in zip(paths, built.contents(paths), strict=True):
         _refuse_symlink(path, built.entries[path].mode)
@@ -87,7 +83,7 @@ def lay_over(source: Source, outputs: list[str], variables: dict[str, str], plac
     if lost := sorted(listed - found.keys()):
         fix = "Pass on the whole directory. actions/upload-artifact needs `include-hidden-files: true`."
         raise Failure(f"{lost[0]} was built, but is not in {place}.", fix)
-    for path in sorted(path for path in listed if _is_output(path, outputs)):
+    for path in sorted(path for path in listed if is_within(path, map(os.path.normpath, outputs))):
         _refuse_symlink(path, found[path].mode)
         source.add(path, found[path])
         source.origins[path] = f"{root}/{path}"

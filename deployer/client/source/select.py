@@ -10,7 +10,7 @@ from deployer.client.source import commit, directory, git
 from deployer.client.source.exclude import SQLITE_COMPANIONS, SQLITE_HEADER, Rules
 from deployer.client.source.files import Source
 from deployer.protocol.failure import Failure
-from deployer.protocol.files.entries import parents, some
+from deployer.protocol.files.entries import is_within, parents, some
 
 _UNREMARKABLE = (".git", ".gitignore", "deploy.toml")
 
@@ -106,8 +106,7 @@ def _overlay(source: Source, rules: Rules, include: Sequence[str]) -> None:
     above = {parent for path in wanted for parent in parents(path)}
 
     def allow(path: str, is_dir: bool) -> bool:
-        asked_for = path in wanted or (is_dir and path in above) or not wanted.isdisjoint(parents(path))
-        return asked_for and rules.allow(path, is_dir)
+        return (is_within(path, wanted) or (is_dir and path in above)) and rules.allow(path, is_dir)
 
     found = directory.read(source.directory, allow, "include")
     for path in sorted(wanted - found.keys()):
@@ -116,7 +115,7 @@ def _overlay(source: Source, rules: Rules, include: Sequence[str]) -> None:
             raise Failure(f"Cannot include {path}.", fix)
         raise Failure(f"{path} is to be included, but does not exist.", "Run the build that makes it first.")
     for path, entry in found.items():
-        if path not in above or not wanted.isdisjoint((path, *parents(path))):
+        if path not in above or is_within(path, wanted):
             source.add(path, entry)
 
 

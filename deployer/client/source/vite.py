@@ -44,9 +44,7 @@ def reader_of_vendor(source: "Source") -> str | None:
     """A stylesheet or build setting that names a file of a Composer package."""
     styles = [path for path in source.paths() if path.startswith(("resources/css/", "resources/sass/"))]
     settings = [*_CONFIGS, *(name.replace("vite", "tailwind") for name in _CONFIGS)]
-    paths = [*filter(source.has, settings), *styles]
-    texts = [b"".join(chunks).decode(errors="replace") for chunks in source.contents(paths)]
-    for path, text in zip(paths, texts, strict=True):
+    for path, text in source.texts([*filter(source.has, settings), *styles]).items():
         for named in _PACKAGE_PATH.findall(_COMMENT_LINE.sub("", text)):
             if posixpath.normpath(posixpath.join(posixpath.dirname(path), named)).startswith("vendor/"):
                 return path

@@ -68,6 +68,10 @@ def content(path: str, mode: int) -> Iterator[bytes]:
         os.close(descriptor)
 
 
+def read(path: str, mode: int = 0) -> bytes:
+    return b"".join(content(path, mode))
+
+
 def describe(location: str, item: os.DirEntry[str], known: Entry | None) -> Entry | None:
     """The entry for something on disk, read only if `known` cannot vouch for it. None for sockets and the like."""
     return _describe(location, item.stat(follow_symlinks=False), known)
@@ -134,6 +138,10 @@ def scan(root: str, below: str, known: Entries) -> Entries:
 def parents(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def is_within(path: str, tops: Iterable[str]) -> bool:
+    return not {path, *parents(path)}.isdisjoint(tops)
 
 
 def some(paths: Sequence[str], limit: int = 6) -> str:

@@ -267,3 +267,42 @@ def test_a_manifest_does_not_vouch_for_a_file_changed_in_the_current_tick(tmp_pa
     record.files = {"settled": Entry(0o100644, 0, "a", 1, 5), "recent": Entry(0o100644, 0, "a", 2, 2**62)}
     record.save(str(tmp_path / "manifest"))
     assert [entry.ctime for entry in manifest.load(str(tmp_path / "manifest")).files.values()] == [5, 0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_seal_that_skips_unchanged_directories_misses_no_file(seed, app, site, write):
+    rng = random.Random(seed)
+
+    def paths(count):
+        return {"/".join([*rng.choices("abc", k=rng.randint(0, 3)), f"{rng.random()}.txt"]) for _ in range(count)}
+
+    site.deploy(from_directory(write(app, dict.fromkeys(paths(40), ""))))
+    site.tidy()
+    site.deploy(from_directory(write(app, dict.fromkeys(paths(2), ""))))
+    write(site.root(), dict.fromkeys(paths(2), ""))
+    site.trees.seal(site.live)
+    files = {str(path.relative_to(site.root())) for path in site.root().rglob("*") if path.is_file()}
+    assert site.trees.sealed(site.live) == files
+    assert site.trees.strays(site.live) == []
+    later = paths(3) | {"a/new/deep/file"}
+    write(site.root(), dict.fromkeys(later, ""))
+    assert site.trees.strays(site.live) == sorted(later)
+
+
+def test_a_seal_with_no_directories_opens(app, site, write):
+    site.deploy(from_directory(write(app, {"a/old": ""})))
+    write(site.path, {f".deployer/trees/{site.live}.seal": '{"version": 1, "files": ["artisan", "a/old"]}'})
+    write(site.root(), {"a/new": ""})
+    assert site.trees.strays(site.live) == ["a/new"]
+
+
+def test_a_spare_that_changes_after_it_was_read_ahead_is_read_again(app, site, write, snapshot):
+    site.deploy(from_directory(app))
+    site.tidy()
+    site.trees.read_ahead()
+    site.deploy(from_directory(write(app, {"new": "1"})))
+    site.tidy()
+    inode = (site.spare / "new").stat().st_ino
+    site.trees.read_ahead()
+    site.deploy(from_directory(app))
+    assert (snapshot(site.root()), (site.root() / "new").stat().st_ino) == (snapshot(app), inode)

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Iterator, Mapping
 
-from ....protocol.files.entries import content, look
+from ....protocol.files.entries import look, read
 from ....protocol.files.manifest import Manifest
 from . import disk
 from .classes import only_class
@@ -33,11 +33,13 @@ def update_classes(
     changes: dict[str, tuple[str, bool]] = {}
     for path in {path for path in {*before, *now} if before.get(path) != now.get(path)}:
         name = _class_for(root, path, settings, lock)
-        if not name or (path in now and only_class(_read(root, path)) != name):
+        if not name or (path in now and only_class(read(f"{root}/{path}")) != name):
             return False
         changes[name.replace("\\", "\\\\")] = (path, path in now)
     edited = {
-        file: _edit(os.fsdecode(_read(root, file)), file, changes) for file in _MAPS if _is_ours(root, manifest, file)
+        file: _edit(os.fsdecode(read(f"{root}/{file}")), file, changes)
+        for file in _MAPS
+        if _is_ours(root, manifest, file)
     }
     if len(edited) < len(_MAPS) or not all(edited.values()):
         return False
@@ -50,7 +52,7 @@ def renew_apcu_prefix(root: str, manifest: Manifest) -> None:
     """Under the last release's prefix, APCu would answer with that release's paths."""
     if _REAL in manifest.vendor:
         prefix = b"setApcuPrefix('%b')" % os.urandom(10).hex().encode()
-        code, count = re.subn(rb"setApcuPrefix\('[^']*'\)", prefix, _read(root, _REAL))
+        code, count = re.subn(rb"setApcuPrefix\('[^']*'\)", prefix, read(f"{root}/{_REAL}"))
         if count:
             _replace(root, manifest, _REAL, code)
 
@@ -62,7 +64,7 @@ def renew_class_names(root: str, manifest: Manifest) -> None:
     if all(_is_ours(root, manifest, path) for path in paths):
         for path in paths:
             code = re.sub(
-                rb"\b(Composer(?:Autoloader|Static)Init|composerRequire)\w+", rb"\g<1>" + suffix, _read(root, path)
+                rb"\b(Composer(?:Autoloader|Static)Init|composerRequire)\w+", rb"\g<1>" + suffix, read(f"{root}/{path}")
             )
             _replace(root, manifest, path, code)
 
@@ -119,10 +121,6 @@ def _edit(text: str, file: str, changes: Mapping[str, tuple[str, bool]]) -> str:
 def _is_ours(root: str, manifest: Manifest, file: str) -> bool:
     """Whether it is as Composer left it, and no hook has been at it."""
     return file in manifest.vendor and manifest.vendor[file].same(look(f"{root}/{file}", manifest.vendor[file]))
-
-
-def _read(root: str, path: str) -> bytes:
-    return b"".join(content(f"{root}/{path}", 0))
 
 
 def _replace(root: str, manifest: Manifest, path: str, code: bytes) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Iterable
 
-from ....protocol.files.entries import Entries, content, describe, walk
+from ....protocol.files.entries import Entries, describe, read, walk
 
 _SCANNED = (".php", ".inc", ".hh")
 _GAP = rb"(?:\s|/\*(?:[^*]|\*(?!/))*\*/|(?://|\#)[^\n]*\n)"
@@ -72,7 +72,7 @@ class Survey:
             self._facts[f"{place}/"] = ""
             walk(self._root, self._visit, path[len(self._root) + 1 :])
         elif os.path.isfile(path):
-            self._facts[place] = declarations(b"".join(content(path, 0)))
+            self._facts[place] = declarations(read(path))
 
     def _visit(self, path: str, item: os.DirEntry[str]) -> bool:
         if item.is_symlink():
@@ -84,7 +84,7 @@ class Survey:
             assert entry
             declared = self._known.get(entry.digest)
             if declared is None:
-                declared = declarations(b"".join(content(location, entry.mode)))
+                declared = declarations(read(location, entry.mode))
             self.by_digest[entry.digest] = declared
             if declared:
                 self._facts[path] = declared

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Collection, Iterator, NamedTuple, Sequence
 
-from ....protocol.files.entries import Entries, content, describe, parents, walk
+from ....protocol.files.entries import Entries, describe, is_within, read, walk
 from . import disk
 from .package import AFTER_INSTALL, BEFORE_DUMP
 
@@ -48,7 +48,7 @@ def _code(directory: str) -> str:
 
     def visit(path: str, item: os.DirEntry[str]) -> bool:
         if path.endswith(".php") and item.is_file(follow_symlinks=False):
-            found.append(b"".join(content(f"{directory}/{path}", 0)).decode(errors="replace"))
+            found.append(read(f"{directory}/{path}").decode(errors="replace"))
         return path not in ("tests", "vendor", ".git")
 
     with suppress(FileNotFoundError):
@@ -65,15 +65,15 @@ def named_files(root: str, plugins: Reach, extra: object, files: Entries) -> lis
         globs = [fnmatch.translate(name) for name in wanted if "*" in name and name.strip("*/.")]
         pattern, names = re.compile("|".join(globs) or "$."), set()
         for path, entry in files.items():
-            if path in found or (wanted.isdisjoint((path, *parents(path))) and not pattern.match(path)):
+            if path in found or not (is_within(path, wanted) or pattern.match(path)):
                 continue
             found[path] = (path, entry.mode, entry.digest)
             with suppress(OSError, ValueError):
                 if os.path.islink(f"{root}/{path}"):  # As .env is.
-                    data = b"".join(content(os.path.realpath(f"{root}/{path}"), 0))
+                    data = read(os.path.realpath(f"{root}/{path}"))
                     found[path] = (path, entry.mode, hashlib.sha1(data).hexdigest())
                 elif path.endswith(".json") and os.path.basename(path) != "composer.json":
-                    names.update(_strings(json.loads(b"".join(content(f"{root}/{path}", 0)))))
+                    names.update(_strings(json.loads(read(f"{root}/{path}"))))
     # A change to these two has its own rule.
     return sorted(facts for path, facts in found.items() if path not in ("composer.json", "composer.lock"))
 
@@ -118,7 +118,7 @@ class Outside:
             file = f"{self._root}/{path}"
             # What was merely unpacked keeps the time that it has in its archive.
             is_written = entry.ctime > self._since * 1e9 and os.lstat(file).st_mtime > self._since
-            if is_written and re.search(self._own_path(), b"".join(content(file, entry.mode))):
+            if is_written and re.search(self._own_path(), read(file, entry.mode)):
                 return f"writes the release's path into {path}"
         return ""
 

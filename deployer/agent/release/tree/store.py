@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Transfer", "Trees"]
 log = logging.getLogger("deployer")
+_read_ahead: dict[tuple[int, int], Manifest | None] = {}  # The spare's list, by the file that it came from.
 
 
 class Trees:
@@ -38,6 +39,16 @@ class Trees:
         self._building: dict[str, Manifest] = {}
         self._sources: dict[str, Entries] = {}
         self.previewed: Entries = {}  # The source that the client listed for `preview`.
+
+    def read_ahead(self) -> None:
+        """What `receive` begins with. It needs no lock."""
+        with suppress(OSError):
+            stamp = self._spare_stamp()
+            _read_ahead[stamp] = load(f"{self._spare}.list")
+
+    def _spare_stamp(self) -> tuple[int, int]:
+        status = os.stat(f"{self._spare}.list")
+        return status.st_ino, status.st_ctime_ns
 
     def receive(self, pipe: Pipe, release: str, base: str | None) -> Transfer:
         """Make a release that holds the client's source, and the base's vendor/ if that is intact."""
@@ -84,7 +95,7 @@ class Trees:
         ahead: Ahead | None = None,
     ) -> str:
         """Leave vendor/ as a fresh `composer install` would. What the live release had came along with the tree."""
-        manifest = self._building.get(release) or self._manifest(release) or Manifest()
+        manifest = self._manifest(release)
         with _explained(f"Installing the dependencies of release {release}"):
             build, vendor = manifest.build, manifest.vendor
             # Deleting old packages can take as long as installing new ones. Put it off, if there is room for both.
@@ -107,7 +118,7 @@ class Trees:
         return path
 
     def rename_autoloader(self, release: str) -> None:
-        manifest = self._building.get(release) or self._manifest(release) or Manifest()
+        manifest = self._manifest(release)
         with _explained(f"Renaming the autoloader of release {release}"):
             autoloader.renew_class_names(self._root(release), manifest)
             manifest.save(self._record(release, "manifest"))
@@ -115,7 +126,7 @@ class Trees:
     def seal(self, release: str) -> None:
         self._building.pop(release, None)
         with _explained(f"Listing the files of release {release}"):
-            strays.seal(self._root(release), self._record(release, "seal"))
+            strays.seal(self._root(release), self._record(release, "seal"), f"{self._spare}.names")
 
     def sealed(self, release: str) -> set[str] | None:
         return strays.sealed(self._record(release, "seal"))
@@ -194,10 +205,12 @@ class Trees:
 
     def _plan_spare(self, base: str | None) -> Manifest:
         """What the spare should hold to be a copy of `base`, vouching for what it holds already."""
-        held = load(f"{self._spare}.list") or Manifest()
+        held = Manifest()
+        with suppress(OSError):
+            held = _read_ahead.pop(self._spare_stamp(), None) or load(f"{self._spare}.list") or held
         if held.copy_of == base:
             return held
-        wanted = self._manifest(base) or Manifest()
+        wanted = (load(self._record(base, "manifest")) if base else None) or Manifest()
         mirror.adopt(wanted, held)
         wanted.copy_of = base or ""
         return wanted
@@ -216,6 +229,7 @@ class Trees:
             tree.restore_vendor()
             flush.unless_stopped(self._spare, checkpoint)  # Now, so that the next deploy need not wait for it.
             time.sleep(0.011)  # One tick of the kernel's clock, after which the manifest can vouch for the last files.
+            strays.seal(self._spare, f"{self._spare}.names", f"{self._spare}.names")
         manifest.save(f"{self._spare}.list")
 
     def _make_directory(self, path: str) -> None:
@@ -257,8 +271,8 @@ class Trees:
     def _record(self, release: str, kind: str) -> str:
         return f"{self._state}/{release}.{kind}"
 
-    def _manifest(self, release: str | None) -> Manifest | None:
-        return load(self._record(release, "manifest")) if release else None
+    def _manifest(self, release: str) -> Manifest:
+        return self._building.get(release) or load(self._record(release, "manifest")) or Manifest()
 
 
 def _is_directory(path: str) -> bool:
