@@ -43,6 +43,11 @@ class RunResult:
 
 
 @dataclass
+class ExpectDeploy(Request[None]):
+    """While the client builds, or finds that it need not. It changes nothing."""
+
+
+@dataclass
 class UnpackAhead(Request[None]):
     """Before a first deploy, while the client builds. `documents` are composer.json and its lock, by name."""
 

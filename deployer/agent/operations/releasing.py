@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...protocol.failure import Failure
-from ...protocol.releasing import Deploy, Rehearse, Rollback, RunResult, UnpackAhead, Verify
+from ...protocol.releasing import Deploy, ExpectDeploy, Rehearse, Rollback, RunResult, UnpackAhead, Verify
 from ...protocol.reports import HostReport, Outcome
 from ..context import Context
 from ..processes import kinds, report
@@ -14,6 +14,13 @@ from ..site.history import History
 from ..site.state import State
 from ..web.health import Web, unshown
 from . import answers
+
+
+@answers(ExpectDeploy)
+def expect_deploy(context: Context, _: ExpectDeploy) -> None:
+    from ..steps import build
+
+    build.read_ahead(context)
 
 
 @answers(UnpackAhead)

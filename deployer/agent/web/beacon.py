@@ -44,12 +44,10 @@ def source(token: str, depth: int = 2) -> str:
     return php_source("php/prologue").replace("__HASH__", digest).replace("__DEPTH__", str(depth))
 
 
-def install(release: str, token: str) -> None:
-    with open(os.path.join(release, CONFIG_CACHE), "r+b") as config:
-        cached = config.read()
-        config.seek(0)
-        upkeep = php_source("php/upkeep").replace("<?php", "", 1)
-        config.write((source(token) + upkeep).encode() + cached.replace(b"<?php", b"", 1))
+def added_to(cached: bytes, token: str) -> bytes:
+    """A cached config, with our lines first."""
+    upkeep = php_source("php/upkeep").replace("<?php", "", 1)
+    return (source(token) + upkeep).encode() + cached.replace(b"<?php", b"", 1)
 
 
 def is_in(release: str) -> bool:
