@@ -60,14 +60,11 @@ def failed(
             host, job = store.show(show.strip())
             show_failed.one(call.terminal, job)
             call.print_json({"job": _with_host(host, job)})
-        elif group:
-            groups = store.groups(filter)
-            show_failed.groups(call.terminal, [found for _, found in groups[:most]], len(groups) > most)
-            call.print_json({"groups": [_with_host(*found) for found in groups[:most]], "more": len(groups) > most})
         else:
-            jobs = store.newest(most + 1, filter)
-            show_failed.listing(call.terminal, [found for _, found in jobs[:most]], len(jobs) > most)
-            call.print_json({"jobs": [_with_host(*found) for found in jobs[:most]], "more": len(jobs) > most})
+            found = store.groups(filter) if group else store.newest(most + 1, filter)
+            shown, more = found[:most], len(found) > most
+            show_failed.listing(call.terminal, [one for _, one in shown], more)
+            call.print_json({"groups" if group else "jobs": [_with_host(*one) for one in shown], "more": more})
 
 
 @command(

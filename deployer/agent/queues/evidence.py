@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import time
 from contextlib import suppress
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
 from ...protocol.queues import snapshot
+from ...protocol.queues.snapshot import Finding
 from .. import commands
 from ..context import Context
 from ..processes import privileges, refusals, restart
@@ -35,23 +37,38 @@ _EXITED = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\S* \w+ exited: (\S+) \(
 def gather(context: Context, observation: Observation, app: snapshot.App | None) -> snapshot.Evidence:
     history = History(State(context.site.state))
     env, cached = context.site.env_file(), app.config_cache if app else None
-    gap = setup.gap(context.site, observation)
     return snapshot.Evidence(
-        refusals=[
-            snapshot.Refusal(found.id, found.message, found.fix) for found in _refusals(context, observation, history)
-        ],
-        octane_gap=context.describe(gap) if gap else None,
-        preload_obstacles=list(map(context.describe, preload.obstacles(context, observation.table))),
+        findings=list(_findings(context, observation, history, app.logs if app else [])),
         slots=[_slot(slot, observation) for slot in observation.slots],
         switch_ages=[observation.at - moment for moment, _ in history.switches],
         ram=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         memory=memory.gather(observation),
         env_age=observation.at - os.path.getmtime(env) if env else None,
         config_age=observation.at - os.path.getmtime(cached) if cached else None,
-        queue_sharers=_queue_sharers(context, observation),
         sqlite_waits=not app or app.sqlite_waits or "begin immediate" in beacon.cached_config(context.site.link),
-        unwritable=_unwritable(context, observation, app.logs if app else []),
     )
+
+
+def _findings(context: Context, observation: Observation, history: History, logs: Sequence[str]) -> Iterator[Finding]:
+    host = context.host.ssh
+    for id, message, fix in _refusals(context, observation, history):
+        yield Finding(id, "warning" if id == "start-limit" else "error", host, message, fix)  # That passes with time.
+    for gap in map(context.describe, filter(None, [setup.gap(context.site, observation)])):
+        yield Finding("octane-drops-requests", "warning", host, gap.message, gap.fix)
+    for obstacle in map(context.describe, preload.obstacles(context, observation.table)):
+        yield Finding("preload-stuck", "error", host, obstacle.message, obstacle.fix)
+    if sharers := ", ".join(_queue_sharers(context, observation)):
+        message = f"This site's Redis queue is also that of {sharers}, so each runs the other's jobs."
+        fix = "Give the site that matters less a REDIS_PREFIX of its own, or another REDIS_DB, and deploy it."
+        yield Finding("shared-queue", "error", host, message, fix)
+    storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
+    for uid in sorted({os.geteuid(), *accounts.of_site(context, observation)}):
+        for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
+            with suppress(FileNotFoundError, KeyError):  # A log that was just rotated, or a uid with no account.
+                if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):
+                    account = privileges.user_name(uid)
+                    fix = f"Run: sudo setfacl -m u:{account}:rwX {shlex.quote(path)}"
+                    yield Finding("unwritable-storage", "error", host, f"{account} cannot write to {path}.", fix)
 
 
 def _refusals(context: Context, observation: Observation, history: History) -> list[refusals.Refusal]:
@@ -128,15 +145,3 @@ def _queue_sharers(context: Context, observation: Observation) -> list[str]:
     with suppress(Failure):  # A Redis that cannot be read is a finding of its own.
         deployed = own_queue.other_sites(context, context.app(context.live()))
     return deployed or [f"the site {path}" for path in neighbours.on_our_queue(context.site, observation)]
-
-
-def _unwritable(context: Context, observation: Observation, logs: Sequence[str]) -> list[tuple[str, str]]:
-    """The paths that an account of the site cannot write."""
-    storage = [f"{context.site.link}/storage/{name}" for name in ("logs", "framework/cache/data")]
-    found = []
-    for uid in sorted({os.geteuid(), *accounts.of_site(context, observation)}):
-        for path in dict.fromkeys(map(os.path.realpath, [*storage, *logs])):
-            with suppress(FileNotFoundError, KeyError):  # A log that was just rotated, or a uid with no account.
-                if (os.path.isfile(path) or os.path.isdir(path)) and not access.can(uid, path, access.WRITE):
-                    found.append((privileges.user_name(uid), path))
-    return found

@@ -7,7 +7,7 @@ import os
 import pwd
 import re
 import time
-from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 from ...protocol.cuts import read_text
 from ...protocol.failure import Failure
@@ -26,13 +26,6 @@ _CRONTAB, _CRON_D = "/etc/crontab", "/etc/cron.d"
 _LINE = re.compile(r"^[ \t]*(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(.*)(\n?)", re.MULTILINE)
 _OTHER_ACCOUNT = re.compile(r"\b(sudo|su|runuser|setpriv)\b")
 _MINUTELY = re.compile(r"minutely|(\*-\*-\* )?\*:(\*|0?0/1)(:0?0)?")
-
-
-class CronLine(NamedTuple):
-    times: str
-    user: str
-    command: str
-    has_newline: bool
 
 
 def find(site: Site, observation: Observation, closed: Mapping[str, str] | None = None) -> list[Starter]:
@@ -73,18 +66,18 @@ def _of_cron(site: Site, observation: Observation, closed: Mapping[str, str]) ->
         for when, rest, newline in _LINE.findall(text):
             # An account's own crontab has no column for it.
             user, command = (owner, rest) if owner else [*rest.split(None, 1), "", ""][:2]
-            line = CronLine(" ".join(when.split()), user, command, bool(newline))
             scripts = [part for word in _words(command) for part in closed.get(word, "").splitlines()]
             route = _route(site, command, _home(user), [part for part in scripts if not part.lstrip().startswith("#")])
             if route:
-                flaw, fix = _cron_flaw("" if owner else name, line, observation)
-                user = "" if _OTHER_ACCOUNT.search(line.command) else line.user
-                times = EVERY_MINUTE if line.times == "*/1 * * * *" else line.times
+                flaw, fix = _cron_flaw("" if owner else name, user, command, bool(newline), observation)
+                user = "" if _OTHER_ACCOUNT.search(command) else user
+                times = " ".join(when.split())
+                times = EVERY_MINUTE if times == "*/1 * * * *" else times
                 changed = next(filter(os.path.exists, _SPOOLS), "") if owner else name
                 yield Starter("cron", name, user, times, _pin(route), flaw, fix, age=_age(changed))
 
 
-def _cron_flaw(path: str, line: CronLine, observation: Observation) -> tuple[str, str]:
+def _cron_flaw(path: str, user: str, command: str, has_newline: bool, observation: Observation) -> tuple[str, str]:
     if not cron_runs(observation):
         unit = "cron" if os.path.exists("/etc/debian_version") else "crond"
         return "cron is not running", f"Run: sudo systemctl enable --now {unit}"
@@ -95,11 +88,11 @@ def _cron_flaw(path: str, line: CronLine, observation: Observation) -> tuple[str
             "cron ignores a file that others than root may write",
             f"Run: sudo chown root {path} && sudo chmod 644 {path}",
         )
-    if path and not line.has_newline:
+    if path and not has_newline:
         return "cron ignores a file whose last line has no line break", "Add one."
-    if line.user and not _home(line.user):
-        return f"there is no account named {line.user}", "Put the site's account after the five times."
-    if re.search(r"(\$\([^)]*|`[^`]*)(?<!\\)%", line.command):
+    if user and not _home(user):
+        return f"there is no account named {user}", "Put the site's account after the five times."
+    if re.search(r"(\$\([^)]*|`[^`]*)(?<!\\)%", command):
         return "cron ends the command at its first %", "Write each % as \\%."
     return "", ""
 

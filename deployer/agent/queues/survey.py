@@ -96,17 +96,8 @@ def _workers(context: Context, rows: Sequence[Row], observation: Observation, de
     for row in rows:
         worker = row.worker
         slot = _slot_above(worker, observation) if worker else row.slot
-        seen = report.as_worker(row)
         one = snapshot.Worker(
-            seen.pool,
-            seen.state,
-            seen.evidence,
-            row.verdict == FAIL,
-            seen.kind,
-            seen.pid,
-            seen.release,
-            seen.user,
-            slot.name if slot else None,
+            **vars(report.as_worker(row)), failing=row.verdict == FAIL, slot=slot.name if slot else None
         )
         if worker:
             feed, invocation = jobs.feed_of(jobs.app_of(context, worker), worker), worker.invocation

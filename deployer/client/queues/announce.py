@@ -5,12 +5,13 @@ from collections.abc import Collection
 
 from deployer.client.hosts import HostFailure, Hosts, first_failure
 from deployer.client.queues import words
-from deployer.client.queues.findings import Diagnosis, Finding
+from deployer.client.queues.findings import Diagnosis
 from deployer.config.load import Project
 from deployer.output import notifications
 from deployer.output.progress import Progress
 from deployer.protocol.events import Note
 from deployer.protocol.queues.announced import Announced, ReadAnnounced, RecordAnnounced
+from deployer.protocol.queues.snapshot import Finding
 
 _MOST_SHOWN = 10
 

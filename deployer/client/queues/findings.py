@@ -2,19 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Literal
 
-Severity = Literal["error", "warning", "info"]
+from deployer.protocol.queues.snapshot import Finding
+
 _ORDER = ("error", "warning", "info")
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    severity: Severity
-    host: str
-    message: str
-    fix: str
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from deployer.client.queues.findings import Finding
 from deployer.client.queues.growth import MemorySample, WorkerLife
 from deployer.client.queues.rules import app, jobs, workers
-from deployer.protocol.queues.snapshot import Host, Snapshot
+from deployer.protocol.queues.snapshot import Finding, Host, Snapshot
 from deployer.protocol.queues.watch import Activity
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ class WatchHistory:
     def _count_restarts(self, earlier: Host, host: Host, look: Activity) -> None:
         alive = {worker.pid for worker in host.workers}
         gone = {one.pid: one for one in earlier.takers if one.pid and one.pid not in alive and not one.transient}
-        exits = {exit.pid: (exit.pool, exit.code) for exit in look.exits}
+        exits = {pid: (pool, code) for pid, pool, code in look.exits}
         counted = self._exits.setdefault(host.name, set(exits))
         # The managers also know of processes that came and went between two looks.
         ended = (gone.keys() | exits.keys()) - counted

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding
 from deployer.client.queues.overview import QueueStatus, Status, WorkerStatus
 from deployer.client.queues.rules.scheduler import QUIET_SECONDS
 from deployer.output.terminal import Cell, Terminal, state_cell
+from deployer.protocol.queues.snapshot import Finding
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "dim"}
 

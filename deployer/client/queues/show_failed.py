@@ -8,25 +8,20 @@ from deployer.protocol.queues.failed import FailedDetails, FailedGroup
 from deployer.protocol.queues.snapshot import FailedJob
 
 
-def _table(terminal: Terminal, headings: Sequence[str], rows: Sequence[Sequence[str]], more: bool) -> None:
-    if rows:
-        terminal.table(headings, rows)
-    if more or not rows:
-        terminal.line("There are more: raise --limit." if more else "No failed jobs were found.")
-
-
-def _cells(job: FailedJob) -> list[str]:
-    return [f"{words.span(job.age)} ago", words.clipped(job.job, 100), words.clipped(job.exception)]
-
-
 def listing(terminal: Terminal, jobs: Sequence[FailedJob], more: bool) -> None:
-    rows = [[job.id, f"{job.connection}:{job.queue}", *_cells(job)] for job in jobs]
-    _table(terminal, ["id", "queue", "failed", "job", "exception"], rows, more)
+    """Of jobs, or of groups."""
+    if not jobs:
+        terminal.line("No failed jobs were found.")
+        return
+    first = ["count", "newest"] if isinstance(jobs[0], FailedGroup) else ["id", "queue"]
+    terminal.table([*first, "failed", "job", "exception"], list(map(_row, jobs)))
+    if more:
+        terminal.line("There are more: raise --limit.")
 
 
-def groups(terminal: Terminal, found: Sequence[FailedGroup], more: bool) -> None:
-    rows = [[f"{group.count:,}", group.id, *_cells(group)] for group in found]
-    _table(terminal, ["count", "newest", "failed", "job", "exception"], rows, more)
+def _row(job: FailedJob) -> list[str]:
+    first = [f"{job.count:,}", job.id] if isinstance(job, FailedGroup) else [job.id, f"{job.connection}:{job.queue}"]
+    return [*first, f"{words.span(job.age)} ago", words.clipped(job.job, 100), words.clipped(job.exception)]
 
 
 def one(terminal: Terminal, job: FailedDetails) -> None:

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, replace
 
 from deployer.client import hosts
 from deployer.client.queues import growth, survey, words
-from deployer.client.queues.findings import Finding, ranked
+from deployer.client.queues.findings import ranked
 from deployer.client.queues.growth import WorkerLife
 from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.rules import workers
 from deployer.config.load import Project
 from deployer.output.progress import Progress
-from deployer.protocol.queues.snapshot import Host
+from deployer.protocol.queues.snapshot import Finding, Host
 from deployer.protocol.queues.stores import share_out
 from deployer.protocol.queues.watch import Activity, ReadActivity
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding
 from deployer.client.queues.growth import WorkerLife
 from deployer.client.queues.record import WatchHistory
 from deployer.client.queues.show import show_findings
 from deployer.client.queues.watch import WatchReport, report_of
 from deployer.output import tables
 from deployer.output.terminal import Terminal, inert
+from deployer.protocol.queues.snapshot import Finding
 
 if TYPE_CHECKING:
     from rich.console import Group

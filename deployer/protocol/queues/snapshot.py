@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Iterator, Sequence
+from typing import Iterator, Literal, Sequence
 
 from ..failure import Problem
 from .schedule import Scheduler
 
+Severity = Literal["error", "warning", "info"]
 LOCK_KINDS = ("laravel_unique_job:", "laravel-queue-overlap:")
 
 
@@ -37,6 +38,7 @@ class Worker:
     fix: str = ""
     log: str = ""
     supervisor: str | None = None  # Horizon's.
+    cwd: str | None = None
     stuck_for: float = 0  # For how long it was watched, and neither polled nor had a job.
 
 
@@ -101,7 +103,7 @@ class App:
     paused_supervisors: list[str] = field(default_factory=list)
     config_cache: str | None = None
     logs: list[str] = field(default_factory=list)
-    sqlite_waits: bool = False  # By its own config.
+    sqlite_waits: bool = False  # By its own config, a transaction takes its write lock first.
 
 
 @dataclass(frozen=True)
@@ -133,28 +135,24 @@ class MemoryKills:
 
 
 @dataclass(frozen=True)
-class Refusal:
-    """Why a deploy would not start."""
-
+class Finding:
     id: str
+    severity: Severity
+    host: str
     message: str
     fix: str
 
 
 @dataclass(frozen=True)
 class Evidence:
-    refusals: list[Refusal] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # What needs no rule: mostly a deploy's own checks.
     slots: list[Slot] = field(default_factory=list)
     switch_ages: list[float] = field(default_factory=list)
     ram: int | None = None
     memory: MemoryKills = field(default_factory=MemoryKills)
     env_age: float | None = None
     config_age: float | None = None
-    queue_sharers: list[str] = field(default_factory=list)  # Other sites on its Redis queue.
-    sqlite_waits: bool = True  # Whether a transaction takes its write lock first.
-    octane_gap: Problem | None = None
-    preload_obstacles: list[Problem] = field(default_factory=list)
-    unwritable: list[tuple[str, str]] = field(default_factory=list)  # An account, and a path.
+    sqlite_waits: bool = True  # Also by our lines in the cached config.
 
 
 @dataclass(frozen=True)

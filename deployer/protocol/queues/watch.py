@@ -22,17 +22,10 @@ class Sample:
 
 
 @dataclass
-class Exit:
-    pid: int
-    pool: str
-    code: int
-
-
-@dataclass
 class Activity:
     host: Host
     samples: list[Sample]  # Since the last look.
-    exits: list[Exit]  # All that the managers know of.
+    exits: list[tuple[int, str, int]]  # All that the managers know of: a pid, its pool and its code.
 
 
 @dataclass

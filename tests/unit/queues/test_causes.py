@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from deployer.client.queues import growth
 from deployer.client.queues.announce import changes
-from deployer.client.queues.findings import Diagnosis, Finding
+from deployer.client.queues.findings import Diagnosis
 from deployer.client.queues.growth import MemorySample, WorkerLife
 from deployer.config.queues import Units
-from deployer.protocol.queues.snapshot import MemoryKills, SlotKills
+from deployer.protocol.queues.snapshot import Finding, MemoryKills, SlotKills
 from tests.unit.queues.test_formats import plan
 from tests.unit.queues.test_rules import found, site
 

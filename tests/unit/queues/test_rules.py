@@ -126,6 +126,7 @@ def test_a_current_job_is_named_only_when_it_is_known(outputs, running, expected
 
 def test_the_rules_the_settings_and_the_manual_know_the_same_ids():
     sources = [*(ROOT / "deployer/client/queues").rglob("*.py"), ROOT / "deployer/agent/processes/refusals.py"]
+    sources.append(ROOT / "deployer/agent/queues/evidence.py")
     calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
     made = [call.args[0] for call in calls if getattr(call.func, "id", "") in ("Finding", "Refusal") and call.args]
     in_rules = {first.value for first in made if isinstance(first, ast.Constant)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from ....protocol.queues.watch import Activity, Exit, ReadActivity
+from ....protocol.queues.watch import Activity, ReadActivity
 from ...context import Context
 from ...processes.jobs import Feed
 from ...queues.sampler import Sampler
@@ -24,5 +24,5 @@ def read_activity(context: Context, _: ReadActivity) -> Activity:
         context.close_app(live)  # Boot it anew next time.
     sampler.release = live
     sampler.feeds = {one.pid: Feed(one.connection, tuple(one.queues)) for one in host.workers if one.pid and one.queues}
-    exits = [Exit(pid, slot.name, code) for slot in context.census.look().slots for pid, code in slot.exits.items()]
+    exits = [(pid, slot.name, code) for slot in context.census.look().slots for pid, code in slot.exits.items()]
     return Activity(host, [sampler.samples.popleft() for _ in range(len(sampler.samples))], exits)

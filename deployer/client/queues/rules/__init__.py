@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 _OF_HOST = (
     workers.absent,
     workers.unwell,
-    workers.refused,
     workers.habits,
     workers.run_by_root,
     workers.restart_rate,
@@ -25,12 +24,9 @@ _OF_HOST = (
     app.stale_config,
     app.cache_unshared,
     app.halted,
-    app.unwritable_storage,
     app.missing_table,
     app.development_settings,
-    app.shared_queue,
     app.unsafe_store,
-    app.web_cannot_follow,
     scheduler.stopped,
     scheduler.pinned,
     scheduler.gaps,
@@ -54,6 +50,7 @@ def diagnose(snapshot: Snapshot, settings: Doctor) -> Diagnosis:
     found = [finding for rule in _OF_SITE for finding in rule(snapshot)]
     found += [finding for host in snapshot.hosts if not host.problem for rule in _OF_HOST for finding in rule(host)]
     found += [finding for queue in snapshot.queues for rule in _OF_QUEUE for finding in rule(snapshot, queue, settings)]
+    found += [finding for host in snapshot.hosts for finding in host.evidence.findings]
     found += jobs.hung(snapshot, settings)
     found += [finding for failures in snapshot.failures for finding in jobs.failed(failures, settings)]
     return Diagnosis(ranked(found, settings.ignore))

@@ -1,11 +1,9 @@
 """Rules about the app's settings and its hosts."""
 
-import shlex
 from collections.abc import Iterator
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding
-from deployer.protocol.queues.snapshot import Host, Snapshot
+from deployer.protocol.queues.snapshot import Finding, Host, Snapshot
 
 _MOST_DRIFT = 2
 
@@ -55,13 +53,6 @@ def development_settings(host: Host) -> Iterator[Finding]:
         yield Finding(
             "debug-mode", "warning", host.name, message, "Set APP_DEBUG=false in .env, and run `invoke deploy`."
         )
-
-
-def shared_queue(host: Host) -> Iterator[Finding]:
-    if sharers := host.evidence.queue_sharers:
-        message = f"This site's Redis queue is also that of {words.some(sharers)}, so each runs the other's jobs."
-        fix = "Give the site that matters less a REDIS_PREFIX of its own, or another REDIS_DB, and deploy it."
-        yield Finding("shared-queue", "error", host.name, message, fix)
 
 
 def unsafe_store(host: Host) -> Iterator[Finding]:
@@ -117,12 +108,6 @@ def halted(host: Host) -> Iterator[Finding]:
         yield Finding("queue-paused", "warning", host.name, message, "Run `invoke resume`.")
 
 
-def unwritable_storage(host: Host) -> Iterator[Finding]:
-    for account, path in host.evidence.unwritable:
-        fix = f"Run: sudo setfacl -m u:{account}:rwX {shlex.quote(path)}"
-        yield Finding("unwritable-storage", "error", host.name, f"{account} cannot write to {path}.", fix)
-
-
 def missing_table(host: Host) -> Iterator[Finding]:
     tables = [(store, "queue:table", "no job can be queued") for store in host.connections_in_use().values()]
     if host.app and (host.takers or host.needs_workers):
@@ -131,13 +116,6 @@ def missing_table(host: Host) -> Iterator[Finding]:
         if store.missing:
             fix = f"Run `php artisan {command}` in the project, commit the migration, and run `invoke deploy`."
             yield Finding("missing-table", "error", host.name, f"There is no table {store.table}, so {harm}.", fix)
-
-
-def web_cannot_follow(host: Host) -> Iterator[Finding]:
-    if gap := host.evidence.octane_gap:
-        yield Finding("octane-drops-requests", "warning", host.name, gap.message, gap.fix)
-    for obstacle in host.evidence.preload_obstacles:
-        yield Finding("preload-stuck", "error", host.name, obstacle.message, obstacle.fix)
 
 
 def clock_drift(snapshot: Snapshot) -> Iterator[Finding]:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding, Severity
-from deployer.protocol.queues.snapshot import FailedJob, Failures, Queue, Snapshot
+from deployer.protocol.queues.snapshot import FailedJob, Failures, Finding, Queue, Severity, Snapshot
 
 if TYPE_CHECKING:
     from deployer.config.queues import Doctor

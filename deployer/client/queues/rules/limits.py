@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding
-from deployer.protocol.queues.snapshot import Host, Snapshot, Worker
+from deployer.protocol.queues.snapshot import Finding, Host, Snapshot, Worker
 
 _MARGIN = 30
 

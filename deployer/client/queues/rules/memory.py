@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding, Severity
-from deployer.protocol.queues.snapshot import Host, MemoryKills, SlotKills
+from deployer.protocol.queues.snapshot import Finding, Host, MemoryKills, Severity, SlotKills
 
 WINDOW = 86400
 _STAMP = re.compile(r"\[ *([\d.]+)\]")

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding
 from deployer.protocol.queues.schedule import EVERY_MINUTE, Scheduler, Starter, Task
-from deployer.protocol.queues.snapshot import Host, Snapshot
+from deployer.protocol.queues.snapshot import Finding, Host, Snapshot
 
 # Cron takes up to a minute to read a new line, and another to run it.
 QUIET_SECONDS = 150

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from deployer.client.queues import words
-from deployer.client.queues.findings import Finding, Severity
-from deployer.protocol.queues.snapshot import Host, Slot
+from deployer.protocol.queues.snapshot import Finding, Host, Severity, Slot
 
 LEAST_RESTARTS = 5
 _TIMES_EXPLAINED = 3
@@ -34,13 +33,6 @@ def unwell(host: Host) -> Iterator[Finding]:
         if old := [worker for worker in host.workers if worker.state == state]:
             names = words.some(f"{one.pool} (pid {one.pid}) runs {one.release or 'older code'}" for one in old)
             yield Finding("stale-worker", severity, host.name, f"{host.release} is live, but {names}.", fix)
-
-
-def refused(host: Host) -> Iterator[Finding]:
-    """What `deploy` checks before it starts. A start limit passes with time."""
-    for found in host.evidence.refusals:
-        severity: Severity = "warning" if found.id == "start-limit" else "error"
-        yield Finding(found.id, severity, host.name, found.message, found.fix)
 
 
 def habits(host: Host) -> Iterator[Finding]:
