@@ -48,7 +48,7 @@ class Changes:
 
 @dataclass
 class FindFailedStore(Request[Store]):
-    pass
+    asks_live_app = True
 
 
 @dataclass

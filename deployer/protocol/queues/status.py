@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class ReadHost(Request["Snapshot"]):
     deep: bool  # Also the evidence that only `doctor` needs.
     is_alone: bool = False  # No other host can share its stores, so it reads them at once.
+    asks_live_app = True
 
 
 @dataclass

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from ....protocol.queues.snapshot import Snapshot
 from ....protocol.queues.status import ReadClock, ReadHost
+from ....protocol.queues.stores import ReadStores, share_out
 from ...context import Context
+from ...queues.survey import survey
 from . import answers_redacted
-
-if TYPE_CHECKING:
-    from ....protocol.queues.snapshot import Snapshot
+from .stores import read_stores
 
 
 @answers_redacted(ReadHost)
 def read_host(context: Context, request: ReadHost) -> Snapshot:
-    context.app(context.live())  # It boots during these imports.
-    from ....protocol.queues.stores import ReadStores, share_out
-    from ...queues.survey import survey
-    from .stores import read_stores
-
     host = survey(context, request.deep)
     shares = share_out([host], request.deep) if request.is_alone else {}
     return replace(read_stores(context, shares.get(host.name, ReadStores(request.deep))), hosts=[host])
