@@ -49,8 +49,13 @@ def load_classes(release: Runner, source: Source, live: Live | None) -> Classes:
     return files, unloadable, live.runner.load_classes(unloadable) if live else {}
 
 
-def examine(release: Runner, source: Source, loading: Background[Classes]) -> Findings:
-    references = _references(release.app)
+def read_routes(release: Runner) -> dict[str, Reference]:
+    """And the listeners. The schedule may need the database, which the release does not have yet."""
+    return _references(release.app, ["routes", "listeners"])
+
+
+def examine(release: Runner, source: Source, loading: Background[Classes], routes: dict[str, Reference]) -> Findings:
+    references = routes if _WIRING in routes else {**routes, **_references(release.app, ["schedule"])}
     missing_views = php.missing_views(release.app, source.views)
     classes, unloadable, before = loading.result()
     unresolved = _unresolved(release, references)
@@ -69,7 +74,7 @@ def confirmed(app: App, faults: Mapping[str, Fault]) -> dict[str, Fault]:
     return {key: fault for key, fault in faults.items() if fault.missing not in known}
 
 
-def _references(app: App, parts: Sequence[str] = _PARTS) -> dict[str, Reference]:
+def _references(app: App, parts: Sequence[str]) -> dict[str, Reference]:
     try:
         return php.references(app, parts)
     except Failure as failure:  # A fatal error.

@@ -16,7 +16,7 @@ from ..site.state import State
 from ..web import http
 from . import code, queues, verdicts
 from .pages import Pages, missing_assets
-from .runner import Runner
+from .runner import WORKER, Runner
 from .server import Server, Thrown
 from .source import Source
 from .verdicts import BLAME, KNOWN, LATER, PASS, UNSURE, Page
@@ -65,7 +65,7 @@ class Rehearsal:
         self.unsure: dict[str, Failure] = {}
         self._asking: Background[object] = Background(self._warm if run.context.serves_web else bool)
         self._classes = Background(lambda: code.load_classes(self._new, self._source, self._live))
-        self.worker = self._new.worker  # It waits for its caches, and to be told to boot.
+        self._new.started(*WORKER)
 
     def _warm(self) -> None:
         """With the scripts that the last rehearsal's pages needed. They only save time, so their file may be amiss."""
@@ -80,6 +80,14 @@ class Rehearsal:
             self._context.afterwards.append(lambda: remember() if needed and list(needed) != known else None)
             self._server.warm(known)
 
+    def boot(self) -> None:
+        """Once the caches are built."""
+
+        def read() -> tuple[str | None, dict[str, php.Reference]]:
+            return php.login_path(self._new.app) if self._context.serves_web else None, code.read_routes(self._new)
+
+        self._routes = Background(read)
+
     def begin(self) -> None:
         """Once the release is whole."""
         web, app = self._run.web, self._context.app(self._run.record.id)
@@ -87,23 +95,18 @@ class Rehearsal:
             self._pages = Pages(web, self._server, self._headers)
             self._live_pages = Pages(web, self._live_server, self._headers) if self._live_server else None
             self._ask_next(partial(self._pages.page, web.url))
-        self._urls = Background(self._list_urls)
         self._code = Background(self._examine)
-
-    def _list_urls(self) -> list[str]:
-        web = self._run.web
-        if not (web and self._pages):
-            return []
-        paths = ["/", php.login_path(self._new.app), *web.settings.pages]
-        return list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
 
     @property
     def urls(self) -> list[str]:
-        return self._urls.result()
+        web = self._run.web
+        if not (web and self._pages):
+            return []
+        paths = ["/", self._routes.result()[0], *web.settings.pages]
+        return list(dict.fromkeys([web.url, *(web.base + path for path in paths if path)]))
 
     def _examine(self) -> tuple[code.Findings, queues.Jobs | None]:
-        self._urls.wait()  # It has the worker's process until then.
-        found = code.examine(self._new, self._source, self._classes)
+        found = code.examine(self._new, self._source, self._classes, self._routes.result()[1])
         return found, queues.read(self._new, self._feeds, self._source.may_lack_classes) if self._live else None
 
     def go_ahead(self) -> None:

@@ -11,6 +11,7 @@ from ..php.rehearsal.questions import Fault
 
 # A class, and the methods of which it needs one.
 Wanted = Tuple[str, Sequence[str]]
+WORKER = ("artisan", "queue:work")
 # Two files that no request loads together may well declare one name.
 _CLASH = re.compile(r"Cannot redeclare (?!\S+::)|name is already in use$")
 
@@ -36,7 +37,7 @@ class Runner:
 
     @property
     def worker(self) -> App:
-        return self.started("artisan", "queue:work")
+        return self.started(*WORKER)
 
     @property
     def app(self) -> App:

@@ -39,7 +39,7 @@ def prepare(run: Run) -> None:
 
 def boot(run: Run) -> None:
     if not run.options.skip_rehearsal:
-        _started(run).worker.boot()
+        _started(run).boot()
 
 
 def _started(run: Run) -> Rehearsal:
@@ -123,6 +123,7 @@ def after_rollback(run: Run) -> None:
     """Only once the target is live, so that nothing delays the way back. Its pages must work for an exit 0."""
     with run.tolerating("rehearse the release"), run.context.step("rehearse") as step:
         rehearsal = _started(run)
+        rehearsal.boot()
         rehearsal.begin()
         outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
         for failure in rehearsal.of_code()[0]:

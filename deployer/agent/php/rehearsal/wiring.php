@@ -5,7 +5,6 @@
 use Illuminate\Console\Application as Artisan;
 use Illuminate\Console\Scheduling\Schedule;
 use Illuminate\Contracts\Console\Kernel;
-use Illuminate\Http\Request;
 use Illuminate\Routing\MiddlewareNameResolver;
 use Illuminate\Support\Arr;
 use Illuminate\Support\Str;
@@ -152,8 +151,8 @@ return [
     'login_path' => function ($app) {
         $routes = $app['router']->getRoutes();
         $isPlain = fn ($route) => $route && in_array('GET', $route->methods()) && ! $route->getDomain() && ! $route->parameterNames();
-        $route = $isPlain($named = $routes->getByName('login')) ? $named : rescue(fn () => $routes->match(Request::create('/login')), null, false);
+        $route = $isPlain($named = $routes->getByName('login')) ? $named : Arr::first($routes->getRoutes(), fn ($route) => $route->uri() === 'login' && $isPlain($route));
 
-        return $isPlain($route) ? '/'.ltrim($route->uri(), '/') : null;
+        return $route ? '/'.ltrim($route->uri(), '/') : null;
     },
 ];
