@@ -253,8 +253,9 @@ def test_a_health_url_that_cannot_pass_is_found_before_the_first_migration_and_a
 def test_a_page_that_cannot_be_compared_is_left_to_the_web_tier_and_its_failure_is_no_pass(server, project):
     project.configure({"workers": {"mode": "none"}})
     append(project, HOME, "@php(throw_if(PHP_SAPI !== 'fpm-fcgi' || is_file(base_path('broken')), 'Exception'))")
+    append(project, ROUTES, "Route::get('/login', fn () => 'A route with no name');")
     project.commit()
-    project.run("deploy").expect(0)
+    assert "/login answered" in project.run("deploy").expect(0).stdout
     project.write("broken", "")
     project.commit()
     assert "/ answers 500" in project.run("deploy").expect(3).stdout
