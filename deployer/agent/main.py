@@ -56,6 +56,7 @@ def main() -> None:
     # The account's own settings must not decide whether the web server can read a release.
     os.umask(0o022)
     os.chdir("/")
+    sys.setswitchinterval(0.001)  # A step would wait five times as long behind work in the background.
     os.environ["PATH"] = f"{os.environ.get('PATH') or USUAL_PATH}:{USUAL_PATH}"
 
     try:

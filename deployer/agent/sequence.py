@@ -73,11 +73,15 @@ def _deploy(run: Run) -> None:
 
 
 @causes.named
+def _try_release(run: Run) -> None:
+    _make_release(run)
+    rehearse.pages_and_worker(run)
+    rehearse.what_is_left(run)
+
+
 def _rehearsal(run: Run) -> None:
     try:
-        _make_release(run)
-        rehearse.pages_and_worker(run)
-        rehearse.what_is_left(run)
+        _try_release(run)
     finally:
         rehearse.leave_nothing(run)
 

@@ -110,6 +110,7 @@ def test_missing_extensions_and_an_old_php(server, project):
     assert init(project) == expected
     problem = refusal(project)
     assert problem["message"].splitlines() == expected
+    assert expected[1] in project.run("rehearse", "--json").expect(1).stdout
     assert re.search(r"apt install php8\.\d-gd && sudo phpenmod -v 8\.\d xsl", problem["fix"])
 
     require(php="^8.0", ext_json="*")
