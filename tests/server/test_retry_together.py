@@ -26,3 +26,8 @@ def test_a_bad_job_amid_many_loses_and_doubles_none(live, project):
     queued = live.run("redis-cli lrange lab_database_queues:default 0 -1").stdout.splitlines()
     assert list(map(json.loads, queued)) == [json.loads(bytes.fromhex(one)) | {"attempts": 0} for one in payloads]
     assert redis(live, "llen lab_database_queues:default:notify") == "2"
+
+    # A large job is queued by itself, as each of Horizon's is.
+    sql(live, "update failed_jobs set payload = json_set(payload, '$.ballast', hex(zeroblob(600000)))")
+    (again,) = project.run("retry", "--all", "--json").expect(1).json["errors"]
+    assert "WRONGTYPE" in again["error"] and sql(live, "select uuid from failed_jobs") == [error["id"]]

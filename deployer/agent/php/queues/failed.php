@@ -4,6 +4,7 @@
 
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Database\QueryException;
+use Illuminate\Events\Dispatcher;
 use Illuminate\Queue\Console\RetryCommand;
 use Illuminate\Queue\DatabaseQueue;
 use Illuminate\Queue\Events\JobRetryRequested;
@@ -12,6 +13,7 @@ use Illuminate\Queue\Failed\DatabaseUuidFailedJobProvider;
 use Illuminate\Queue\Failed\PrunableFailedJobProvider;
 use Illuminate\Queue\LuaScripts;
 use Illuminate\Queue\RedisQueue;
+use Illuminate\Redis\Connections\PhpRedisConnection;
 use Illuminate\Support\Carbon;
 use Illuminate\Support\LazyCollection;
 
@@ -124,12 +126,26 @@ $doneTo = fn (array $ids, Closure $whyNot) => [
     'horizon_error' => $horizon->error,
 ];
 
+// phpredis does not throw when the script that queues a job fails, and the job would be deleted all the same.
+$throwIfRefused = function ($queue) {
+    if ($queue instanceof RedisQueue && ($redis = $queue->getConnection()) instanceof PhpRedisConnection) {
+        $redis->client()->clearLastError();
+        $redis->setEventDispatcher(new Dispatcher);
+        $redis->listen(function ($done) use ($redis) {
+            if (($done->parameters[0] ?? null) === LuaScripts::push() && $error = $redis->client()->getLastError()) {
+                throw new RuntimeException($error);
+            }
+        });
+    }
+};
+
 // The command exits 0 for an id that it cannot find, and stops at a job that it cannot unserialise. Returns why not.
-$retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist): ?string {
+$retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist, $throwIfRefused): ?string {
     try {
-        if (! $find($app, $id)) {
+        if (! $job = $find($app, $id)) {
             return 'It is no longer among the failed jobs.';
         }
+        $throwIfRefused($app['queue']->connection($job->connection));
         $code = $app->make(Kernel::class)->call('queue:retry', ['id' => [$id]]);
         // One that is there again has already failed again.
         if ($hasHorizon && ! $code && ! rescue(fn () => $find($app, $id), null, false)) {
@@ -158,7 +174,7 @@ $pushTogether = function (RedisQueue $queue, string $name, array $payloads): ?st
 
 // The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that needs no
 // other try. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
-$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether): array {
+$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether, $throwIfRefused): array {
     if (! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
         return [];
     }
@@ -178,12 +194,13 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTo
     };
     $command->setLaravel($app);
     [$database, $queued, $errors] = [$table()->getConnection(), [], []];
-    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, &$queued, &$errors) {
+    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, $throwIfRefused, &$queued, &$errors) {
         $queue = $app['queue']->connection($connection = reset($jobs)->connection);
         // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
         if (get_class($queue) !== RedisQueue::class || $app['events']->hasListeners(JobRetryRequested::class)
             || array_sum(array_map('strlen', array_column($jobs, 'payload'))) > 1 << 20) {
             foreach ($jobs as $id => $job) {
+                $throwIfRefused($queue);
                 $command->queue($job, $id);
                 $queued[$id] = $connection;
                 $unlist($app, [$id], true);
