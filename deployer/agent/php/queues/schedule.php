@@ -3,16 +3,26 @@
 // The app's scheduled tasks. It runs none of them, and none of their filters. A cache that is down is a finding of its own.
 
 use Cron\CronExpression;
+use Illuminate\Cache\Lock;
 use Illuminate\Console\Scheduling\Schedule;
 use Illuminate\Contracts\Cache\LockProvider;
 use Illuminate\Contracts\Console\Kernel;
+
+/** A lock tells its owner only to its own kind. */
+abstract class DeployerLock extends Lock
+{
+    public static function ownerOf(Lock $lock): string
+    {
+        return (string) $lock->getCurrentOwner();
+    }
+}
 
 /** The mutex's own exists() takes the lock for a moment, in which the task would be skipped. */
 $lockOwner = function ($app, $task): string {
     $cache = $app['cache']->store($task->mutex->store ?? null);
     $lock = $cache->getStore() instanceof LockProvider ? $cache->getStore()->lock($task->mutexName()) : null;
 
-    return (string) ($lock ? (fn () => $this->getCurrentOwner())->call($lock) : '') ?: (string) $cache->has($task->mutexName());
+    return ($lock instanceof Lock ? DeployerLock::ownerOf($lock) : '') ?: (string) $cache->has($task->mutexName());
 };
 
 /** The next day on which a change of the clocks skips or repeats the time of a task that runs at fixed hours. */

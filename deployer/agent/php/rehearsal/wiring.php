@@ -5,6 +5,7 @@
 use Illuminate\Console\Application as Artisan;
 use Illuminate\Console\Scheduling\Schedule;
 use Illuminate\Contracts\Console\Kernel;
+use Illuminate\Foundation\Support\Providers\EventServiceProvider;
 use Illuminate\Routing\MiddlewareNameResolver;
 use Illuminate\Support\Arr;
 use Illuminate\Support\Str;
@@ -56,10 +57,10 @@ $routes = function ($app): Generator {
 };
 
 $listeners = function ($app): Generator {
-    // Laravel 8 keeps each one inside a closure.
-    $unwrap = fn ($listener) => (new ReflectionFunction($listener))->getStaticVariables()['listener'] ?? null;
-    $all = method_exists($app['events'], 'getRawListeners')
-        ? $app['events']->getRawListeners() : array_map(fn ($list) => array_map($unwrap, $list), (fn () => $this->listeners)->call($app['events']));
+    // Laravel 8 shows only those that its event providers list.
+    $all = method_exists($app['events'], 'getRawListeners') ? $app['events']->getRawListeners() : array_merge_recursive(
+        [], ...array_map(fn ($provider) => $provider->getEvents(), array_values($app->getProviders(EventServiceProvider::class)))
+    );
     foreach ($all as $event => $listening) {
         foreach (array_filter($listening, fn ($listener) => is_string(Arr::wrap($listener)[0] ?? null)) as $listener) {
             [$name, $method] = is_array($listener) ? $listener + [1 => 'handle'] : Str::parseCallback($listener, 'handle');
