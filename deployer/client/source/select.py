@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from deployer.client.source import commit, directory, git
@@ -34,14 +35,17 @@ def from_git(project: Path, ref: str = "HEAD", *, include: Sequence[str] = (), e
     if inner and not git.run(source.directory, "ls-tree", name):
         raise Failure(f"{ref} has no directory {inner}.", "Commit the app first.")
 
-    ignored = commit.add_tree(source, rules, repository, name, inner)
+    is_head = ref == "HEAD" or git.run(repository, "rev-parse", "--revs-only", "HEAD").strip() == name
+    with ThreadPoolExecutor(1) as beside:  # In a large repository, each of the two takes a while.
+        uncommitted = beside.submit(_uncommitted, source.directory, inner, include) if is_head else None
+        ignored = commit.add_tree(source, rules, repository, name, inner)
     commit.rehash_sha256(source)
     _overlay(source, rules, include)
     if ignored:
         source.notes.append(f"Left out by export-ignore: {some(ignored)}.")
-    if ref == "HEAD" or git.run(repository, "rev-parse", "--revs-only", "HEAD").strip() == name:
-        _note_uncommitted(source, inner, include)
-    elif include:
+    if uncommitted and uncommitted.result():
+        source.notes.append(f"Uncommitted changes were left out: {some(uncommitted.result())}.")
+    if include and not is_head:
         source.notes.append(f"{some(include)} came from the working directory, which is not at {ref}.")
     return _finish(source, rules, f"{ref} in {project}")
 
@@ -119,12 +123,10 @@ def _overlay(source: Source, rules: Rules, include: Sequence[str]) -> None:
             source.add(path, entry)
 
 
-def _note_uncommitted(source: Source, inner: str, include: Sequence[str]) -> None:
+def _uncommitted(app: str, inner: str, include: Sequence[str]) -> list[str]:
     included = [f":(exclude,literal){os.path.normpath(path)}" for path in include]
-    status = git.run(source.directory, "status", "--porcelain", "-z", "--no-renames", "-unormal", "--", ".", *included)
-    changed = [row[3:].removeprefix(inner) for row in status.split("\0")[:-1]]
-    if changed:
-        source.notes.append(f"Uncommitted changes were left out: {some(changed)}.")
+    status = git.run(app, "status", "--porcelain", "-z", "--no-renames", "-unormal", "--", ".", *included)
+    return [row[3:].removeprefix(inner) for row in status.split("\0")[:-1]]
 
 
 def _finish(source: Source, rules: Rules, where: str) -> Source:

@@ -112,6 +112,7 @@ class _Vendor:
             self._install()
             manifest.forget_vendor()
             return f"installed afresh, because the {package.BEFORE_INSTALL} script writes to vendor/"
+        reused = manifest.vendor
         work = decide(before, self._inputs, self._reach) if os.path.isfile(f"{root}/vendor/autoload.php") else _FRESH
         if work == _CLASSES and not autoloader.update_classes(
             root, manifest, self._settings, self._lock, before["declared"], self._inputs["declared"]
@@ -130,7 +131,8 @@ class _Vendor:
             autoloader.renew_apcu_prefix(root, manifest)
             return work
         manifest.build = {**self._inputs, "outside": self._outside.written()}
-        if self._project.plugins and (objection := self._outside.objection(manifest.vendor)):
+        new = {path: entry for path, entry in manifest.vendor.items() if entry is not reused.get(path)}
+        if self._project.plugins and (objection := self._outside.objection(new)):
             manifest.forget_vendor()
             return f"{work}, and not kept for the next release, because a plugin {objection}"
         return work

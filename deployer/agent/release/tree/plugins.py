@@ -110,7 +110,7 @@ class Outside:
             disk.remove(f"{self._root}/{path}")
 
     def objection(self, vendor: Entries) -> str:
-        """Why this vendor/ is of no use to another release."""
+        """Why a vendor/ with these new files is of no use to another release."""
         now = self._scan(self.before)
         if edited := [path for path, entry in self.before.items() if not entry.same(now.get(path))]:
             return f"changes {min(edited)}"
