@@ -1,5 +1,6 @@
 import json
 
+from lab import faults
 from tests.server.queue_tools import php, redis, sql
 
 
@@ -31,3 +32,16 @@ def test_a_bad_job_amid_many_loses_and_doubles_none(live, project):
     sql(live, "update failed_jobs set payload = json_set(payload, '$.ballast', hex(zeroblob(600000)))")
     (again,) = project.run("retry", "--all", "--json").expect(1).json["errors"]
     assert "WRONGTYPE" in again["error"] and sql(live, "select uuid from failed_jobs") == [error["id"]]
+
+
+def test_a_push_that_throws_after_it_has_landed_is_not_repeated(live, project):
+    php(live, r"dispatch(new App\Jobs\FailingJob(1))->onConnection('database');")
+    live.artisan("queue:work database --stop-when-empty --sleep=0")
+    listener = r"fn ($query) => preg_match('/^insert into .jobs/', $query->sql) && throw new \Exception('No answer')"
+    faults.on_boot(project, f"app('db')->listen({listener});")
+    project.configure({"workers": {"mode": "none"}})
+    project.commit()
+    project.run("deploy").expect(0)
+    (error,) = project.run("retry", "--all", "--json").expect(1).json["errors"]
+    assert "No answer" in error["error"] and sql(live, "select uuid from failed_jobs") == [error["id"]]
+    assert sql(live, "select count(*) from jobs") == ["1"]

@@ -158,15 +158,17 @@ $retryAlone = function ($app, string $id) use ($find, $hasHorizon, $unlist, $thr
     }
 };
 
+// After a push that threw, another try could queue the job twice.
+$mayBeQueued = fn (Throwable $error) => get_class($error).': '.rtrim($error->getMessage(), '.').'. It is still listed. If it got that far, it is also queued.';
+
 // Laravel's own script, for many jobs of one queue. Redis runs it whole. Returns why they may not be queued.
-$pushTogether = function (RedisQueue $queue, string $name, array $payloads): ?string {
+$pushTogether = function (RedisQueue $queue, string $name, array $payloads) use ($mayBeQueued): ?string {
     $key = DeployerStores::queueKey($queue, $name);
     $script = "local function push(ARGV)\n".LuaScripts::push()."\nend\nfor _, job in ipairs(ARGV) do push({job}) end return {}";
     try {
         DeployerRedis::run($queue->getConnection(), $script, [$key, "$key:notify"], $payloads);
     } catch (Throwable $error) {
-        // Another try could queue them twice.
-        return rtrim($error->getMessage(), '.').'. It is still listed. If only the answer was lost, it is also queued.';
+        return $mayBeQueued($error);
     }
 
     return null;
@@ -174,7 +176,7 @@ $pushTogether = function (RedisQueue $queue, string $name, array $payloads): ?st
 
 // The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that needs no
 // other try. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
-$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether, $throwIfRefused): array {
+$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether, $throwIfRefused, $mayBeQueued): array {
     if (! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
         return [];
     }
@@ -194,14 +196,19 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTo
     };
     $command->setLaravel($app);
     [$database, $queued, $errors] = [$table()->getConnection(), [], []];
-    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, $throwIfRefused, &$queued, &$errors) {
+    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, $throwIfRefused, $mayBeQueued, &$queued, &$errors) {
         $queue = $app['queue']->connection($connection = reset($jobs)->connection);
         // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
         if (get_class($queue) !== RedisQueue::class || $app['events']->hasListeners(JobRetryRequested::class)
             || array_sum(array_map('strlen', array_column($jobs, 'payload'))) > 1 << 20) {
             foreach ($jobs as $id => $job) {
                 $throwIfRefused($queue);
-                $command->queue($job, $id);
+                try {
+                    $command->queue($job, $id);
+                } catch (Throwable $error) {
+                    $errors[$id] = $mayBeQueued($error);
+                    throw $error;
+                }
                 $queued[$id] = $connection;
                 $unlist($app, [$id], true);
             }
@@ -220,7 +227,7 @@ $retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTo
             if ($table()->whereIntegerInRaw('id', array_column($jobs->all(), 'id'))->delete() !== count($jobs)) {
                 throw new RuntimeException('Someone else is retrying them.');
             }
-            // It stops at the first that throws. What is not queued gets its row back, and is tried alone for the reason.
+            // It stops at the first that throws. What is not queued gets its row back, and is tried alone unless it has an error.
             rescue(fn () => $jobs->groupBy(fn ($job) => "$job->connection\0$job->queue", true)->each(fn ($group) => $push($group->all())), null, false);
             $jobs->diffKeys($queued)->each(fn ($job) => $table()->insert((array) $job));
         });
