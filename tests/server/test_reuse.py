@@ -197,7 +197,7 @@ def test_views_are_reused_only_while_all_their_inputs_are_the_same(server, proje
     def deploy():
         """The id that @once got, which is new with each compilation."""
         project.commit()
-        project.run("deploy").expect(0)
+        project.run("deploy", "--skip-rehearsal").expect(0)  # It would name the class that cannot load.
         views = f"{CURRENT}/bootstrap/cache/views"
         once = server.run(f"grep -o 'hasRenderedOnce([^)]*)' $(grep -l /once.blade.php {views}/*)").stdout
         server.run(
@@ -214,6 +214,9 @@ def test_views_are_reused_only_while_all_their_inputs_are_the_same(server, proje
     view("badged", '<x-badge tone="red" />')
     view("components/badge", "")
     view("edited", "before")
+    view("retired", "{{-- <x-old-card /> --}}")
+    cannot_load = r"<?php namespace App\View\Components; class OldCard extends \Illuminate\View\Component {}"
+    project.write("app/View/Components/OldCard.php", cannot_load)
     first = deploy()
 
     view("edited", "after")

@@ -52,12 +52,14 @@ $reusingViews = function (string $store, callable $viewCache) use ($bladeState) 
 
     $compile = function (string $path) use ($blade, $state, $component, $before, &$now) {
         $text = file_get_contents($path);
-        $seen = $text.preg_replace('/{{--.*?--}}/s', '', $text);
-        preg_match_all('/@\K\w+(?:::\w+)?/', $seen, $directives);
-        if (array_intersect_key($blade->getCustomDirectives(), array_flip($directives[0]))) {
-            return $blade->compile($path); // The app's own directive may read anything.
+        $bare = preg_replace('/{{--.*?--}}/s', '', $text);
+        preg_match_all('/@\K\w+(?:::\w+)?/', $text.$bare, $directives);
+        preg_match_all($tag = '/<\s*x[-:]\K[\w:.-]*/', $bare, $names);
+        preg_match_all($tag, $text, $written);
+        // The app's own directive may read anything. A component that is commented out may not even load.
+        if ($names !== $written || array_intersect_key($blade->getCustomDirectives(), array_flip($directives[0]))) {
+            return $blade->compile($path);
         }
-        preg_match_all('/<\s*x[-:]\K[\w:.-]*/', $seen, $names);
         // With its name, since @once gives each view an id of its own.
         $key = sha1(serialize([$state, str_replace(getcwd(), '', $path), $text, array_map($component, $names[0])]));
         [$target, $ending] = [$blade->getCompiledPath($path), "<?php /**PATH $path ENDPATH**/ ?>"];
