@@ -153,6 +153,7 @@ def test_without_a_cached_config_nothing_is_held_and_a_running_request_keeps_its
 
     # With this setting, nginx keeps the script open, and that is no request.
     live.run("echo 'open_file_cache max=100;' >/etc/nginx/conf.d/cache.conf; systemctl restart nginx")
+    live.run("chmod 600 /etc/nginx/conf.d/cache.conf")  # We cannot even see that it is on.
     assert live.get("/").status == 200
     assert "not all of its requests can be seen" in "".join(deploy(project)["notes"])
     assert not Database(live, "sqlite").has_column("legacy")

@@ -35,15 +35,31 @@ class WebServer(NamedTuple):
 def running() -> WebServer | None:
     processes = list(procfs.scan().values())
     for process in processes:
-        title = " ".join(process.argv)
-        if title.startswith("nginx: master"):
-            named = re.search(r" -c (\S+)", title)
+        if main := _nginx_file(process):
             # A reload replaces the workers.
             loaded_at = max((each.started for each in processes if each.parent == process.pid), default=0)
-            return WebServer("nginx", of_nginx(named[1] if named else "/etc/nginx/nginx.conf"), loaded_at)
+            return WebServer("nginx", of_nginx(main), loaded_at)
     if any(os.path.basename(process.argv[0]) in ("apache2", "httpd") for process in processes):
         return WebServer("Apache", of_apache([path for each in _APACHE_FILES for path in sorted(glob.glob(each))]))
     return None
+
+
+def may_cache_open_files() -> bool:
+    """Whether an nginx runs that has `open_file_cache` on, or a config that we cannot read whole."""
+    try:
+        return any(
+            words[:1] == ["open_file_cache"] and words[1:] != ["off"]
+            for main in filter(None, map(_nginx_file, procfs.scan().values()))
+            for _, words, _ in _statements(main, os.path.dirname(main), 0)
+        )
+    except OSError:
+        return True
+
+
+def _nginx_file(process: procfs.Process) -> str | None:
+    """Its main config, if the process is nginx's master."""
+    master = re.match(r"nginx: master(?:.* -c (\S+))?", " ".join(process.argv))
+    return (master[1] or "/etc/nginx/nginx.conf") if master else None
 
 
 def of_nginx(main: str) -> list[VirtualHost] | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import re
 import signal
 import threading
 import time
@@ -130,7 +129,7 @@ def old_requests_end(run: Run, deadline: float) -> bool:
     if not run.previous or "web" not in run.context.host.roles:
         return True
     old, script = run.gates.old, f"{run.site.release(run.previous)}/public/index.php"
-    shows_requests = run.site.release_of(os.path.realpath(script)) == run.previous and not _may_cache_open_files(run)
+    shows_requests = _shows_requests(run, script)
     unseen_until = (run.gates.opened_at if sees_requests(run) else run.switched_at) + run.config.migrate.grace
     last_busy = time.time()
 
@@ -145,14 +144,13 @@ def old_requests_end(run: Run, deadline: float) -> bool:
     return _until(run, are_done, deadline) or not is_busy()
 
 
-def _may_cache_open_files(run: Run) -> bool:
-    """nginx then keeps the script open too, with no request running."""
-    from ..web.octane import nginx
+def _shows_requests(run: Run, script: str) -> bool:
+    """Whether only a request keeps the script open. On NFS, even a file that nothing uses seems open."""
+    from ..needs import web_config
 
-    config = nginx.configuration()
-    if config:
-        return bool(re.search(r"\bopen_file_cache\s+(?!\s|off\b)", config))
-    return any(process.argv[0].startswith("nginx: ") for process in run.observations[-1].table.values())
+    is_own = run.site.release_of(os.path.realpath(script)) == run.previous
+    unused = os.path.join(os.path.dirname(script), "../composer.json")
+    return is_own and not _is_open(unused) and not web_config.may_cache_open_files()
 
 
 def _is_open(script: str) -> bool:
