@@ -129,6 +129,8 @@ class Server(Workers):
         lines = [line for line in self.read(path).splitlines() if line.partition("=")[0] not in values]
         lines += [f"{key}={value}" for key, value in values.items() if value is not None]
         self.run(f"cat >{path}", stdin="\n".join(lines) + "\n")
+        if values.get("DB_CONNECTION") == "pgsql":  # The light image has it off: its libraries slow each start of PHP.
+            self.run("php -m | grep -q pdo_pgsql || { phpenmod pdo_pgsql; systemctl restart php-fpm; }")
 
     def allow_sudo(self, rules: str = "ALL") -> None:
         """Let deploy run these commands (in sudoers syntax) as anyone, with no password."""

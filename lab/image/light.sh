@@ -11,7 +11,8 @@ find src -type d -empty -delete
 php /opt/lab/recipe/one-autoloader.php >/usr/share/php/laravel.php
 echo "<?php require_once '/usr/share/php/laravel.php';" >load.php
 
-phpdismod -v "$php" curl mysqli uuid xmlreader xmlwriter
+# The lab turns pdo_pgsql on where .env asks for it.
+phpdismod -v "$php" curl mysqli pdo_pgsql uuid xmlreader xmlwriter
 
 # Debian's PHP looks at every time zone's file as it starts.
 cd /usr/share/zoneinfo
