@@ -26,6 +26,7 @@ def test_one_pool_then_all_then_one_that_hangs(live, project):
     assert {row["pid"] for row in report["hosts"][0]["workers"]} == pids(live, "mail") != mail
     assert (report["action"], report["release"], live.current()) == ("restart", release, release)
     assert [run.complete for run in live.jobs(job)] == [True]
+    assert not live.exists(f"{CURRENT}/bootstrap/cache/trail.log")
 
     project.configure({"workers": {"drain_timeout": 2}})
     live.wait_for_job(live.dispatch(mode="hold"), finished=False)

@@ -56,6 +56,9 @@ def test_idle_workers_are_proven_by_their_turns_and_then_sleep_as_they_were_told
     project.run("verify", "--watch", "1.5").expect(0)
     assert count() <= before + 2
 
+    workers = project.run("restart", "--json").expect(0).json["hosts"][0]["workers"]
+    assert [bool(re.search(r"took \d+ turns", worker["evidence"])) for worker in workers] == [True, True]
+
 
 def test_a_release_that_breaks_jobs_or_a_page_is_rolled_back_and_its_jobs_can_be_retried(live, project):
     before = start(live)

@@ -11,12 +11,13 @@ from ..context import Context
 from ..processes import report
 from ..processes.judge import DOUBT, FAIL
 from ..processes.renewal import Renewal, pool_names
-from ..site import lock
+from ..site import accounts, lock
 from ..site.history import History
 from ..site.state import State
 from ..steps.check import make_state_directory
 from ..steps.prove import require_restartable
-from ..watch import lately
+from ..watch import lately, trail
+from ..watch.watcher import open_trail
 from . import answers
 
 
@@ -55,10 +56,13 @@ def _restart(context: Context, request: Restart, history: History) -> RunResult:
         if not any(fleet.meet("found", renewal.finds_any).values()):
             raise _nothing_to_restart(context, request.pool)
         second = max(fleet.meet("checked", renewal.propose_stamp()).values())
+        writers = accounts.of_site(context, renewal.first)
         step.summary = f"{live} is live"
     fleet.commit()
     fleet.retreat()  # From here, each host sees its own workers through, whatever becomes of the others.
-    app_log = report.AppLog(f"{context.site.link}/storage")
+    app_log, directory = report.AppLog(f"{context.site.link}/storage"), context.site.release(live)
+    if not trail.is_taken(directory):  # By `verify --watch`, which would go blind.
+        renewal.trail = open_trail(directory, writers)
     try:
         with context.step("restart") as step:
             step.summary = renewal.begin(second, is_partial=bool(request.pool) or context.is_partial)
@@ -67,6 +71,8 @@ def _restart(context: Context, request: Restart, history: History) -> RunResult:
             step.summary, step.ok = report.summary(renewal.rows), verdict != FAIL
     finally:
         renewal.horizon.release()
+        if renewal.trail:
+            renewal.trail.close()
     rows = renewal.reported_rows()
     lately.write(context, rows)
     problems = [report.explain(rows, app_log.errors())] if verdict in (FAIL, DOUBT) else []

@@ -99,11 +99,19 @@ def _fault(what: str, name: str, said: dict[str, Any], id: str = "") -> Fault:
     return Fault(what, name, kind, message, [(path, line) for path, line in frames], said["at"], id, *functions)
 
 
+def _path_in(release: str) -> str:
+    return f"{release}/{os.path.dirname(CONFIG_CACHE)}/{_NAME}"
+
+
+def is_taken(release: str) -> bool:
+    return os.path.exists(_path_in(release))
+
+
 class Trail:
     """The release writes to it for as long as this process has it open."""
 
     def __init__(self, release: str, writers: Iterable[int]) -> None:
-        self._path = f"{release}/{os.path.dirname(CONFIG_CACHE)}/{_NAME}"
+        self._path = _path_in(release)
         self._release = release
         self._writers = list(writers)
         self.tally = Tally()
