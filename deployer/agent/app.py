@@ -6,9 +6,11 @@ import json
 import os
 import pkgutil
 import select
+import threading
 import time
 from contextlib import suppress
 from functools import cached_property
+from subprocess import Popen
 from typing import Any, Mapping, Sequence
 
 from ..protocol import cuts
@@ -21,6 +23,31 @@ from .php import app as php
 _MARK = b"\0deployer:"
 # The scripts travel on stdin, so nothing of ours is written to the server.
 _LOADER = 'eval("?>" . json_decode(fgets(STDIN)));'
+_started_ahead: list[tuple[object, Popen[bytes]]] = []
+_taking = threading.Lock()
+
+
+def start_ahead(php: str, directory: str, env: Mapping[str, str] | None = None) -> None:
+    """PHP itself, for the next such App. That is half of a boot, and reads nothing of the release."""
+    with suppress(OSError):  # The App says why.
+        _started_ahead.append(((php, directory, env or {}), _start([php], directory, env)))
+
+
+def end_unused() -> None:
+    while _started_ahead:
+        with _started_ahead.pop()[1] as child:
+            child.kill()
+
+
+def _take(php: str, directory: str, env: Mapping[str, str] | None) -> Popen[bytes] | None:
+    with _taking:
+        kinds = [kind for kind, _ in _started_ahead]
+        wanted = php, directory, env or {}
+        return _started_ahead.pop(kinds.index(wanted))[1] if wanted in kinds else None
+
+
+def _start(php: Sequence[str], directory: str, env: Mapping[str, str] | None) -> Popen[bytes]:
+    return start([*php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER], directory, env)
 
 
 def php_source(script: str) -> str:
@@ -50,9 +77,8 @@ class App:
         self._unanswered = 0
         self._death: Failure | None = None
         log.debug("$ %s (boots the app in %s)", " ".join([*prefix, php]), directory)
-        argv = [*prefix, php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER]
         try:
-            self._child = start(argv, directory, env)
+            self._child = (None if prefix else _take(php, directory, env)) or _start([*prefix, php], directory, env)
         except OSError as error:
             fix = 'Set `php = "/usr/bin/php8.4"` (your PHP) in deploy.toml.' if error.filename == php else ""
             self._death = Failure(f"Could not start {php} in {directory}: {error.strerror}.", fix)

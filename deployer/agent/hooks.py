@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 _AROUND_THE_SWITCH = ("switch", "health", "restart", "verify")
 
 
+def moments(run: Run) -> set[str]:
+    """When they run on a server or, as an upload of assets may, on the client."""
+    return {f"before {hook.before}" if hook.before else f"after {hook.after}" for hook in run.config.hooks}
+
+
 def run(deploy: Run, moment: str, step: str) -> None:
     if step == "switch" and deploy.is_going_back and any(hook.before == step for hook in deploy.config.hooks):
         if moment == "before" and _may_workers_be_crashing(deploy):

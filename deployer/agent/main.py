@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import queue
+import select
 import signal
 import sys
 import traceback
@@ -19,6 +21,7 @@ from . import commands, operations
 from .context import Context
 
 USUAL_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+_USUALLY_NEEDED = (".processes.proof", ".web.health", ".operations.releasing", ".run", ".sequence")
 
 
 class _ToClient(logging.Handler):
@@ -59,6 +62,9 @@ def main() -> None:
     sys.setswitchinterval(0.001)  # A step would wait five times as long behind work in the background.
     os.environ["PATH"] = f"{os.environ.get('PATH') or USUAL_PATH}:{USUAL_PATH}"
 
+    for name in _USUALLY_NEEDED:
+        if not select.select([sys.stdin], [], [], 0)[0]:  # The client's first words take a round trip.
+            importlib.import_module(name, __package__)
     try:
         hello, _ = wire.decode(sys.stdin.buffer.read)
     except EOFError:  # The client logged in ahead of time, and then had nothing to ask.

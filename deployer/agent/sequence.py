@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Callable
 
 from ..protocol.releasing import Options, RunResult
+from . import app
 from .context import Context
 from .run import Run
 from .steps import (
@@ -42,7 +43,6 @@ def rollback(context: Context, options: Options) -> RunResult:
 
 def _make_release(run: Run) -> None:
     check.before_deploy(run)
-    rehearse.load(run)
     build.upload(run)
     if not run.is_rehearsal:
         watch.begin(run)
@@ -124,6 +124,7 @@ def conduct(run: Run, steps: Steps, on_failure: Steps | None, once_proven: Steps
         with ending.recorded(run):
             once_proven(run)
     rehearse.end(run)
+    app.end_unused()
     for errand in run.errands:
         errand.wait()
     return run.report(ending.conclude(run))

@@ -5,14 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from contextlib import suppress
-from importlib import import_module
 
 from ...protocol import env_edits, envfile
 from ...protocol.cuts import read_text
 from ...protocol.env import EnvFiles, EnvWritten, PushEnv, ReadEnv, ReadViteVariables, ViteVariables
 from ...protocol.failure import Failure
 from ...protocol.releasing import RunResult
-from ..background import Background
 from ..context import Context
 from ..site import env_file, other_tools
 from ..site.env_swap import Change, content, last_replaced, standing
@@ -45,7 +43,6 @@ def _hashes(text: str) -> dict[str, str]:
 def for_vite(context: Context, _: ReadViteVariables) -> ViteVariables:
     values = envfile.expanded(envfile.parse(read_text(env_file.require(context.site))))
     public = {name: value for name, value in values.items() if name.startswith(envfile.ASSET_PREFIXES)}
-    Background(lambda: import_module("deployer.agent.sequence"))  # A deploy is about to be asked for.
     return ViteVariables(context.site.current(), public)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+
 from ...protocol.failure import Failure
 from ...protocol.releasing import Deploy, ExpectDeploy, Rehearse, Rollback, RunResult, UnpackAhead, Verify
 from ...protocol.reports import HostReport, Outcome
@@ -21,6 +23,8 @@ def expect_deploy(context: Context, _: ExpectDeploy) -> None:
     from ..steps import build
 
     build.read_ahead(context)
+    for name in "..sequence", "..rehearsal.conduct":
+        import_module(name, __package__)
 
 
 @answers(UnpackAhead)

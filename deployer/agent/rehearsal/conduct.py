@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Callable, NamedTuple, Sequence
 
 from ...protocol import cuts
 from ...protocol.failure import Failure
+from ..app import start_ahead
 from ..background import Background
 from ..php import app as php_app
 from ..php.rehearsal import questions as php
@@ -47,15 +48,14 @@ class Rehearsal:
     """Each part begins in the background, as soon as the release has what that part needs."""
 
     def __init__(self, run: Run) -> None:
-        """Once vendor/ is whole."""
+        """Once the release has its directory."""
         self._run, self._context = run, run.context
         new, live = run.record.id, run.previous if run.previous != run.record.id else None
         self._new, self._server = Runner(run.context.php, run.site.release(new)), Server(run.context, new)
         self._live, self._live_server = None, Server(run.context, live) if live else None
         if live:
             self._live = code.Live(Runner(run.context.php, run.site.release(live)), lambda: run.context.app(live))
-        self._source = Source(self._new.directory, run.trees.source(new), run.trees.source(live) if live else {})
-        self._feeds = losses.feeds_in(run.observations[-1])
+        self._live_release, self._is_loading = live, False
         self._pages: Pages | None = None
         self._live_pages: Pages | None = None
         self._headers: dict[str, str] = {}
@@ -63,22 +63,44 @@ class Rehearsal:
         self.is_down = False
         self.put_off: list[str] = []  # The pages that are not checked yet.
         self.unsure: dict[str, Failure] = {}
-        self._asking: Background[object] = Background(self._warm if run.context.serves_web else bool)
-        self._classes = Background(lambda: code.load_classes(self._new, self._source, self._live))
-        self._new.started(*WORKER)
+        self._asking: Background[object] = Background(self._warm)
+
+    def start_ahead(self) -> None:
+        """For the classes, and for the worker."""
+        for _ in range(2):
+            start_ahead(self._context.php, self._new.directory)
+
+    def load(self) -> None:
+        """Once vendor/ is whole."""
+        if not self._is_loading:
+            self._is_loading, self._feeds = True, losses.feeds_in(self._run.observations[-1])
+            self._classes = Background(lambda: code.load_classes(self._new, self._source, self._live))
+            self._ask_next(self._warm)
+            self._new.started(*WORKER)
+
+    @cached_property
+    def _source(self) -> Source:
+        trees, live = self._run.trees, self._live_release
+        return Source(self._new.directory, trees.source(self._run.record.id), trees.source(live) if live else {})
 
     def _warm(self) -> None:
-        """With the scripts that the last rehearsal's pages needed. They only save time, so their file may be amiss."""
-        state, needed = State(self._run.site.state), self._server.scripts
+        if self._context.serves_web:
+            self._server.warm(self._known_scripts)
+
+    @cached_property
+    def _known_scripts(self) -> list[str]:
+        """Those that the last rehearsal's pages needed. They only save time, so their file may be amiss."""
+        known: list[str] = []
+        needed = self._server.scripts
 
         def remember() -> None:
             with suppress(OSError):
-                state.write(_SCRIPTS, {"scripts": list(needed)})
+                State(self._run.site.state).write(_SCRIPTS, {"scripts": list(needed)})
 
         with suppress(OSError, Failure):
-            known = (state.read(_SCRIPTS) or {}).get("scripts", [])
-            self._context.afterwards.append(lambda: remember() if needed and list(needed) != known else None)
-            self._server.warm(known)
+            known = (State(self._run.site.state).read(_SCRIPTS) or {}).get("scripts", [])
+        self._context.afterwards.append(lambda: remember() if needed and list(needed) != known else None)
+        return known
 
     def boot(self) -> None:
         """Once the caches are built."""

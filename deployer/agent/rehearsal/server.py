@@ -52,19 +52,30 @@ class Visit(NamedTuple):
     uses_database: bool = False
 
 
+def _stamp(path: str) -> object:
+    """OPcache goes by the mtime alone, which two versions of a package may share."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_ctime_ns
+    return None
+
+
 class Server:
     def __init__(self, context: Context, release: str) -> None:
         self._php, self._timeout = context.php, context.config.health.timeout * _COLD
         self._token, self.public = os.urandom(16).hex(), f"{context.site.release(release)}/public"
         self._child: subprocess.Popen[bytes] | None = None
         self._is_running = False
+        self._compiled: dict[str, object] = {}
         self._seen: list[dict[str, Any]] = []
         self.scripts: dict[str, None] = {}  # Those of vendor/ that its pages have needed, in their order.
 
     def warm(self, scripts: Sequence[str]) -> None:
-        """Compile them without running any. That is most of a first page's time, and needs only vendor/."""
+        """Compile them without running any, which is most of a first page's time. And again, those that changed."""
+        before, self._compiled = self._compiled, {name: _stamp(f"{self.public}/../vendor/{name}") for name in scripts}
+        changed = [name for name in scripts if not self._is_running or before.get(name) != self._compiled[name]]
         try:
-            self._send({"compile": scripts, "server": {"DOCUMENT_ROOT": self.public}}, "http://localhost/", {})
+            self._send({"compile": changed, "server": {"DOCUMENT_ROOT": self.public}}, "http://localhost/", {})
         except (Failure, OSError, HTTPException):
             self.close()  # A visit starts afresh, and says what is wrong.
 

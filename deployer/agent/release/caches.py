@@ -24,13 +24,16 @@ if TYPE_CHECKING:
 _ENV_COPY = "bootstrap/cache/built-from.env"
 
 
+def builder_env(run: Run, release: str) -> dict[str, str]:
+    return own_views(run.site.release(release)) if "config" in run.config.build.caches else {}
+
+
 def build(run: Run, release: str) -> None:
     directory, wanted = run.site.release(release), run.config.build.caches
     commands = [f"{cache}:cache" for cache in ("view", "event", "config", "route") if cache in wanted]
-    env = own_views(directory) if "config" in wanted else {}
     settings = read_text(f"{directory}/.env")
     views = run.state.path("trees/views") if run.config.build.reuse else ""
-    with closing(App(run.context.php, directory, env)) as builder:
+    with closing(App(run.context.php, directory, builder_env(run, release))) as builder:
         php.build(builder, ["package:discover", *commands], views, run.config.build.timeout)
         if "packages" in wanted:
             for command in php.optimize_packages(builder, run.config.build.timeout):

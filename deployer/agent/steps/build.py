@@ -6,7 +6,8 @@ import os
 import re
 
 from ...protocol.releasing import Options
-from ..app import App
+from .. import hooks
+from ..app import App, start_ahead
 from ..background import meanwhile
 from ..context import Context
 from ..php import app as php
@@ -49,13 +50,21 @@ def _composer_auth(options: Options) -> dict[str, str]:
 
 def upload(run: Run) -> None:
     with run.step("upload") as step:
-        if not run.config.hooks:  # One may change PHP.
-            ask_version_early(run.context.php)
-        sent = run.trees.receive(run.context.link, run.record.id, run.previous)
+        sent = run.trees.receive(run.context.link, run.record.id, run.previous, lambda: _start_php(run))
         step.summary = f"{sent.files} {'file' if sent.files == 1 else 'files'}, {sent.bytes / 1000:,.0f} kB"
         step.summary += f", {sent.removed} removed" if sent.removed else ""
         prove.require_restartable_workers(run)
         link_shared(run)
+
+
+def _start_php(run: Run) -> None:
+    """While the client's answer is on its way, unless a hook may yet change PHP."""
+    if hooks.moments(run).isdisjoint(["after upload", "before build", "after build"]):
+        php, directory = run.context.php, run.site.release(run.record.id)
+        ask_version_early(php)
+        start_ahead(php, directory, caches.builder_env(run, run.record.id))
+        rehearse.get_ahead(run)
+        start_ahead(php, directory)
 
 
 def link_shared(run: Run) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from ...protocol.failure import Failure
+from .. import hooks
 from ..background import Background
 from ..rehearsal import CannotServe
 from ..release.migrations.kinds import LAST
@@ -23,15 +23,14 @@ _AT_THE_SWITCH = ("before switch", "after switch", "before health")
 _WAYS_PAST = {"deploy": "If the rehearsal is wrong, add --skip-rehearsal.", "env-push": "If you mean it, add --force."}
 
 
-def load(run: Run) -> None:
-    """Its modules, while we wait for the upload. A rollback needs them only once it is live."""
+def get_ahead(run: Run) -> None:
     if not run.options.skip_rehearsal:
-        Background(lambda: import_module("..rehearsal.conduct", __package__))
+        _made(run).start_ahead()
 
 
 def prepare(run: Run) -> None:
     """Beside the rest of the build, unless a hook may yet change the code."""
-    if "after build" not in _hooks(run):
+    if "after build" not in hooks.moments(run):
         run.context.app(run.record.id, is_early=True)
         if not run.options.skip_rehearsal:
             _started(run)
@@ -43,7 +42,12 @@ def boot(run: Run) -> None:
 
 
 def _started(run: Run) -> Rehearsal:
-    from ..rehearsal.conduct import Rehearsal
+    _made(run).load()
+    return _made(run)
+
+
+def _made(run: Run) -> Rehearsal:
+    from ..rehearsal.conduct import Rehearsal  # A rollback needs it only once it is live.
 
     run.rehearsal = run.rehearsal or Rehearsal(run)
     return run.rehearsal
@@ -100,7 +104,7 @@ def pages_and_worker(run: Run) -> None:
 
 def after_hooks(run: Run) -> None:
     """Those before the switch may have finished the release."""
-    if not run.has_switched and "before switch" in _hooks(run):
+    if not run.has_switched and "before switch" in hooks.moments(run):
         _again(run)
 
 
@@ -156,7 +160,8 @@ def leave_nothing(run: Run) -> None:
 def _require_reachable(run: Run, rehearsal: Rehearsal) -> None:
     """A live release of ours has shown this by itself. A hook may yet set the web server up."""
     is_shown = run.previous and beacon.is_in(run.site.release(run.previous))
-    if is_shown or not (run.web and rehearsal.urls) or run.is_octane or not _hooks(run).isdisjoint(_AT_THE_SWITCH):
+    may_be_set_up = not hooks.moments(run).isdisjoint(_AT_THE_SWITCH)
+    if is_shown or not (run.web and rehearsal.urls) or run.is_octane or may_be_set_up:
         return
     from ..web import reach
 
@@ -191,19 +196,14 @@ def _is_early(run: Run) -> bool:
     return any(each.when != LAST and each.name not in run.applied and not each.is_skipped for each in run.pending)
 
 
-def _hooks(run: Run) -> set[str]:
-    """When they run on a server or, as an upload of assets may, on the client."""
-    return {f"before {hook.before}" if hook.before else f"after {hook.after}" for hook in run.config.hooks}
-
-
 def _due(run: Run, outcome: Outcome, ahead: Sequence[str]) -> list[Failure]:
     """The failures that no hook can mend any more. The other pages are put off."""
     assert run.rehearsal
     if run.is_rehearsal and run.pending:
         ahead = [*ahead, "before migrate", "after migrate"]
-    hooks = _hooks(run)
-    may_mend = not hooks.isdisjoint(ahead)
-    may_publish = may_mend or (not run.has_switched and not hooks.isdisjoint(_AT_THE_SWITCH[1:]))
+    moments = hooks.moments(run)
+    may_mend = not moments.isdisjoint(ahead)
+    may_publish = may_mend or (not run.has_switched and not moments.isdisjoint(_AT_THE_SWITCH[1:]))
     waiting = {**(outcome.broken if may_mend else {}), **(outcome.bare if may_publish else {})}
     run.rehearsal.put_off += waiting
     return [failure for url, failure in {**outcome.broken, **outcome.bare}.items() if url not in waiting]

@@ -21,9 +21,10 @@ use Illuminate\Queue\Connectors\NullConnector;
     $_SERVER = $given['server'] + $_SERVER;
     $release = dirname($_SERVER['DOCUMENT_ROOT']).'/';
     if (isset($given['compile'])) {
-        foreach (function_exists('opcache_compile_file') ? $given['compile'] : [] as $script) {
-            is_file("{$release}vendor/$script") && opcache_compile_file("{$release}vendor/$script");
-        }
+        $scripts = function_exists('opcache_compile_file') ? array_map(static fn ($name) => "{$release}vendor/$name", $given['compile']) : [];
+        array_map(static fn ($script) => @opcache_invalidate($script, true), $scripts);
+        clearstatcache(true);
+        array_map('opcache_compile_file', array_filter($scripts, 'is_file'));
         exit;
     }
     chdir($_SERVER['DOCUMENT_ROOT']);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 from ....protocol.failure import Failure
 from ....protocol.files import headers, sketch
@@ -28,11 +28,12 @@ class Transfer(NamedTuple):
 class _Answer:
     """The client's answer to an offer of `held`."""
 
-    def __init__(self, pipe: Pipe, held: Entries, preview: bool, meanwhile: Callable[[], None] = disk.carry_on) -> None:
+    def __init__(self, pipe: Pipe, held: Entries, preview: bool, meanwhile: Sequence[Callable[[], None]] = ()) -> None:
         keys = sketch.keyed(held)
         summary = sketch.pack(sketch.summarize(keys)) if keys else b""
         pipe.send(headers.Offer(holds=len(keys), preview=preview), summary)
-        meanwhile()
+        for work in meanwhile:
+            work()
         header, _ = headers.receive(pipe)
         if isinstance(header, headers.ListKeys):
             writer = Writer(pipe)
@@ -61,12 +62,12 @@ def preview(pipe: Pipe, files: Entries) -> tuple[Transfer, Entries]:
     return _compare(files, answer.stale, added), {**kept, **added}
 
 
-def apply(pipe: Pipe, tree: Mirror) -> Transfer:
+def apply(pipe: Pipe, tree: Mirror, meanwhile: Callable[[], None]) -> Transfer:
     """Turn a private tree into the client's source, by way of the base release's."""
     root, manifest, files = tree.root, tree.manifest, tree.manifest.files
     before = {path: files.pop(path) for path in tree.restore_source()}
     # Composer's vendor/ is no part of the offer, so it is checked while the answer is on its way.
-    answer = _Answer(pipe, files, preview=False, meanwhile=tree.restore_vendor)
+    answer = _Answer(pipe, files, preview=False, meanwhile=[meanwhile, tree.restore_vendor])
     before.update((path, files.pop(path)) for path in answer.stale)
     for path in answer.stale:
         if not before[path].is_dir:

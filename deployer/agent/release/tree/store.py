@@ -50,10 +50,12 @@ class Trees:
         status = os.stat(f"{self._spare}.list")
         return status.st_ino, status.st_ctime_ns
 
-    def receive(self, pipe: Pipe, release: str, base: str | None) -> Transfer:
+    def receive(
+        self, pipe: Pipe, release: str, base: str | None, meanwhile: Callable[[], None] = disk.carry_on
+    ) -> Transfer:
         """Make a release that holds the client's source, and the base's vendor/ if that is intact."""
         with self._begin(release, base) as tree:
-            return patch.apply(pipe, tree)
+            return patch.apply(pipe, tree, meanwhile)
 
     def preview(self, pipe: Pipe, base: str | None) -> Transfer:
         transfer, self.previewed = patch.preview(pipe, self.source(base) if base else {})
