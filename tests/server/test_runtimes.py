@@ -1,5 +1,7 @@
 """What we send to a server runs on its interpreters: Python 3.8, the oldest that we support, and PHP."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import pytest
 
 from lab import SITE, Traffic, faults
 from tests.server.checks import assert_all_on
-from tests.server.queue_tools import complaints, doctor, sql
+from tests.server.queue_tools import complaints, doctor, php, sql
 
 ROOT = Path(__file__).parents[2]
 # The client's __init__.py does not travel, so the package is given by its path alone.
@@ -68,3 +70,37 @@ def test_every_php_file_compiles(server):
     lint = "cd /var/www; xargs -0 -n 1 php -n -d error_reporting=-1 -d display_errors=1 -l 2>&1"
     said = server.run(lint, stdin="\0".join(map(str, files)), check=False).stdout
     assert said.splitlines() == [f"No syntax errors detected in {file}" for file in files]
+
+
+# For each class of ours that has a parent: the members that it names, and that the parent keeps to itself.
+HIDDEN_MEMBERS = r"""
+foreach (json_decode('%s', true) as [$parent, $names]) {
+    $class = new ReflectionClass($parent);
+    foreach ([...$class->getMethods(), ...$class->getProperties()] as $member) {
+        if (! $member->isPublic() && in_array($member->name, $names)) {
+            echo "{$class->getShortName()}::$member->name\n";
+        }
+    }
+}
+"""
+WAYS_AROUND = r"bindTo\(|Closure::bind|\}\)->call\(|setAccessible|Reflection(Property|Method)|get_object_vars"
+
+
+def hidden_members(server, sources):
+    subclasses = []
+    for code in sources:
+        found = re.findall(r"(?ms) extends ([\w\\]+)\n( *)\{(.*?)^\2\}", code)
+        assert len(found) == len(re.findall(r"class\b[^\n]* extends [A-Z]", code)), "A subclass is laid out otherwise."
+        for parent, _, body in found:
+            imported = re.search(rf"(?m)^use ([\w\\]+\\{re.escape(parent)});", code)
+            names = re.findall(r"(?:->|::\$?|function |(?:public|protected|private) \$)(\w+)", body)
+            subclasses.append([imported[1] if imported else parent, names])
+    return php(server, HIDDEN_MEMBERS % json.dumps(subclasses).replace("\\", "\\\\")).split()
+
+
+def test_our_php_names_only_what_laravel_makes_public(live):
+    sources = [file.read_text() for file in (ROOT / "deployer").rglob("*.php")]
+    assert [found[0] for code in sources for found in re.finditer(WAYS_AROUND, code)] == []
+    assert hidden_members(live, sources) == []
+    peeking = "use Illuminate\\Cache\\Lock;\nclass A extends Lock\n{\n    function a() { $this->getCurrentOwner(); }\n}"
+    assert hidden_members(live, [peeking]) == ["Lock::getCurrentOwner"]

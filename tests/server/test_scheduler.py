@@ -1,7 +1,7 @@
 """The scheduler: what `units` writes, what `status` and `doctor` see of it, and its restart."""
 
 from lab import CURRENT, wait_until
-from tests.server.queue_tools import complaints, doctor, redis
+from tests.server.queue_tools import complaints, doctor, php, redis, set_env
 from tests.server.schedule_tools import backdate, schedule, shift_clock, traces
 
 TICK = "$schedule->call(fn () => trace('tick'))->name('tick')->everyMinute();"
@@ -68,6 +68,18 @@ def test_units_writes_one_scheduler_and_never_a_second(project, go_live):
     project.configure({"units": {"scheduler": "none"}})
     project.run("units", "--install").expect(0)
     assert not live.exists(OUR_LINE)
+
+
+def test_doctor_reads_a_tasks_lock_in_each_store(project, go_live):
+    schedule(project, "$schedule->command('lab:hold')->withoutOverlapping();")
+    project.configure(NO_WORKERS)
+    live = go_live()
+    task = r"$task = app(Illuminate\Console\Scheduling\Schedule::class)->events()[0];"
+    for store in "file", "database", "redis":
+        set_env(live, CACHE_STORE=store)
+        assert "task-locked" not in doctor(project), store
+        php(live, f"{task} $task->mutex->create($task);")
+        assert "lab:hold is locked" in doctor(project)["task-locked"], store
 
 
 def test_doctor_names_each_way_in_which_a_task_stops(project, go_live):

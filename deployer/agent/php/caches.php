@@ -4,7 +4,7 @@
 
 use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Filesystem\Filesystem;
-use Illuminate\View\Compilers\{BladeCompiler, ComponentTagCompiler};
+use Illuminate\View\Compilers\{BladeCompiler, CompilerInterface, ComponentTagCompiler};
 use Illuminate\View\Engines\CompilerEngine;
 
 /** A hash of Blade's code and settings. Null if the app has given it code to run on every view, as Livewire does. */
@@ -71,18 +71,28 @@ $reusingViews = function (string $store, callable $viewCache) use ($bladeState) 
             $now[$key] = substr($compiled, 0, -strlen($ending));
         }
     };
-    $engines->register('blade', fn () => new CompilerEngine(new class($blade, $compile) extends BladeCompiler
+    $engines->register('blade', fn () => new CompilerEngine(new class($blade, $compile) implements CompilerInterface
     {
-        public function __construct(BladeCompiler $blade, private Closure $instead)
-        {
-            foreach (get_object_vars($blade) as $name => $value) {
-                $this->$name = $value;
-            }
-        }
+        public function __construct(private BladeCompiler $blade, private Closure $instead) {}
 
-        public function compile($path = null)
+        public function compile($path)
         {
             ($this->instead)($path);
+        }
+
+        public function getCompiledPath($path)
+        {
+            return $this->blade->getCompiledPath($path);
+        }
+
+        public function isExpired($path)
+        {
+            return $this->blade->isExpired($path);
+        }
+
+        public function __call(string $method, array $arguments)
+        {
+            return $this->blade->$method(...$arguments);
         }
     }));
     $code = $viewCache();

@@ -40,15 +40,15 @@ final class DeployerStores
         return config('cache.stores.'.config('cache.default')) ?? [];
     }
 
-    public static function locks()
+    public static function locks(?array $config = null)
     {
-        return self::table(...self::locksPlace());
+        return self::table(...self::locksPlace($config));
     }
 
     /** The connection, to Redis or to the database, and the table. */
-    public static function locksPlace(): array
+    public static function locksPlace(?array $config = null): array
     {
-        $config = self::cacheConfig();
+        $config ??= self::cacheConfig();
 
         return [$config['lock_connection'] ?? $config['connection'] ?? null, $config['lock_table'] ?? 'cache_locks'];
     }

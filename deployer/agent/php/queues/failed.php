@@ -16,6 +16,8 @@ use Illuminate\Queue\RedisQueue;
 use Illuminate\Redis\Connections\PhpRedisConnection;
 use Illuminate\Support\Carbon;
 use Illuminate\Support\LazyCollection;
+use Symfony\Component\Console\Input\ArrayInput;
+use Symfony\Component\Console\Output\NullOutput;
 
 $driver = config('queue.failed.driver', 'database') ?? 'null';
 $key = $driver === 'database-uuids' ? 'uuid' : 'id';
@@ -174,50 +176,83 @@ $pushTogether = function (RedisQueue $queue, string $name, array $payloads) use 
     return null;
 };
 
-// The command's own steps, with one read and one commit for many jobs. Returns null or an error for each id that needs no
-// other try. The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
-$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $pushTogether, $throwIfRefused, $mayBeQueued): array {
+/** Laravel's own command, on jobs that are at hand, by id. `$done` hears of each that it has given to `$queues`. */
+$runRetry = function ($app, array $jobs, object $queues, Closure $done) {
+    $app = clone $app;
+    $app->instance('queue', $queues);
+    $app->instance('queue.failer', new class($jobs, $done)
+    {
+        public function __construct(private array $jobs, private Closure $done) {}
+
+        public function find($id): object
+        {
+            return (object) (['id' => $id] + (array) $this->jobs[$id]);
+        }
+
+        public function forget($id): void
+        {
+            ($this->done)($id);
+        }
+    });
+    $command = new RetryCommand;
+    $command->setLaravel($app);
+    $command->run(new ArrayInput(['id' => array_keys($jobs)]), new NullOutput);
+};
+
+/** What the command would push, by id. A job on which it throws is left out. */
+$freshPayloads = function ($app, array $jobs) use ($runRetry): array {
+    $queues = new class
+    {
+        public $pushed;
+
+        public function connection(): self
+        {
+            return $this;
+        }
+
+        public function pushRaw(string $payload): void
+        {
+            $this->pushed = $payload;
+        }
+    };
+    for ($payloads = []; $jobs; $jobs = array_slice(array_diff_key($jobs, $payloads), 1, null, true)) {
+        $keep = function ($id) use (&$payloads, $queues) {
+            $payloads[$id] = $queues->pushed;
+        };
+        rescue(fn () => $runRetry($app, $jobs, $queues, $keep), null, false);
+    }
+
+    return $payloads;
+};
+
+// The command, with one read and one commit for many jobs. Returns null or an error for each id that needs no other try.
+// The rows go first, so that a job which fails again at once waits for the commit, and keeps its new row.
+$retryTogether = function ($app, array $ids) use ($table, $key, $unlist, $runRetry, $freshPayloads, $pushTogether, $throwIfRefused, $mayBeQueued): array {
     if (! $table() || ! in_array(get_class($app['queue.failer']), [DatabaseFailedJobProvider::class, DatabaseUuidFailedJobProvider::class])) {
         return [];
     }
-    $command = new class extends RetryCommand
-    {
-        public function queue(object $job, $id): void
-        {
-            $job = (object) (['id' => $id] + (array) $job); // As the provider's find() gives it.
-            $this->laravel['events']->dispatch(new JobRetryRequested($job));
-            $this->retryJob($job);
-        }
-
-        public function payload(object $job): string
-        {
-            return $this->refreshRetryUntil($this->resetAttempts($job->payload));
-        }
-    };
-    $command->setLaravel($app);
     [$database, $queued, $errors] = [$table()->getConnection(), [], []];
-    $push = function (array $jobs) use ($app, $command, $unlist, $pushTogether, $throwIfRefused, $mayBeQueued, &$queued, &$errors) {
+    $push = function (array $jobs) use ($app, $unlist, $runRetry, $freshPayloads, $pushTogether, $throwIfRefused, $mayBeQueued, &$queued, &$errors) {
         $queue = $app['queue']->connection($connection = reset($jobs)->connection);
+        $done = function ($id) use ($app, $unlist, $connection, &$queued) {
+            $queued[$id] = $connection;
+            $unlist($app, [$id], true);
+        };
         // Horizon's queue does more for each job, a listener may switch tenants, and large jobs would hold Redis up.
         if (get_class($queue) !== RedisQueue::class || $app['events']->hasListeners(JobRetryRequested::class)
             || array_sum(array_map('strlen', array_column($jobs, 'payload'))) > 1 << 20) {
-            foreach ($jobs as $id => $job) {
-                $throwIfRefused($queue);
-                try {
-                    $command->queue($job, $id);
-                } catch (Throwable $error) {
-                    $errors[$id] = $mayBeQueued($error);
-                    throw $error;
-                }
-                $queued[$id] = $connection;
-                $unlist($app, [$id], true);
+            $throwIfRefused($queue);
+            try {
+                $runRetry($app, $jobs, $app['queue'], $done);
+            } catch (Throwable $error) {
+                $errors[array_key_first(array_diff_key($jobs, $queued))] = $mayBeQueued($error);
+                throw $error;
             }
-        } elseif ($payloads = array_filter(array_map(fn ($job) => rescue(fn () => $command->payload($job), null, false), $jobs))) {
+        } elseif ($payloads = $freshPayloads($app, $jobs)) {
             if ($error = $pushTogether($queue, reset($jobs)->queue, array_values($payloads))) {
                 $errors += array_fill_keys(array_keys($payloads), $error);
             } else {
-                $queued += array_fill_keys(array_keys($payloads), $connection);
-                $unlist($app, array_keys($payloads), true);
+                array_map($done, array_keys($payloads));
             }
         }
     };

@@ -3,26 +3,24 @@
 // The app's scheduled tasks. It runs none of them, and none of their filters. A cache that is down is a finding of its own.
 
 use Cron\CronExpression;
-use Illuminate\Cache\Lock;
+use Illuminate\Cache\FileStore;
 use Illuminate\Console\Scheduling\Schedule;
-use Illuminate\Contracts\Cache\LockProvider;
 use Illuminate\Contracts\Console\Kernel;
 
-/** A lock tells its owner only to its own kind. */
-abstract class DeployerLock extends Lock
-{
-    public static function ownerOf(Lock $lock): string
-    {
-        return (string) $lock->getCurrentOwner();
-    }
-}
-
-/** The mutex's own exists() takes the lock for a moment, in which the task would be skipped. */
+/** Read where each store keeps it. The mutex's own exists() takes the lock for a moment, in which the task would be skipped. */
 $lockOwner = function ($app, $task): string {
-    $cache = $app['cache']->store($task->mutex->store ?? null);
-    $lock = $cache->getStore() instanceof LockProvider ? $cache->getStore()->lock($task->mutexName()) : null;
+    $name = $task->mutex->store ?? config('cache.default');
+    $name = config("cache.stores.$name.stores.0", $name); // Of a failover.
+    [$config, $store, $key] = [config("cache.stores.$name"), $app['cache']->store($name)->getStore(), $task->mutexName()];
+    $inLock = fn () => match ($config['driver']) {
+        'redis' => $store->lockConnection()->get($store->getPrefix().$key),
+        'database' => DeployerStores::locks($config)->where('key', $store->getPrefix().$key)->where('expiration', '>', time())->value('owner'),
+        'file' => current(array_filter((new FileStore($app['files'], $config['lock_path'] ?? $config['path']))->many([$key, "file-store-lock:$key"]))),
+        default => null,
+    };
 
-    return ($lock instanceof Lock ? DeployerLock::ownerOf($lock) : '') ?: (string) $cache->has($task->mutexName());
+    // Laravel 8 keeps it as an entry of the cache, and may have no table for locks.
+    return (string) (rescue($inLock, null, false) ?: $store->get($key));
 };
 
 /** The next day on which a change of the clocks skips or repeats the time of a task that runs at fixed hours. */
