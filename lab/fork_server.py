@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import threading
+import weakref
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,9 @@ class Forked:
     def __init__(self, argv: list[str], cwd: Path, env: dict[str, str], outputs: list[str]) -> None:
         self.returncode: int | None = None
         self.pid = _ask({"argv": argv, "cwd": str(cwd), "env": env, "outputs": outputs})
+        self._ended = os.pidfd_open(self.pid)
+        weakref.finalize(self, os.close, self._ended)
+        self._reaping = threading.Lock()  # Several threads may wait for it.
 
     def poll(self) -> int | None:
         return self._wait(0)
@@ -45,13 +49,10 @@ class Forked:
         return code
 
     def _wait(self, timeout: float | None) -> int | None:
-        if self.returncode is None:
-            ended = os.pidfd_open(self.pid)
-            try:
-                if select.select([ended], [], [], timeout)[0]:
+        if select.select([self._ended], [], [], timeout)[0]:
+            with self._reaping:
+                if self.returncode is None:
                     self.returncode = _ask({"reap": self.pid})
-            finally:
-                os.close(ended)
         return self.returncode
 
 
