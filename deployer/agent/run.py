@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Iterator, TypeVar
+from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
 from ..protocol.failure import Failure
 from ..protocol.releasing import Options, RunResult
@@ -152,6 +153,14 @@ class Run:
         if self.is_going_back or self.is_kept:
             return self.fleet.meet(f"back: {name}", data)
         return self.fleet.meet(name, data, self.peers)
+
+    def until(self, is_done: Callable[[], bool], deadline: float) -> bool:
+        while not is_done():
+            self.fleet.check()
+            if time.time() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
 
     def save_history(self) -> None:
         self.history.save(self.site.names())

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from lab import CURRENT, SITE, faults, wait_until
 from lab.interruptions import GO, HELD, HOLD_IN_MIGRATION, let_go, wait_for_lock, wait_until_held
 from tests.server.checks import assert_all_on
@@ -188,3 +190,27 @@ def test_a_request_that_outlasts_the_wait_keeps_its_column_or_is_named(project, 
     faults.rename_column(project, "body", "text")
     said, _ = deploy_beside_a_slow_request()
     assert "was still running when the migration began" in said
+
+
+@pytest.mark.parametrize(("flags", "when"), [(["--maintenance"], "auto"), ([], "after_switch")])
+def test_a_drop_that_the_user_has_placed_waits_for_an_old_request(project, go_live, flags, when):
+    hold_slow_requests(project)
+    live = go_live()
+    faults.drop_column(project)
+    project.configure({"workers": {"mode": "none"}, "migrate": {"hold": 120, "grace": 0, "when": when}})
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(live.get, "/slow")
+        wait_until(lambda: live.exists(HELD))
+        client = project.start("deploy", *flags)
+        wait_until(lambda: "Waiting for the requests" in client.output or not client.running)
+        let_go(live)
+        assert (slow.result().status, "legacy" in slow.result().text) == (200, True)
+    assert "may fail" not in client.wait().expect(0).stdout
+    assert not Database(live, "sqlite").has_column("legacy")
+
+
+def test_a_removal_says_when_requests_from_before_the_deploy_cannot_be_seen(live, project):
+    live.run(f"chown root {CURRENT}/public/index.php")  # Only its owner may ask whether a file is open.
+    faults.drop_column(project)
+    project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
+    assert "not all of its requests can be seen" in "".join(deploy(project)["notes"])

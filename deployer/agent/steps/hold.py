@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
-import os
-import signal
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -20,14 +17,11 @@ from ..release.migrations.kinds import HELD
 from ..run import Run
 from ..site import accounts
 from ..web.follow import follow_switch
-from . import go_live, migrate
+from . import go_live, migrate, old_requests
 
 if TYPE_CHECKING:
     from .migrate_watch import Batch
 
-_LOOK_SECONDS = 0.005
-# From PHP-FPM taking a request to its showing at the gate.
-_QUIET_SECONDS = 0.15
 _LONGEST_PAUSE = 60
 
 
@@ -115,63 +109,7 @@ def old_work_ends(run: Run, seconds: float, have_left: Callable[[], bool] = lamb
     if old and run.previous and old.has_work() and any("schedule:run" in each.argv for each in procfs.scan().values()):
         with suppress(Failure):  # Sub-minute tasks keep it running for the whole minute. Laravel 10.15 and later.
             run.context.app(run.previous).artisan("schedule:interrupt")
-    return _until(run, lambda: have_left() and not (old and old.has_work()), time.time() + seconds)
-
-
-def sees_requests(run: Run) -> bool:
-    """Whether the gate does. OPcache may never load one that was added later."""
-    old = run.gates.old
-    return bool(old and old.is_installed and not old.installed_at and not run.is_octane)
-
-
-def old_requests_end(run: Run, deadline: float) -> bool:
-    """After the switch. For those that nothing shows, `migrate.grace` stands in."""
-    if not run.previous or "web" not in run.context.host.roles:
-        return True
-    old, script = run.gates.old, f"{run.site.release(run.previous)}/public/index.php"
-    shows_requests = _shows_requests(run, script)
-    unseen_until = (run.gates.opened_at if sees_requests(run) else run.switched_at) + run.config.migrate.grace
-    last_busy = time.time()
-
-    def is_busy() -> bool:
-        return bool(old and old.has_requests()) or (shows_requests and _is_open(script))
-
-    def are_done() -> bool:
-        nonlocal last_busy
-        last_busy = time.time() if is_busy() else last_busy
-        return time.time() > max(unseen_until, last_busy + _QUIET_SECONDS)
-
-    return _until(run, are_done, deadline) or not is_busy()
-
-
-def _shows_requests(run: Run, script: str) -> bool:
-    """Whether only a request keeps the script open. On NFS, even a file that nothing uses seems open."""
-    from ..needs import web_config
-
-    is_own = run.site.release_of(os.path.realpath(script)) == run.previous
-    unused = os.path.join(os.path.dirname(script), "../composer.json")
-    return is_own and not _is_open(unused) and not web_config.may_cache_open_files()
-
-
-def _is_open(script: str) -> bool:
-    """PHP-FPM 8.1 and later keeps a request's script open, whatever its account, and Linux then refuses us a lease."""
-    try:
-        with open(script, "rb") as file:
-            if os.fstat(file.fileno()).st_nlink == 1:  # Otherwise it may be another release's too.
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end us, if a request came just now.
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-    except OSError as error:  # Only a file's owner gets one, and not on every file system.
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-def _until(run: Run, is_done: Callable[[], bool], deadline: float) -> bool:
-    while not is_done():
-        run.fleet.check()
-        if time.time() > deadline:
-            return False
-        time.sleep(_LOOK_SECONDS)
-    return True
+    return run.until(lambda: have_left() and not (old and old.has_work()), time.time() + seconds)
 
 
 def switch(run: Run) -> None:
@@ -189,16 +127,11 @@ def switch(run: Run) -> None:
             following.start()
             # Its request queues behind those that the web server gave to the old release.
             new, has_waited = run.gates.new, time.time() + 0.5
-            _until(
-                run,
+            run.until(
                 lambda: not following.is_alive() or bool(new and new.has_requests() and time.time() > has_waited),
                 deadline,
             )
-            if not old_requests_end(run, (run.switched_at + deadline) / 2):
-                run.context.note(
-                    f"A request to release {run.previous} was still running when the migration began, and may have "
-                    "failed. Raise `migrate.hold` to wait longer."
-                )
+            old_requests.await_or_note(run, (run.switched_at + deadline) / 2)
             run.meet("drained")
             migrate.migrate(run, HELD, batch)
         following.join()
@@ -219,8 +152,8 @@ def _get_ready(run: Run, batch: Batch | None) -> None:
         if why_not:
             run.context.note(f"Requests cannot be held, because {why_not}. Some may fail until the migration has run.")
         go_live.get_ready(run, run.record.id)
-        if sees_requests(run):
-            _until(run, bool, run.gates.opened_at + run.config.migrate.grace)
+        if old_requests.show_at_gate(run):
+            run.until(bool, run.gates.opened_at + run.config.migrate.grace)
         run.meet("backed up")
         pause_work(run, pause_seconds(run))
         run.meet("paused")

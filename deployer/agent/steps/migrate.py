@@ -15,6 +15,7 @@ from ..release.migrations import pending
 from ..release.migrations.kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, Migration
 from ..run import Run
 from ..site import history
+from . import old_requests
 
 if TYPE_CHECKING:
     from .migrate_watch import Batch
@@ -83,9 +84,9 @@ def after_switch(run: Run) -> None:
     if run.migrates.isdisjoint([HELD, AFTER]) or not (run.fleet.hosts[-1] in run.wave or is_sqlite(run)):
         return
     if AFTER in run.migrates and not _waits_for_restart(run):
+        if (run.is_lowered or any(each.breaks for each in at(run, AFTER))) and HELD not in run.migrates:
+            old_requests.await_or_note(run, old_requests.usual_deadline(run))
         run.meet("switched")
-        if any(each.breaks for each in at(run, AFTER)) and not (run.is_lowered or HELD in run.migrates):
-            time.sleep(run.config.migrate.grace)
         migrate(run, AFTER)
     _try_tables(run)
 

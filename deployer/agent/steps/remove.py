@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 from ...protocol.failure import Failure
 from ..release.migrations import pending
 from ..release.migrations.kinds import LAST
 from ..run import Run
-from . import go_live, hold, migrate
+from . import go_live, hold, migrate, old_requests
 
 _RUN_THEM = "The next deploy runs them, with a backup; so does `invoke artisan migrate --force`, with none."
 
@@ -41,7 +39,7 @@ def what_only_removes(run: Run) -> None:
             run.context.note(f"These migrations stay pending: {names}. {excuse} {_RUN_THEM}")
         if excuse or not any(run.meet("has removals", bool(migrations)).values()):
             return
-        _say_what_is_unseen(run)
+        old_requests.note_the_unseen(run)
         migrate.migrate(run, LAST, batch)
     _check_health_again(run)
 
@@ -52,20 +50,11 @@ def _excuse(run: Run) -> str:
         return "The release is not proven."
     if run.context.is_partial:
         return "The hosts that --only left out may still need what they remove."
-    if not hold.old_requests_end(run, time.time() + max(run.config.migrate.hold, run.config.migrate.grace)):
+    if not old_requests.end(run, old_requests.usual_deadline(run)):
         return f"A request to release {run.previous} is still running."
     if not hold.old_work_ends(run, hold.pause_seconds(run)):
         return f"A job or a scheduled task of release {run.previous} is still running."
     return ""
-
-
-def _say_what_is_unseen(run: Run) -> None:
-    """Octane's requests need no watching: the proof has shown that its old workers are gone."""
-    if run.previous and "web" in run.context.host.roles and not (run.is_octane or hold.sees_requests(run)):
-        run.context.note(
-            f"The config of release {run.previous} was not cached by us, so not all of its requests can be seen. "
-            f"One that outlasted `migrate.grace` ({run.config.migrate.grace:g} s) may fail under the removal."
-        )
 
 
 def _check_health_again(run: Run) -> None:
