@@ -275,3 +275,20 @@ def test_a_full_php_fpm_pool_rolls_nothing_back(site, project):
         list(visitors.map(visit, range(8)))
     client.wait().expect(0)
     assert site.get("/").version == project.version
+
+
+def test_a_rollback_that_cannot_rehearse_asks_the_web_tier(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    good = live.current()
+    append(project, HOME, "{{ $greeting }}")
+    project.commit()
+    broken = project.run("deploy", "--skip-rehearsal", "--json").expect(0).json["release"]
+    project.revert()
+    project.run("deploy").expect(0)
+    # A stand-in for a PHP whose built-in server does not start.
+    live.write("/usr/local/bin/serverless", '#!/bin/sh\ncase "$*" in *" -S "*) exit 1;; esac\nexec php "$@"\n', 0o755)
+    project.configure({"php": "/usr/local/bin/serverless"})
+    assert "http://app.test/ answers 500" in project.run("rollback").expect(3).stdout
+    assert live.current() == broken
+    project.run("rollback").expect(0)
+    assert live.get("/").release == good

@@ -230,6 +230,20 @@ class Rehearsal:
                 self._context.note(f"{http.shown(url)} {page.complaint}, and is no better on the live release.")
         return outcome
 
+    def of_served_pages(self) -> Outcome:
+        """Of a release that is live, where we cannot serve them ourselves. It may well lack a page."""
+        outcome, web = Outcome({}, {}, []), self._run.web
+        assert web
+        for url in self.urls:
+            try:
+                status = web.get(url).status
+                if status >= 500:
+                    raise Failure(f"On release {self._run.record.id}, {http.shown(url)} answers {status}.", _FIX)
+                outcome.well.append(url)
+            except Failure as failure:
+                outcome.broken[url] = failure
+        return outcome
+
     def _note_if_closed(self, url: str, page: Page) -> None:
         """A new login may be meant."""
         live = self._live_page(url) if page.status in verdicts.CLOSED else None
@@ -275,7 +289,7 @@ class Rehearsal:
 
     def _try_workers(self) -> dict[str, Failure | None]:
         self._code.result()  # It has the worker's process until then.
-        if not self._context.needs_workers or self._run.config.workers.mode == "none":
+        if not self._context.needs_workers:
             return {}
         connections = queues.in_use(self._new.app.facts, self._feeds)
         return {

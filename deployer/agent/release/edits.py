@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import stat
 from typing import Collection, Mapping, NamedTuple
 
-from ...protocol.files.entries import Entries, look, parents
+from ...protocol.files.entries import Entries, Entry, look, parents
 from .ledger import Release
 
 _DELETED, _UNREADABLE = "", "?"
@@ -27,7 +28,7 @@ def changes(release: Release, linked: Collection[str] = ()) -> dict[str, Change]
             is_shared[folder] = is_link or lies_behind_link(folder.rpartition("/")[0])
         return is_shared[folder]
 
-    for path, entry in release.source.items():
+    for path, entry in (release.source or _touched_since_sealed(release)).items():
         if entry.is_dir or lies_behind_link(path.rpartition("/")[0]):
             continue
         try:
@@ -40,6 +41,12 @@ def changes(release: Release, linked: Collection[str] = ()) -> dict[str, Change]
             if digest != entry.digest and not _is_shared_file(release, path):
                 found[path] = Change(digest, _changed_at(release, path))
     return found
+
+
+def _touched_since_sealed(release: Release) -> Entries:
+    """In place of a manifest that is lost. What these files held is not known, so each counts as changed."""
+    own = (path for path in release.sealed or () if not path.startswith("vendor/"))
+    return {path: Entry(stat.S_IFREG) for path in own if _changed_at(release, path) >= release.sealed_at}
 
 
 def edits(release: Release, went_live: float, linked: Collection[str] = ()) -> dict[str, str]:

@@ -23,8 +23,6 @@ def require_no_edits(run: Run) -> None:
     if not run.previous:
         return
     live = Release(run.site, run.trees, run.previous)
-    if not live.source and live.sealed is not None:
-        run.context.note(f"The record of release {live.name} cannot be read, so edits on the server were not checked.")
     lost = require_none_lost(live, run.history, run.trees.source(run.record.id), run.options.discard_edits)
     if lost:
         live.keep_copies(lost)

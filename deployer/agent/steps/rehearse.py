@@ -129,13 +129,16 @@ def after_rollback(run: Run) -> None:
         rehearsal = _started(run)
         rehearsal.boot()
         rehearsal.begin()
-        outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
-        for failure in rehearsal.of_code()[0]:
-            run.context.note(failure.message)
-        rehearsal.rest()
+        try:
+            outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
+        except CannotServe as failure:
+            run.context.note(f"{failure.message} The web tier was asked for them.")
+            outcome = rehearsal.of_served_pages()
         _ask_the_web_tier(run)
-        run.doubts += outcome.bare.values()
+        run.doubts += [*outcome.broken.values(), *outcome.bare.values()]
         step.summary = f"{_paths(outcome.well)} answered" if outcome.well else ""
+        for fault in rehearsal.of_code()[0]:
+            run.context.note(fault.message)
 
 
 def end(run: Run) -> None:

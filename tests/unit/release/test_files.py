@@ -417,6 +417,19 @@ def test_an_edit_is_refused_unless_nothing_is_lost(host, on_server, incoming, is
     host.deploy()
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_an_edit_is_seen_without_the_releases_manifest(host, is_edited):
+    host.deploy(build={"public/built.css": ""})
+    (host.site.path / ".deployer/trees/r1.manifest").write_text("damaged")
+    host.commit({"app/Model.php": "<?php // next"})
+    if is_edited:
+        change(host.current / "public/index.php", "edit")
+        with pytest.raises(Failure, match=r"undo that: public/index\.php\."):
+            host.deploy()
+    host.deploy(discard_edits=is_edited)
+    assert host.kept() == ({"r1/public/index.php": "edit"} if is_edited else {})
+
+
 def test_what_the_build_wrote_is_no_edit_and_an_edit_during_the_switch_is_kept(host):
     host.deploy(build={"app/Model.php": "<?php // built"})
     host.deploy(before_switch=lambda old: change(old / "public/index.php", "edit"))

@@ -67,7 +67,7 @@ class Trees:
             record = self._record(release, "manifest")
             manifest = load(record, with_vendor=False)
             if not manifest and os.path.lexists(record):
-                log.warning("Cannot read %s, so edits to release %s cannot be seen.", record, release)
+                log.warning("Cannot read %s, so edits to release %s are told by their times.", record, release)
             self._sources[release] = manifest.files if manifest else {}
         return self._sources[release]
 
