@@ -5,12 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Iterator, NamedTuple, Sequence
 
 from ..processes import procfs
 
 _TOKEN = re.compile(r"""#.*|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([;{}])|((?:\$\{|\\.|[^\s;{])+)""")
+_NGINX_FILE = "/etc/nginx/nginx.conf"
 _APACHE_FILES = ("/etc/apache2/sites-enabled/*.conf", "/etc/httpd/conf.d/*.conf")
 _DEEPEST_INCLUDE = 10
 
@@ -56,10 +58,17 @@ def may_cache_open_files() -> bool:
         return True
 
 
+def nginx_text() -> str:
+    """All that this account may read of its config, without the comments."""
+    main = next(filter(None, map(_nginx_file, procfs.scan().values())), _NGINX_FILE)
+    statements = _statements(main, os.path.dirname(main), 0, (OSError,))
+    return "\n".join(" ".join(words) + end for _, words, end in statements)
+
+
 def _nginx_file(process: procfs.Process) -> str | None:
     """Its main config, if the process is nginx's master."""
     master = re.match(r"nginx: master(?:.* -c (\S+))?", " ".join(process.argv))
-    return (master[1] or "/etc/nginx/nginx.conf") if master else None
+    return (master[1] or _NGINX_FILE) if master else None
 
 
 def of_nginx(main: str) -> list[VirtualHost] | None:
@@ -82,17 +91,21 @@ def of_nginx(main: str) -> list[VirtualHost] | None:
     return hosts
 
 
-def _statements(file: str, prefix: str, depth: int) -> Iterator[tuple[str, list[str], str]]:
-    with open(file, errors="replace") as opened:
+def _statements(
+    file: str, prefix: str, depth: int, passed_over: tuple[type[OSError], ...] = ()
+) -> Iterator[tuple[str, list[str], str]]:
+    text = ""
+    with suppress(*passed_over), open(file, errors="replace") as opened:
         text = opened.read()
     words: list[str] = []
     for token in _TOKEN.finditer(text):
         if token[3] == ";" and len(words) == 2 and words[0] == "include" and depth < _DEEPEST_INCLUDE:
             pattern = os.path.join(prefix, words[1])
             if "*" in os.path.basename(pattern) and os.path.isdir(os.path.dirname(pattern)):
-                os.listdir(os.path.dirname(pattern))  # glob takes a closed directory for an empty one.
+                with suppress(*passed_over):
+                    os.listdir(os.path.dirname(pattern))  # glob takes a closed directory for an empty one.
             for included in sorted(glob.glob(pattern)) if re.search(r"[*?[]", pattern) else [pattern]:
-                yield from _statements(included, prefix, depth + 1)
+                yield from _statements(included, prefix, depth + 1, passed_over)
             words = []
         elif token[3]:
             yield file, words, token[3]

@@ -11,10 +11,10 @@ from ..context import Context
 from ..processes import report
 from ..processes.judge import DOUBT, FAIL
 from ..processes.renewal import Renewal, pool_names
-from ..site import accounts, lock
+from ..site import accounts
 from ..site.history import History
 from ..site.state import State
-from ..steps.check import make_state_directory
+from ..steps.check import lock_in_turn
 from ..steps.prove import require_restartable
 from ..watch import lately, trail
 from ..watch.watcher import open_trail
@@ -26,13 +26,8 @@ def restart_workers(context: Context, request: Restart) -> RunResult:
     fleet, held = context.fleet, None
     try:
         context.live()
-        make_state_directory(context.site)
         state = State(context.site.state)
-        # Two queued runs that each held some of the hosts would wait for each other.
-        if request.lock_wait and fleet.me != fleet.hosts[0]:
-            fleet.wait("locked", fleet.hosts[:1])
-        held = lock.Lock(state, "restart", context.by, request.lock_wait, fleet.check)
-        fleet.post("locked")
+        held = lock_in_turn(context, state, "restart", request.lock_wait)
         held.record("restart", release=context.live())
         return _restart(context, request, History(state))
     except Failure as failure:

@@ -15,31 +15,18 @@ from ..run import Run
 from ..site import env_file, history, lock, lost_records, other_tools
 from ..site.history import Record
 from ..site.paths import Site
-from ..site.state import Stored
+from ..site.state import State, Stored
 from ..web import beacon
 from . import migrate, settings
 
 
 def take_lock(run: Run) -> None:
-    site, fleet = run.site, run.fleet
+    site = run.site
     other_tools.require_release_layout(site)
     if run.action not in ("deploy", "rehearse"):
         run.context.live()
-    make_state_directory(site)
-    # Two queued deploys that each held some of the hosts would wait for each other.
-    if run.options.lock_wait and fleet.me != fleet.hosts[0]:
-        fleet.wait("locked", fleet.hosts[:1])
-    said: list[str] = []
-
-    def waiting() -> None:
-        fleet.check()
-        if not said and lock.is_held(run.state) and run.options.lock_wait:
-            said.append(lock.holder(run.state))
-            run.context.status(f"Waiting for {said[0]}")
-
-    run.lock = lock.Lock(run.state, run.action, run.context.by, run.options.lock_wait, waiting)
+    run.lock = lock_in_turn(run.context, run.state, run.action, run.options.lock_wait)
     run.is_locked = True
-    fleet.post("locked")
     run.previous = site.current()
     _recover(run)
     run.state.even_when_full(lambda: other_tools.take_deployer_lock(site))
@@ -53,6 +40,25 @@ def take_lock(run: Run) -> None:
         with run.tolerating("write the history"):
             run.save_history()
             run.context.note(f"{run.state.damage('history')} It was set aside, and made anew from what is on the disk.")
+
+
+def lock_in_turn(context: Context, state: State, action: str, wait: float) -> lock.Lock:
+    """The first host first: two queued runs that each held some of the hosts would wait for each other."""
+    fleet = context.fleet
+    said: list[str] = []
+    make_state_directory(context.site)
+    if wait and fleet.me != fleet.hosts[0]:
+        fleet.wait("locked", fleet.hosts[:1])
+
+    def waiting() -> None:
+        fleet.check()
+        if wait and not said and lock.is_held(state):
+            said.append(lock.holder(state))
+            context.status(f"Waiting for {said[0]}")
+
+    held = lock.Lock(state, action, context.by, wait, waiting)
+    fleet.post("locked")
+    return held
 
 
 def make_state_directory(site: Site) -> None:

@@ -15,14 +15,12 @@ from ..release import losses
 from ..run import Run
 from ..site import env_file, shared
 from ..site.env_swap import Change
-from ..site.lock import Lock
 from ..site.state import State
 from . import build, causes, check, go_live, migrate, own_queue, prove, rehearse, settings
 
 
 def write(context: Context, change: Change, force: bool, lock_wait: float) -> EnvWritten:
-    check.make_state_directory(context.site)
-    lock = Lock(State(context.site.state), "env-push", context.by, lock_wait, context.fleet.check)
+    lock = check.lock_in_turn(context, State(context.site.state), "env-push", lock_wait)
     try:
         env_file.heal(context, lock)
         change.stage()

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ....protocol.failure import Failure
 from ... import commands
+from ...needs import web_config
 from ...processes import privileges, procfs, restart
 from ...processes.proof import drain_seconds
 from ...processes.revive import Revival
@@ -165,7 +166,7 @@ class Move:
             if instance and worker and not (gone and gone.worker and gone.worker.process.key == worker.process.key):
                 lives.update([worker.process.key] if worker.release == self._target else [])
                 if (worker.release == self._target or not on_target) and self._answers(instance):
-                    shunned = nginx.upstream(nginx.configuration(), instance.port).shunned_seconds
+                    shunned = nginx.upstream(web_config.nginx_text(), instance.port).shunned_seconds
                     # nginx counts in whole seconds.
                     self._back_in_use_at = time.time() + min(shunned + 1, _MOST_SHUNNED_SECONDS) if shunned else 0
                     return

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import re
 from typing import NamedTuple
 
-from ....protocol.cuts import read_text
-
-_MAIN = "/etc/nginx/nginx.conf"
 # nginx's default, which also outlasts the usual checks of other proxies.
 _FAIL_TIMEOUT = 10
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -17,17 +13,6 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 class Upstream(NamedTuple):
     is_alone: bool  # Nothing takes its requests while it is gone.
     shunned_seconds: float  # For so long after a refused connection, it gets no requests.
-
-
-def configuration() -> str:
-    """All that this account may read of it, without the comments."""
-    paths, texts = [_MAIN], []
-    for path in paths:
-        texts.append(re.sub(r"(?m)(^|\s)#.*", "", read_text(path, 1 << 20)))
-        patterns = re.findall(r"\binclude\s+[\"']?([^\s;\"']+)", texts[-1])
-        found = (each for one in patterns for each in glob.glob(one if one[0] == "/" else f"/etc/nginx/{one}"))
-        paths.extend(sorted(set(found) - set(paths)))
-    return "\n".join(texts)
 
 
 def upstream(text: str, port: int) -> Upstream:

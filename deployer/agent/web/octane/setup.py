@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Sequence
 from ....protocol.cuts import read_text
 from ....protocol.failure import Failure
 from ... import commands
+from ...needs import web_config
 from ...processes import privileges
 from ...processes.census import Observation
 from ...processes.procfs import Process
@@ -69,7 +70,7 @@ def stale_settings(context: Context, starter: Process, target: str) -> str:
 def why_not_in_turn(site: Site, instance: Instance, found: Sequence[Instance]) -> str:
     if len(found) == 1:
         return "it is the only instance"
-    if nginx.upstream(nginx.configuration(), instance.port).is_alone:
+    if nginx.upstream(web_config.nginx_text(), instance.port).is_alone:
         return f"nginx has no other server for the requests to port {instance.port}"
     named = re.findall(r'"masterProcessId": *(\d+)', instances.state_file(site))
     if any(each.server and str(each.server.pid) in named for each in found):
