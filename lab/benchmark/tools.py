@@ -11,6 +11,8 @@ from lab.client import Running
 # The peers pull from a repository on the server itself, which costs them no network time.
 REPOSITORY = "/var/www/app.git"
 DEPLOYER_BIN = os.environ.get("DEPLOYER_BIN", "")
+# The `invoke` of another install of this project, to see whether a change has made it slower.
+EARLIER_BIN = os.environ.get("EARLIER_BIN", "")
 CAPFILE = """require "capistrano/setup"
 require "capistrano/deploy"
 require "capistrano/scm/git"
@@ -97,6 +99,11 @@ class Tool:
         return self.project.start(*arguments, *flags, program=program)
 
 
+class Earlier(Tool):
+    name = "Earlier"
+    commands = ((EARLIER_BIN, "deploy"), (EARLIER_BIN, "rollback"))
+
+
 class Peer(Tool):
     files: tuple[tuple[str, str], ...] = ()
 
@@ -138,5 +145,9 @@ class Deployer(Peer):
 
 
 def available_peers() -> dict[str, type[Tool]]:
-    found = {Capistrano: shutil.which("cap"), Deployer: os.path.isfile(DEPLOYER_BIN)}
+    found = {
+        Capistrano: shutil.which("cap"),
+        Deployer: os.path.isfile(DEPLOYER_BIN),
+        Earlier: os.path.isfile(EARLIER_BIN),
+    }
     return {peer.name.lower(): peer for peer in found if found[peer]}
