@@ -18,7 +18,7 @@ _BEFORE_COMMENT = re.compile(r"""(\s*|[^=#]*=\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|(?!
 _CUT_AT_HASH = re.compile(r"""(?m)^([^=#\n]+)=[ \t]*([^\s"'#]*#\S+)""")
 _ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
 # Vite and Mix bake these into the assets, so they are public.
-ASSET_PREFIXES = ("VITE_", "MIX_")
+ASSET_PREFIXES = ("VITE_", "MIX_", "ASSET_URL")
 
 
 class Entry(NamedTuple):

@@ -9,14 +9,17 @@ from lab import CURRENT, wait_until
 
 NPM = """#!/bin/bash
 set -eu
-[[ ! -f .env ]] || while IFS== read -r name value; do [[ -v $name ]] || declare "$name=$value"; done < .env
+for file in .env.production.local .env.production .env; do
+  [[ ! -f $file ]] || while IFS== read -r name value; do [[ -v $name ]] || declare "$name=$value"; done < $file
+done
 echo "$* in $PWD" >> %s
-[[ $1 == run ]] || { mkdir node_modules; exit; }
+[[ $1 == run ]] || { mkdir -p node_modules/vite; exit; }
 test -d node_modules
 mkdir -p public/build/assets
 echo '{}' > public/build/manifest.json
 exec > public/build/assets/app.js
 echo "$(cat resources/js/app.js) ${VITE_HOST-unset} ${VITE_LOCAL-unset} ${DEPLOYER_SSH_KEY-no key}"
+echo "${ASSET_URL-unset} ${SENTRY_TOKEN-unset}" > public/build/assets/more.js
 """
 
 
@@ -81,6 +84,23 @@ def test_a_vite_app_is_built_from_the_deployed_commit_with_the_servers_settings(
     (project.path / ".env").unlink()
     os.mkfifo(project.path / ".env")
     assert "clean checkout of HEAD, since your own .env is a pipe" in project.run("deploy").expect(0).output
+
+
+def test_a_local_copy_of_productions_settings_is_not_baked_in(live, project, npm_calls):
+    def built():
+        project.run("deploy").expect(0)
+        return asset(live), live.get("/build/assets/more.js").text.strip()
+
+    project.write(".git/info/exclude", project.read(".git/info/exclude") + "/.env.*\n")
+    project.write(".env.production", "VITE_HOST=production\nASSET_URL=https://cdn\nSENTRY_TOKEN=kept\n")
+    project.write(".env.production.local", "VITE_LOCAL=laptop\n")
+    assert built() == ("first unset unset no key", "unset kept")
+    live.set_env(ASSET_URL="https://own")
+    assert built() == ("first unset unset no key", "https://own kept")
+
+    project.git("add", "--force", ".env.production")  # Vite's own way to share settings.
+    project.commit()
+    assert built() == ("first production unset no key", "https://own kept")
 
 
 def test_no_release_goes_live_without_its_manifest_or_after_a_failed_build(live, project, npm_calls, tmp_path):

@@ -1,4 +1,4 @@
-"""The local build. It always sees the commit that is being deployed, and the server's own VITE_ and MIX_ settings."""
+"""The local build. It always sees the commit that is being deployed, and the server's own settings for the assets."""
 
 import json
 import os
@@ -21,6 +21,7 @@ from deployer.client.source.last_build import LastBuild, may_be_reused
 from deployer.client.source.select import from_directory
 from deployer.config.load import Project
 from deployer.output.progress import Progress
+from deployer.protocol import env_edits
 from deployer.protocol.env import ViteVariables
 from deployer.protocol.envfile import ASSET_PREFIXES
 from deployer.protocol.events import StepEnded, Waiting
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from deployer.config.models import Build
 
 _USES_NODE = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
+_ENV_FILES = (".env", ".env.local", ".env.production", ".env.production.local")  # Vite reads these for every stage.
 
 
 class Recipe(NamedTuple):
@@ -118,7 +120,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="artisan-deployer-") as scratch:
         with _sigterm_as_interrupt():
             directory = project.root
-            why = _own_env_in_the_way(project.root, env.keys()) if steps.reads_env else ""
+            why = _own_env_in_the_way(whole, project.root, env.keys()) if steps.reads_env else ""
             if why or not _is_checked_out(project.root, source, steps):
                 why = f", since {why}" if why else ""
                 progress.event("", Waiting(f"Building in a clean checkout of {ref}{why}"))
@@ -145,20 +147,24 @@ def _with_install(commands: list[str], directory: Path) -> list[str]:
     return [install, *commands] if install else commands
 
 
-def _own_env_in_the_way(root: Path, given: Collection[str]) -> str:
+def _own_env_in_the_way(commit: Source, root: Path, given: Collection[str]) -> str:
     """Why a build in the working directory could bake in this machine's settings. Empty if it could not."""
-    names: dict[str, set[str]] = {}
-    for file in ".env", ".env.local", ".env.production":
+    for file in _ENV_FILES:
         path = root / file
         if path.is_fifo():  # A password manager's: reading it would wait, or ask.
             return f"your own {file} is a pipe"
         try:
-            names[file] = set(dotenv.settings(path.read_text("utf-8", "replace"))) if path.is_file() else set()
+            only_here = sorted(name for name in _for_assets(path) if name not in given)
         except OSError:
             return f"your own {file} cannot be read"
-    own = (names[".env"] | names[".env.local"]) - names[".env.production"]
-    only_here = sorted(name for name in own if name.startswith(ASSET_PREFIXES) and name not in given)
-    return f"only your own .env sets {', '.join(only_here)}" if only_here else ""
+        if only_here and not git.run(str(root), "ls-tree", "--name-only", commit.commit or "HEAD", "--", file):
+            return f"only your own {file} sets {', '.join(only_here)}"
+    return ""
+
+
+def _for_assets(env_file: Path) -> list[str]:
+    names = dotenv.settings(env_file.read_text("utf-8", "replace")) if env_file.is_file() else {}
+    return [name for name in names if name.startswith(ASSET_PREFIXES)]
 
 
 def _is_checked_out(root: Path, source: Source, steps: Recipe) -> bool:
@@ -180,9 +186,12 @@ def _check_out(source: Source, scratch: Path, steps: Recipe) -> Path:
         (directory / path).write_bytes(b"".join(chunks))
         (directory / path).chmod(source.entries[path].mode & 0o755)
     # Git-ignored, yet read by builds: Tailwind and Ziggy look in vendor/.
-    for name in [".npmrc", "auth.json", ".env.production"] + ([] if _runs_composer(steps) else ["vendor"]):
+    for name in [".npmrc", "auth.json"] + ([] if _runs_composer(steps) else ["vendor"]):
         if Path(source.directory, name).exists() and not os.path.lexists(directory / name):
             (directory / name).symlink_to(Path(source.directory, name))
+    own, copy = Path(source.directory, ".env.production"), directory / ".env.production"
+    if own.is_file() and not os.path.lexists(copy):  # A plugin may need its token. The rest may be another stage's.
+        copy.write_text(env_edits.apply(own.read_text("utf-8", "replace"), dict.fromkeys(_for_assets(own))), "utf-8")
     return directory
 
 

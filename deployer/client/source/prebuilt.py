@@ -29,8 +29,7 @@ def vite_variables(project: Project, progress: Progress, asked: Future[ViteVaria
 def of_server(project: Project, progress: Progress, asked: Future[ViteVariables] | None = None) -> dict[str, str]:
     if asked:
         return asked.result().variables
-    first = project.with_hosts(project.config.hosts[:1])
-    [answer] = ask_hosts(first, progress, ReadViteVariables()).values()
+    [answer] = ask_hosts(project.on_first_host, progress, ReadViteVariables()).values()
     return answer.variables
 
 

@@ -15,7 +15,9 @@ SSR_OUTPUT = "bootstrap/ssr"
 MIX_FILES = ("webpack.mix.js", "webpack.mix.cjs")
 _CONFIGS = [f"vite.config.{extension}" for extension in ("js", "ts", "mjs", "mts", "cjs", "cts")]
 _PACKAGE_PATH = re.compile(r"""["'`(]((?:\.\.?/)*vendor/[\w.-]+/[\w.-]+)""")
-_COMMENT_LINE = re.compile(r"(?m)^[ \t]*(?://|/?\*).*")
+_COMMENT = re.compile(r"(?m)(?:^[ \t]*/?\*|(?:^|[ \t])//).*")
+# Any other dot entry of node_modules may be a tool's cache, which `npm run dev` writes.
+_INSTALL_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
 # Each lock file's package manager, and the install that keeps to it. Vite is a dev dependency.
 _MANAGERS = {
     "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile --prod=false"),
@@ -36,7 +38,8 @@ def output_of(source: "Source") -> str | None:
     config = config_file(source.has)
     if not config:
         return None
-    named = re.search(r"""(?m)^[^/\n]*buildDirectory:\s*["'`]([^"'`]+)""", source.read(config).decode(errors="replace"))
+    code = _COMMENT.sub("", source.read(config).decode(errors="replace"))
+    named = re.search(r"""buildDirectory:\s*["'`]([^"'`]+)""", code)
     return f"public/{named[1].strip('/') if named else 'build'}"
 
 
@@ -45,7 +48,7 @@ def reader_of_vendor(source: "Source") -> str | None:
     styles = [path for path in source.paths() if path.startswith(("resources/css/", "resources/sass/"))]
     settings = [*_CONFIGS, *(name.replace("vite", "tailwind") for name in _CONFIGS)]
     for path, text in source.texts([*filter(source.has, settings), *styles]).items():
-        for named in _PACKAGE_PATH.findall(_COMMENT_LINE.sub("", text)):
+        for named in _PACKAGE_PATH.findall(_COMMENT.sub("", text)):
             if posixpath.normpath(posixpath.join(posixpath.dirname(path), named)).startswith("vendor/"):
                 return path
     return None
@@ -87,6 +90,7 @@ def install_command(directory: Path) -> str | None:
     modules = directory / "node_modules"
     if not lock:
         return None
-    installed = max((path.lstat().st_mtime for path in (modules, *modules.glob(".*")) if path.exists()), default=0)
+    signs = [path for path in modules.glob("*") if path.name in _INSTALL_RECORDS or path.name[0] != "."]
+    installed = max((path.lstat().st_mtime for path in signs), default=0)
     # npm writes its lock file a moment after the packages.
     return _MANAGERS[lock.name][1] if lock.stat().st_mtime > installed + 2 else None

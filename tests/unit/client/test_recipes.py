@@ -35,6 +35,8 @@ def source_of(tmp_path, monkeypatch):
         (VITE | {"public/manifest.json": "{}", "pnpm-lock.yaml": ""}, {}, ["pnpm run build"], "public/build"),
         (VITE | {"package.json": '{"scripts": {"build:ssr": ""}}'}, {}, ["npm run build:ssr"], "public/build"),
         ({"vite.config.ts": "// buildDirectory: 'a'\n buildDirectory: 'dist',"}, {}, ["npm run build"], "public/dist"),
+        ({"vite.config.js": "laravel({input: ['js/a.js'], buildDirectory: 'b'})"}, {}, ["npm run build"], "public/b"),
+        ({"vite.config.js": "input: 'js/a.js', // buildDirectory: 'b'"}, {}, ["npm run build"], "public/build"),
     ],
 )
 def test_what_is_built(source_of, files, settings, commands, output):
@@ -48,12 +50,14 @@ def test_a_missing_npm_is_named(source_of, monkeypatch, tmp_path):
     assert "there is no npm on this machine" in build.missing_tool(Build(), recipe).message
 
 
-def test_packages_are_installed_when_missing_or_older_than_the_lock(tmp_path):
+@pytest.mark.parametrize("installed", [".package-lock.json", ".modules.yaml", ".yarn-integrity", "vite"])
+def test_packages_are_installed_when_missing_or_older_than_the_lock(tmp_path, installed):
     (tmp_path / "package-lock.json").touch()
     assert vite.install_command(tmp_path).startswith("npm ci")
-    (tmp_path / "node_modules").mkdir()
+    (tmp_path / "node_modules" / installed).mkdir(parents=True)
     assert vite.install_command(tmp_path) is None
-    os.utime(tmp_path / "node_modules", (1e9, 1e9))
+    os.utime(tmp_path / "node_modules" / installed, (1e9, 1e9))
+    (tmp_path / "node_modules/.vite-temp").mkdir()  # `npm run dev` has run since.
     assert vite.install_command(tmp_path).startswith("npm ci")
 
 
