@@ -30,8 +30,11 @@ def after_failure(project: Project, progress: Progress, report: Report) -> None:
         "DEPLOY_OUTCOME": report.outcome,
         "DEPLOY_ERROR": next((problem.message for _, problem in problems_of(report)), ""),
     }
-    for number, hook in enumerate(project.config.hooks):
-        if hook.local and hook.on:
-            failure = answer(project, progress, RunLocalHook(number, "on failure", variables)).problem
-            if failure:
-                progress.event("", Note(f"Could not run a hook: {failure.message}"))
+    try:
+        for number, hook in enumerate(project.config.hooks):
+            if hook.local and hook.on:
+                failure = answer(project, progress, RunLocalHook(number, "on failure", variables)).problem
+                if failure:
+                    progress.event("", Note(f"Could not run a hook: {failure.message}"))
+    except KeyboardInterrupt:  # The run is over, and its report and exit code are still owed.
+        progress.event("", Note("Interrupted: the local hooks on failure did not all run."))

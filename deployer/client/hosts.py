@@ -111,6 +111,8 @@ class Hosts:
         """Each host's answer. The first host that has none is the failure."""
         calls = self.start(request)
         if failure := first_failure(self.wait(calls)):
+            done = [name for name, call in calls.items() if request.is_change and not call.exception()]
+            failure.message += f" It was done on {', '.join(done)}." * bool(done)
             raise failure
         return {name: call.result() for name, call in calls.items()}
 

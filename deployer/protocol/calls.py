@@ -18,6 +18,8 @@ class Request(Generic[T]):
 
     # The hosts work on it together, and each must learn when another has ended. It is an agent's last.
     is_joint: ClassVar[bool] = False
+    # Each host makes it by itself, so that one host's failure leaves the others changed.
+    is_change: ClassVar[bool] = False
     # The live release then boots while the answer's code loads.
     asks_live_app: ClassVar[bool] = False
 

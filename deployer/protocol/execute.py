@@ -24,8 +24,10 @@ class Screen:
 class RunArtisan(Request[Exit]):
     words: list[str]
     screen: Screen | None = None  # With one, it may ask questions, and its output comes through the link's pipe.
+    is_change = True
 
 
 @dataclass
 class RunScript(Request[Exit]):
     script: str
+    is_change = True

@@ -23,6 +23,7 @@ class FreezeChange:
 @dataclass
 class SetFreeze(Request[FreezeChange]):
     reason: str | None  # None lifts it.
+    is_change = True
 
 
 @dataclass
@@ -68,3 +69,4 @@ class SetMaintenance(Request[MaintenanceMode]):
     secret: str | None = None
     retry: int | None = None
     render: str | None = None
+    is_change = True

@@ -134,7 +134,7 @@ class _Command:
         deadline.start()
         try:
             with self._connection.explained("open a terminal" if on_terminal else "start a command"):
-                self.channel: Channel = self._connection.create_session()
+                self.channel: Channel = self._connection.client.get_transport().open_session()
                 if on_terminal:
                     self.channel.get_pty(os.environ.get("TERM", "vt100"), *pty_size())
                 self.channel.exec_command(command)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class Hop:
         """Fill in the %-tokens that name the host and the accounts."""
         names = {"h": "hostname", "n": "host", "p": "port", "r": "user"}
         tokens = {token: self.get(name) for token, name in names.items()}
-        tokens |= {"%": "%", "d": _home(), "k": self.get("hostkeyalias") or self.get("host"), "u": getpass.getuser()}
+        tokens |= {"%": "%", "d": _home(), "k": self.get("hostkeyalias") or self.get("host"), "u": local_user()}
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), value)
 
 
@@ -123,7 +124,7 @@ def _read(label: str, target: Destination, config: Path | None) -> Options:
     """Without `ssh`: the config as Paramiko reads it, then OpenSSH's defaults."""
     from paramiko import ConfigParseError, SSHConfig
 
-    path = config or Path(_home(), ".ssh/config")
+    path, user = config or Path(_home(), ".ssh/config"), local_user()
     try:
         text = path.read_text("utf-8-sig") if config or path.exists() else ""
         # Paramiko passes over the first, and would hand our secrets to the second's command.
@@ -134,7 +135,7 @@ def _read(label: str, target: Destination, config: Path | None) -> Options:
         fix = "Correct it, or install the OpenSSH client (on Debian and Ubuntu: apt install openssh-client)."
         raise Failure(f"{label}: cannot use {path}: {error}.", fix) from None
     defaults = {
-        "user": getpass.getuser(),
+        "user": user,
         "port": "22",
         "identityfile": [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
         "userknownhostsfile": "~/.ssh/known_hosts",
@@ -149,4 +150,14 @@ def _is_file(path: Path) -> bool:
 
 
 def _home() -> str:
-    return pwd.getpwuid(os.getuid()).pw_dir  # ssh takes it from the passwd file, not from $HOME
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_dir  # ssh takes it from the passwd file, not from $HOME
+    return os.path.expanduser("~")
+
+
+def local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's account may have no name. Paramiko asks for one too.
+        os.environ["LOGNAME"] = f"uid{os.getuid()}"
+        return getpass.getuser()

@@ -2,7 +2,7 @@ import json
 import random
 
 from deployer.protocol import envfile
-from lab import SITE, Traffic, faults
+from lab import CURRENT, SITE, Traffic, faults
 from lab.server import ENV
 from tests.server.checks import assert_all_on
 
@@ -139,6 +139,9 @@ def test_a_push_refuses_only_the_migrations_that_its_own_database_lacks(live, pr
     assert "lacks 2 of the app's migrations" in project.run("env-push").expect(1).output
     project.write(".env.production", ENV + "ADDED=1\n")
     project.run("env-push").expect(0)
+    live.run(f"sed -i 's/database\\.sqlite/gone.sqlite/' {CURRENT}/bootstrap/cache/config.php")
+    project.write(".env.production", ENV + "ADDED=2\n")
+    project.run("env-push").expect(0)  # Although the live release cannot say what has run.
     assert "legacy" in live.run(f"grep -ao '\"legacy\"' {SITE}/shared/database.sqlite").stdout
 
 

@@ -1,4 +1,5 @@
 import re
+import signal
 
 import pytest
 
@@ -168,3 +169,14 @@ def test_endless_output_costs_little_memory_and_disk(live, project):
     measured = project.run("-f", "%M", "invoke", "run", f"{flood}; echo end", "--json", program="time").expect(0)
     assert measured.json["hosts"][0]["stdout"].endswith("x\nend\n")
     assert int(measured.stderr) >> 10 < FLOOD_MB / 2
+
+
+def test_ctrl_c_in_a_failure_hook_keeps_the_report_and_its_exit_code(live, project):
+    hooks = [{"after": "switch", "run": '[ "$DEPLOY_RELEASE" = "$(cat /tmp/bad)" ] && exit 1 || true'}]
+    hooks += [{"after": "check", "run": "echo $DEPLOY_RELEASE >/tmp/bad"}]
+    hooks += [{"on": "failure", "local": True, "run": "touch ../began; sleep 987"}]
+    project.configure({"workers": {"mode": "none"}, "hooks": hooks})
+    client = project.start("deploy", "--json")
+    wait_until((project.path.parent / "began").exists)
+    client.signal(signal.SIGINT)
+    assert client.wait().expect(2).json["outcome"] == "rolled_back"

@@ -66,3 +66,10 @@ def test_the_site_comes_up_only_with_code_that_fits_its_schema(live, project):
     assert "rename_legacy dropped or renamed" in said
     assert "`invoke up`" in said
     assert live.get("/notes").status == 503
+
+
+def test_a_change_that_one_host_missed_names_those_that_made_it(live, servers, project):
+    servers(2)[1].run("systemctl stop ssh.socket ssh || true")
+    said = project.run("down").expect(1).output
+    assert (live.get("/").status, "It was done on web1." in said) == (503, True)
+    assert "It was done" not in project.run("releases").expect(1).output

@@ -1,5 +1,7 @@
 """The key and known hosts that CI gives in variables."""
 
+import getpass
+
 import pytest
 
 pytestmark = pytest.mark.usefixtures("each_transport")
@@ -96,4 +98,14 @@ def test_the_variables_apply_to_every_hop(world, monkeypatch):
     web = world.server(ssh=["ProxyJump jump"], known=False, identity=None)
     monkeypatch.setenv("DEPLOYER_SSH_KEY", world.identity.read_text())
     monkeypatch.setenv("DEPLOYER_KNOWN_HOSTS", jump.line() + web.line())
+    assert world.reaches(web)
+
+
+@pytest.mark.parametrize("each_transport", ["fabric"], indirect=True)  # `ssh` itself refuses such an account.
+def test_a_containers_account_needs_no_name(world, monkeypatch):
+    web = world.server(ssh=[f"User {getpass.getuser()}"])
+    for name in "LOGNAME", "USER", "LNAME", "USERNAME":
+        monkeypatch.setenv(name, "")
+    monkeypatch.setattr("deployer.transport.route.has_ssh", lambda: False)
+    monkeypatch.setattr("os.getuid", lambda: 54321)
     assert world.reaches(web)

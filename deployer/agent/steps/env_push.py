@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from ...protocol.calls import CLIENT, Post
 from ...protocol.env import EnvWritten
 from ...protocol.failure import Failure
@@ -12,6 +10,7 @@ from .. import sequence
 from ..context import Context
 from ..php import settings as php
 from ..release import losses
+from ..release.migrations.kinds import LAST
 from ..run import Run
 from ..site import env_file, shared
 from ..site.env_swap import Change
@@ -94,6 +93,7 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
         run.context.note(f"The previous .env is kept as {change.backup}.")
     go_live.switch(run, run.record.id)
     go_live.check_health(run)
+    rehearse.what_is_left(run)
     prove.restart_and_prove(run, run.record.id)
     own_queue.claim(run)
 
@@ -101,8 +101,10 @@ def _go_live(run: Run, change: Change, force: bool) -> None:
 def _require_migrated(run: Run, live: str) -> None:
     """What is pending for the live release as well, such as a removal that was put off, is not the new file's doing."""
     lacking = {migration.name for migration in run.pending}
-    with suppress(Failure):
+    try:
         lacking &= set(php.migrations_ran(run.context.app(live)) if lacking else [])
+    except Failure:  # This push may be what mends its connection.
+        lacking = {migration.name for migration in run.pending if migration.when != LAST}
     if lacking:
         raise Failure(
             f"With the new .env, the database lacks {len(lacking)} of the app's migrations.",
