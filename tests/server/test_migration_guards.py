@@ -193,3 +193,23 @@ def test_maintenance_waits_for_a_worker_whose_queue_cannot_tell(project, go_live
     live.let_go()
     client.wait().expect(0)
     assert (live.wait_for_job(job).complete, "modern" in live.get("/notes").text) == (True, True)
+
+
+def test_a_removal_that_was_run_by_hand_still_guards_the_rollback(live, project):
+    project.configure({"migrate": {"when": "never"}})
+    faults.drop_column(project)
+    new = deploy(project)["current"]
+    project.run("rollback", "--dry").expect(0)
+    project.run("artisan", "migrate", "--force").expect(0)
+    assert "may need what" in project.run("rollback").expect(1).output
+    assert live.current() == new
+
+
+@pytest.mark.parametrize("change", ["DROP COLUMN legacy", "RENAME legacy TO modern"])
+def test_a_page_that_passed_is_asked_again_after_a_migration(project, go_live, change):
+    project.replace(faults.CONTROLLER, "return view(", "DB::select('select legacy from notes'); return view(")
+    project.commit()
+    live = go_live()
+    project.migration("forget_the_front_page", f"DB::statement('ALTER TABLE notes {change}');")
+    said = project.run("deploy").expect(4).output
+    assert (live.get("/up").status, live.get("/").status, "http://app.test/ answers 500" in said) == (200, 500, True)

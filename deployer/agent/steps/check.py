@@ -148,7 +148,7 @@ def before_rollback(run: Run) -> None:
 
 def choose_rollback_target(run: Run, interrupted: Stored | None) -> Record:
     record = _rollback_target(run, interrupted)
-    run.record, run.applied = record, migrate.left_applied(run, record.id)
+    run.record, run.applied = record, {**migrate.left_applied(run, record.id), **migrate.ran_without_us(run, record.id)}
     if any(run.applied.values()) and not run.options.yes:
         fix = "A rollback never undoes a migration. If that release can run as it is, add --yes."
         raise Failure(migrate.harm(record.id, run.applied), fix)

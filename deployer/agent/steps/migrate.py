@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import time
 from contextlib import closing, nullcontext, suppress
@@ -11,6 +12,7 @@ from ...protocol.cuts import tail
 from ...protocol.failure import Failure
 from ...protocol.programs import log
 from ..php import app as php
+from ..php.settings import migrations_ran
 from ..release.migrations import pending
 from ..release.migrations.kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, Migration
 from ..run import Run
@@ -119,6 +121,22 @@ def left_applied(run: Run, release: str) -> dict[str, str | None]:
     later = history.migrations_after(run.history.records, release)
     known = f"{run.site.release(release)}/database/migrations"
     return {name: breaks for name, breaks in later.items() if not os.path.exists(f"{known}/{name}.php")}
+
+
+def ran_without_us(run: Run, release: str) -> dict[str, str | None]:
+    """Those of the live release that this one lacks, and that someone ran by hand. Nothing blocks the way back."""
+    if not run.previous:
+        return {}
+    live, older = (_names_in(run.site.release(name)) for name in (run.previous, release))
+    unrecorded = live - older - history.migrations_after(run.history.records, release).keys()
+    with run.tolerating("tell which migrations have run"):
+        if ran := unrecorded and unrecorded.intersection(migrations_ran(run.context.app(run.previous))):
+            return pending.breaks(run.site.release(run.previous), sorted(ran))
+    return {}
+
+
+def _names_in(release: str) -> set[str]:
+    return {os.path.basename(path)[:-4] for path in glob.glob(f"{glob.escape(release)}/database/migrations/*.php")}
 
 
 def crossed(run: Run, release: str | None) -> dict[str, str]:

@@ -45,6 +45,10 @@ def create(name):
     return f"Schema::create('{name}', function (Blueprint $table) {{ $table->id(); $table->string('n'); }});"
 
 
+def create_with(column):
+    return table(column, "new").replace("Schema::table", "Schema::create")
+
+
 def arrange(bodies, setting="auto", skipped=(), **database):
     sources = [body if body.startswith("<?php") else MIGRATION % body for body in bodies]
     files = APP | {f"database/migrations/{number}.php": source for number, source in enumerate(sources)}
@@ -89,6 +93,7 @@ ADDS = [
     statement("\"UPDATE t SET a = 'x; drop table t' -- drop table u\""),
     "/** Deployer: before-switch */ Schema::drop('t');",
     "Artisan::call('tidy');",
+    statement("'ALTER TABLE t ALTER a TYPE text, ALTER a SET NOT NULL, ALTER COLUMN a SET DEFAULT 1'"),
 ]
 REMOVES = [
     table("dropColumn('a')"),
@@ -109,7 +114,7 @@ REMOVES = [
     "foreach (['t', 'u'] as $name) Schema::table($name, fn ($t) => $t->dropColumn('a'));",
     "collect(['t', 'u'])->each(fn ($name) => Schema::drop($name));",
     "Schema::table(config('x.table'), fn ($t) => $t->dropColumn('a'));",
-    "DB::table('u')->insert(['c' => 1]);" + table("dropColumn('a')"),
+    "DB::table('u')->where('c', 1)->delete();" + table("dropColumn('a')"),
     "<?php return new class extends Vendor { function change() { Schema::drop('t'); } };",
     "<?php return new class extends \\App\\Base { function go() { Schema::drop('t'); } };",
     "<?php use App\\Drops; return new class { use Drops; var $table = 't'; function up() { $this->dropIt(); } };",
@@ -145,10 +150,14 @@ BREAKS_BOTH = {
     statement("'ALTER TABLE t ADD COLUMN x DECIMAL(8, 2) NOT NULL'"): "adds t.x, which is required and has no default",
     table("string('a')->change()"): "makes t.a required, with no default",
     statement("'ALTER TABLE t ALTER a SET NOT NULL'"): "makes t.a required, with no default",
+    statement("'ALTER TABLE t ALTER a SET NOT NULL, ALTER b SET DEFAULT 1'"): "makes t.a required, with no default",
     table("dropColumn('must')"): "drops t.must, which is required and has no default",
     table("dropMorphs('o')"): "drops t.o_id, which is required and has no default",
     table("string('x')->nullable(); $table->dropColumn('a')"): "drops t.a, and also changes t.x",
     "DB::table('t')->update(['b' => DB::raw('a')]);" + table("dropColumn('a')"): "drops t.a, and also moves its rows",
+    "DB::table('u')->insert(['c' => 1]);" + table("dropColumn('a')"): "drops t.a, and also writes rows",
+    statement("'update u set c = 1'") + table("dropColumn('a')"): "drops t.a, and also writes rows",
+    "Artisan::call('app:move');" + table("dropColumn('a')"): "drops t.a, and also writes rows",
     statement("'insert into t (a) select c from u'") + "Schema::drop('u');": "drops u, and also moves its rows",
     "foreach (DB::table('t')->get() as $row) { DB::table('u')->insert(['c' => $row->a]); }"
     + table("dropColumn('a')"): "drops t.a, and also moves its rows",
@@ -180,6 +189,7 @@ def test_a_prefix_a_lenient_mysql_and_doctrines_change_are_taken_into_account():
 
 
 DROP, RENAME, ADD = table("dropColumn('a')"), table("renameColumn('b', 'z')"), table("string('x')->nullable()")
+COPY = "DB::table('t')->update(['x' => DB::raw('a')]);"
 BACKFILL = "/* deployer: after switch */ DB::table('t')->update(['b' => 1]);"
 
 
@@ -206,7 +216,19 @@ BACKFILL = "/* deployer: after switch */ DB::table('t')->update(['b' => 1]);"
         ([RENAME, table("dropColumn('z')")], "held last"),
         (["Schema::rename('u', 'w');", table("string('x')->nullable()", "w")], "held held"),
         ([create("new"), table("string('x')", "new"), table("dropColumn('n')", "new")], "before before before"),
-        ([ADD, "DB::table('t')->update(['x' => 1]);", table("string('x')->change()")], "before before held"),
+        ([ADD, "DB::table('t')->update(['x' => 1]);", table("string('x')->change()")], "before held held"),
+        ([ADD, COPY, DROP], "before held last"),
+        ([ADD, "/* deployer: before switch */" + COPY, DROP], "before before last"),
+        ([ADD, COPY], "before before"),
+        (["DB::table('u')->update(['c' => 'a']);", DROP], "before last"),
+        ([statement("'insert into t (a) select c from u'"), "Schema::drop('u');"], "held last"),
+        (["Schema::rename('u', 'teams');", create_with("foreignId('team_id')->constrained()")], "held held"),
+        (["Schema::rename('u', 'teams');", create_with("foreignIdFor(\\Team::class)->constrained()")], "held held"),
+        (["Schema::rename('u', 'teams');", create_with("foreignId('user_id')->constrained()")], "held before"),
+        ([create("permissions") + DROP, "\\Spatie\\Models\\Permission::findOrCreate('edit');"], "held held"),
+        ([create("person_role") + DROP, "$person->roles()->attach(1);"], "held held"),
+        ([create("permissions") + DROP, ADD + "\\Illuminate\\Support\\Str::random();"], "held before"),
+        (["Schema::drop('u');", "\\Spatie\\Models\\Permission::create([]);"], "last before"),
         ([table("string('must')->nullable()->change()"), table("dropColumn('must')")], "before last"),
         (["Schema::dropIfExists('new');", create("new")], "before before"),
         ([BACKFILL, ADD], "after before"),

@@ -44,3 +44,5 @@ class Reading(NamedTuple):
     # Those of its queries, if it writes rows.
     moved: frozenset[str] = frozenset()
     marker: str = ""  # "before" or "after"
+    fills_rows: bool = False  # It may insert or update some, which the new release may need.
+    uses_unnamed_tables: bool = False  # Through a package's class, or a relation.

@@ -6,7 +6,7 @@ from typing import Sequence
 
 from .changes import ALTER, CREATE, DROP, EMPTY, INDEX, QUERY, RENAME, UNKNOWN, UNREAD, Change, Reading
 from .kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, LAST, MOMENTS, REMOVES, Migration
-from .schema import DROPS, NEEDED, Effect, Schema
+from .schema import DROPS, NEEDED, REQUIRES, Effect, Schema
 
 _USUAL = {ADDS: BEFORE, BREAKS_BOTH: HELD, REMOVES: LAST}
 _ON_ROWS = (QUERY, EMPTY)
@@ -16,7 +16,7 @@ def arrange(pending: Sequence[Migration], readings: Sequence[Reading], schema: S
     """`setting` is `migrate.when`."""
     readings = [reading._replace(changes=tuple(map(schema.resolve, reading.changes))) for reading in readings]
     made = {change[1:3] for reading in readings for change in reading.changes if change.action == CREATE}
-    arranged = []
+    arranged: list[Migration] = []
     for migration, reading in zip(pending, readings):
         if migration.is_skipped:  # An earlier migration may yet make it true.
             is_harmless = all(change.action not in (DROP, RENAME) for change in reading.changes)
@@ -26,9 +26,26 @@ def arrange(pending: Sequence[Migration], readings: Sequence[Reading], schema: S
         effects = [effect for change in reading.changes for effect in schema.apply(change)]
         # dropIfExists() before create(), of a table that is not there.
         effects = [effect for effect in effects if not (effect.is_absent and effect.change[1:3] in made)]
+        if setting != BEFORE and reading.marker != "before":
+            _hold_backfills(arranged, readings, migration, effects)
         arranged.append(_placed(_classified(migration, reading, effects), reading.marker, setting))
     _keep_order(arranged, readings)
     return arranged
+
+
+def _hold_backfills(
+    earlier: list[Migration], readings: Sequence[Reading], later: Migration, effects: Sequence[Effect]
+) -> None:
+    """The old release would go on writing rows that a backfill before the switch has not seen."""
+    changes = [effect.change for effect in effects if effect.meaning in (DROPS, REQUIRES)]
+    for index, (migration, reading) in enumerate(zip(earlier, readings)):
+        if migration.when == BEFORE and reading.fills_rows and not (migration.is_vouched_for or migration.is_skipped):
+            tables = {change.table for change in reading.changes}
+            for change in changes:
+                is_in_table = UNKNOWN in (change.table, *tables) or change.table in tables
+                if is_in_table and (not change.column or change.column in reading.moved):
+                    reason = f"writes rows with {change.name}, which {later.name} then drops or requires"
+                    earlier[index] = migration._replace(kind=BREAKS_BOTH, when=HELD, reason=reason)
 
 
 def _classified(migration: Migration, reading: Reading, effects: Sequence[Effect]) -> Migration:
@@ -40,8 +57,8 @@ def _classified(migration: Migration, reading: Reading, effects: Sequence[Effect
     for effect in effects:
         if effect.breaks_both:
             return migration._replace(kind=BREAKS_BOTH, reason=effect.breaks_both, breaks=effect.meaning)
-    if drops and (needed or moved):
-        does = f"changes {needed[0].name}" if needed else "moves its rows"
+    if drops and (needed or moved or reading.fills_rows):
+        does = f"changes {needed[0].name}" if needed else "moves its rows" if moved else "writes rows"
         reason = f"drops {(moved or drops)[0].name}, and also {does}"
         return migration._replace(kind=BREAKS_BOTH, reason=reason, breaks=DROPS)
     if drops:
@@ -96,6 +113,8 @@ def _keep_order(arranged: list[Migration], readings: Sequence[Reading]) -> None:
 
 def _are_independent(one: Reading, other: Reading) -> bool:
     if any(change.action == UNREAD for change in one.changes + other.changes):
+        return False
+    if other.uses_unnamed_tables and any(change.action in (CREATE, RENAME) for change in one.changes):
         return False
     if one.marker == "after" and not one.changes:  # Whatever the marker is there for, we cannot see it.
         return False

@@ -27,6 +27,7 @@ _SQL_METHODS = ("statement", "unprepared", "affectingstatement", "exec", "execut
 _WRITES = re.compile(
     r"(insert|update|upsert|delete|save|create|increment|decrement|attach|sync|(first|force)\w*create|forcedelete)\w*"
 )
+_PACKAGE_CLASS = re.compile(r"(?!Illuminate\\|Carbon\\|Symfony\\|Doctrine\\|Ramsey\\)\w+\\")
 _UNREAD_CLASSES = ("Artisan", "Process")
 _UNREAD_FUNCTIONS = ("exec()", "shell_exec()", "system()", "passthru()", "eval()")
 
@@ -72,9 +73,8 @@ class Reader:
         marker = _MARKER.search("\n".join(file.comments))
         changes = [*laravel.changes, *([Change(UNREAD)] if laravel.has_given_up else [])]
         moved = _words(laravel.words_of_queries + laravel.properties) if laravel.writes else frozenset()
-        return Reading(
-            tuple(changes), _words(laravel.words + laravel.properties), moved, marker[1].lower() if marker else ""
-        )
+        words, moment = _words(laravel.words + laravel.properties), marker[1].lower() if marker else ""
+        return Reading(tuple(changes), words, moved, moment, laravel.fills_rows, laravel.uses_unnamed_tables)
 
     def _locate(self, name: str) -> list[str]:
         prefixes = filter(name.startswith, self._roots)
@@ -94,13 +94,18 @@ def _plural(word: str) -> str:
     return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", word)) + "s"
 
 
+def _is_framework(receiver: Value) -> bool:
+    """Such as Cache, Storage or Carbon, whose methods have the names of a query's."""
+    return bool(receiver.class_name) and not _PACKAGE_CLASS.match(receiver.class_name)
+
+
 class _Laravel(Follower):
     """What the calls into the framework mean."""
 
     def __init__(self, read: Callable[[str], str | None], locate: Callable[[str], Sequence[str]]) -> None:
         super().__init__(read, locate)
         self.changes: list[Change] = []
-        self.writes = False
+        self.writes = self.fills_rows = self.uses_unnamed_tables = False
         self.words_of_queries: list[str] = []
         self._connection = ""
 
@@ -141,7 +146,9 @@ class _Laravel(Follower):
         if method in ("dispatchsync", "dispatchnow", "dispatch_sync()", "dispatch_now()"):
             for job in filter(None, (value.instance for value in (receiver, *arguments))):
                 self.call_own(job, "handle", [])
-        self.has_given_up |= short in _UNREAD_CLASSES or method in _UNREAD_FUNCTIONS
+        if short in _UNREAD_CLASSES or method in _UNREAD_FUNCTIONS:
+            self.has_given_up = self.fills_rows = True
+        self.uses_unnamed_tables |= not receiver.instance and bool(_PACKAGE_CLASS.match(receiver.class_name))
         if method == "table" and arguments:
             meaning = _Query(self._tables(QUERY, connection, arguments[0]))
             self.changes += meaning.tables
@@ -153,7 +160,10 @@ class _Laravel(Follower):
         return self._query(receiver, meaning, method, arguments, scope)
 
     def _query(self, receiver: Value, meaning: object, method: str, arguments: Sequence[Value], scope: Scope) -> Value:
-        self.writes |= bool(_WRITES.fullmatch(method))
+        if _WRITES.fullmatch(method):
+            self.writes = True
+            self.fills_rows |= "delete" not in method and (isinstance(meaning, _Query) or not _is_framework(receiver))
+            self.uses_unnamed_tables |= not (isinstance(meaning, _Query) or _is_framework(receiver))
         before = len(self.words)
         answer = super().call_unknown(receiver, method, arguments, scope)
         if isinstance(meaning, _Query) or _WRITES.fullmatch(method):
@@ -182,7 +192,7 @@ class _Laravel(Follower):
             self.changes += [change._replace(connection=connection) for change in found]
             self.words.append(text)
             for statement in re.findall(r"(?is)(?:^|;)\s*((?:insert|update|replace)\b[^;]*)", text):
-                self.writes = True
+                self.writes = self.fills_rows = True
                 self.words_of_queries.append(statement)
 
     def _schema(self, connection: str, method: str, arguments: Sequence[Value]) -> None:
@@ -209,6 +219,9 @@ class _Laravel(Follower):
                     for column in columns
                 ]
 
+        if method.startswith("foreign"):  # constrained() goes by the column's name, or the model's.
+            self.words += [_plural(re.sub("_(id|uuid|ulid)$", "", _snake(text))) for text in first.texts]
+            self.words += self.member(first.instance, "table").texts
         action, name = (DROP, method[4:]) if method.startswith("drop") else (CREATE, method)
         shorthand = re.sub(r"^nullable|(tz|(?<=deletes)datetime)$", "", name)
         if _INDEXES.fullmatch(method):
@@ -247,8 +260,6 @@ class _Laravel(Follower):
             change = self.changes[place]
             if change.action not in (CREATE, ALTER):
                 continue
-            if modifier == "constrained":
-                self.words.append(_plural(change.column[: -len("_id")]))
             # `to` remembers that nullable(false) was said.
             if is_off:
                 change = change._replace(to="required", is_required=change.is_required is not False)

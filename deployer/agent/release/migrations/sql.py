@@ -95,7 +95,11 @@ def _changes(statement: str) -> list[Change]:
         pairs = re.findall(rf"({_NAME}) to ({_NAME})", statement)
         return [Change(RENAME, _plain(old), to=_plain(new)) for old, new in pairs]
     if found := re.match(rf"alter (?:\w+ )?{_TABLE} {_IF}(?:only )?({_NAME}) ?(.*)", statement):
-        return [change for clause in _listed(found[2]) for change in _clause(_plain(found[1]), clause)]
+        table, clauses = _plain(found[1]), _listed(found[2])
+        # Laravel's change() on PostgreSQL says `set not null` first.
+        defaulted = list(map(_plain, re.findall(rf"alter (?:column )?({_NAME}) set default (?!null)", found[2])))
+        each = [change for clause in clauses for change in _clause(table, clause)]
+        return [change._replace(is_required=False) if change.column in defaulted else change for change in each]
     if re.match(r"(?:(?:alter|drop|create) )?\0|call |exec|prepare |\w+ \S+ .*\bcascade$", statement):
         return [Change(UNREAD)]
     return _queries(statement)
