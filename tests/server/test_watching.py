@@ -15,6 +15,12 @@ Route::get('/rates', function () {
     if (is_file('/var/lib/lab/outage')) throw new \RuntimeException('No rates today');
 });
 """
+GUARDED = r"""
+Route::get('/account', function () {
+    if (request('guest')) throw new \Illuminate\Auth\AuthenticationException('', [], '/');  // As `auth` does.
+    return 'Welcome';
+});
+"""
 # As a job does that passes its timeout, or that the kernel picks when memory runs out.
 KILL = "if ($this->mode === 'kill') posix_kill(getmypid(), 9);"
 
@@ -102,6 +108,22 @@ def test_a_logged_bug_excuses_only_its_own_function(server, project, go_live):
     project.replace(faults.CONTROLLER, "$note = [", "strlen([]); $note = [")
     project.commit()
     assert "1 x GET /notes: TypeError" in project.run("deploy").expect(2).stdout
+
+
+def test_neither_a_warning_elsewhere_nor_a_guests_redirect_excuses_a_page(server, project, go_live):
+    project.replace(faults.CONTROLLER, "usleep(", "echo $user; usleep(")
+    project.write("routes/web.php", project.read("routes/web.php") + GUARDED)
+    project.commit()
+    go_live()
+    assert server.get("/slow").status == 500
+    asks = "curl -s -o /dev/null -H 'Host: app.test' localhost/account?guest=1 'localhost/{slow,account}?[1-3]'"
+    project.configure({"workers": {"mode": "none"}, "hooks": [{"after": "health", "run": asks}]})
+    project.replace(faults.CONTROLLER, "echo $user; usleep(", "$unused = 1; echo $user; usleep(")
+    project.commit()
+    assert "it happened before this release too" in project.run("deploy").expect(0).stdout
+    project.replace("routes/web.php", "return 'Welcome';", "return $user;")
+    project.commit()
+    assert "3 x GET /account: ErrorException: Undefined variable $user" in project.run("deploy").expect(2).stdout
 
 
 def test_what_fails_without_the_releases_doing_rolls_nothing_back(server, project, go_live):

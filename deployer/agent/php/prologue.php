@@ -225,7 +225,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
             $more['error'] = [get_class($error), substr($error->getMessage(), 0, 2000), [
                 [$error->getFile(), $error->getLine()],
                 ...array_map(static fn ($frame) => [$frame['file'], $frame['line']], array_slice($frames, 0, 200)),
-            ], array_column(array_slice($error->getTrace(), 0, 2), 'function')];
+            ], array_column(array_slice($error->getTrace(), 0, 3), 'function')];
         }
         $line = ['event' => $event, 'name' => $name, 'pid' => getmypid(), 'at' => microtime(true)] + $more;
 
@@ -256,7 +256,7 @@ if (isset($_SERVER['HTTP_X_DEPLOYER_TOKEN']) && hash_equals('__HASH__', hash('sh
         $route = $request->route();
         $name = $request->getRealMethod().' '.(is_object($route) ? '/'.ltrim($route->uri(), '/') : '(no route)');
         $isOurs = $request->headers->has('X-Deployer-Token') || PHP_SAPI === 'cli-server';
-        $tell('request', $name, $status >= 500 ? $error : null, ['status' => $status, 'is_ours' => $isOurs]);
+        $tell('request', $name, $status >= 500 ? $error : null, ['status' => $status, 'is_ours' => $isOurs, 'is_turned_away' => $error && $status >= 300]);
     };
     $on(Illuminate\Foundation\Http\Events\RequestHandled::class, static function ($event) use (&$reported, $answered) {
         $answered($event->request, $event->response->getStatusCode(), $event->response->exception ?? $reported);

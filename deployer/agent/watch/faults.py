@@ -43,7 +43,7 @@ class Fault(NamedTuple):
     frames: Sequence[tuple[str, int]] = ()  # Where it was thrown, then each caller.
     at: float = 0
     id: str = ""  # Of the job, which may be tried many times.
-    functions: Sequence[str] = ()  # The innermost two, since the first may be one of PHP's own.
+    functions: Sequence[str] = ()  # The innermost three, since the first may be PHP's own, or Laravel's handler.
 
     @property
     def cause(self) -> tuple[str, str]:

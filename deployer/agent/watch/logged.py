@@ -23,7 +23,7 @@ _CALLED = re.compile(r"(?:\(\d+\)|\[internal function\]): [^(\n]*?(\{closure|\w+
 
 def _fault(what: str, name: str, thrown: re.Match[str], trace: str, at: float, id: str = "") -> Fault:
     frames = [(path, int(line)) for path, line in [(thrown[3], thrown[4]), *_FRAME.findall(trace)]]
-    return Fault(what, name, thrown[1], thrown[2] or "", frames, at, id, _CALLED.findall(trace)[:2])
+    return Fault(what, name, thrown[1], thrown[2] or "", frames, at, id, _CALLED.findall(trace)[:3])
 
 
 def of_failed_job(name: str, exception: str, id: str) -> Fault:

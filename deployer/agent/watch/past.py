@@ -43,12 +43,13 @@ class Past:
 
     def _key(self, fault: Fault) -> object:
         """PHP's own messages are alike all over an app, so where it was thrown counts too."""
-        if not (fault.is_php_error and fault.frames):
+        is_warning = fault.kind == "ErrorException"  # Laravel's handler comes first in its trace.
+        if not ((fault.is_php_error or is_warning) and fault.frames):
             return fault.cause
         path, release = fault.frames[0][0], self._site.release_of(fault.frames[0][0])
         if "/views/" in path or re.match(CLOSURE, path):  # Such a path differs from release to release.
             return fault.cause
-        functions = tuple("{closure" if "{closure" in name else name for name in fault.functions)
+        functions = tuple("{closure" if "{closure" in name else name for name in fault.functions[: 2 + is_warning])
         return fault.cause, path.partition(f"/{release}/")[2] if release else path, functions
 
     def has(self, fault: Fault, old: str | None) -> bool:

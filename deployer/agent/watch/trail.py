@@ -9,8 +9,9 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Iterable
+from typing import BinaryIO, Iterable, NamedTuple, Sequence
 
+from ..php import edge
 from ..site import access
 from ..site.paths import CONFIG_CACHE
 from ..web import beacon
@@ -59,6 +60,28 @@ class Loop:
         return self.job if self.is_running or has_left_after_it else ""
 
 
+@dataclass
+class Line:
+    """As every released prologue has written it."""
+
+    event: str
+    name: str
+    pid: int
+    at: float
+    age: float = 0
+    id: str = ""
+    status: int = 0
+    is_ours: bool = False
+    is_turned_away: bool = False  # By an exception that became a redirect, such as a guest's. Its page never ran.
+
+
+class Thrown(NamedTuple):
+    kind: str
+    message: str
+    frames: list[tuple[str, int]]
+    functions: Sequence[str] = ()
+
+
 class Tally:
     def __init__(self) -> None:
         self.served: Counter[str] = Counter()  # By route or job.
@@ -94,9 +117,9 @@ def _is_gone(pid: int) -> bool:
     return False
 
 
-def _fault(what: str, name: str, said: dict[str, Any], id: str = "") -> Fault:
-    kind, message, frames, *functions = said.get("error") or (f"Status {said['status']}", "", [])
-    return Fault(what, name, kind, message, [(path, line) for path, line in frames], said["at"], id, *functions)
+def _fault(what: str, name: str, said: Line, thrown: Thrown | None, id: str = "") -> Fault:
+    kind, message, frames, functions = thrown or Thrown(f"Status {said.status}", "", [])
+    return Fault(what, name, kind, message, [(path, line) for path, line in frames], said.at, id, functions)
 
 
 def _path_in(release: str) -> str:
@@ -148,8 +171,7 @@ class Trail:
                 if not line.endswith(b"\n"):
                     file.seek(-len(line), os.SEEK_CUR)
                     break
-                with suppress(ValueError, KeyError, TypeError):  # A full disk tears a line.
-                    self.hear(json.loads(line))
+                self.hear(line)
         # A long watch on a busy site must not fill the disk. The last file stays for whoever has just opened it.
         if self._files[-1].tell() > _MOST_BYTES and self.is_ours:
             with suppress(OSError):
@@ -157,36 +179,42 @@ class Trail:
             while len(self._files) > 2:
                 self._files.pop(0).close()
 
-    def hear(self, said: dict[str, Any]) -> None:
-        event, name, error = said["event"], said["name"], said.get("error")
+    def hear(self, line: bytes) -> None:
+        try:
+            fields = dict(json.loads(line))
+            said: Line = edge.typed("Line", fields, globals())
+            error = Thrown(*fields["error"]) if fields.get("error") else None
+        except (ValueError, TypeError):  # A full disk tears a line.
+            return
+        event, name = said.event, said.name
         if event == "request":
-            return self._hear_request(said)
-        loop, self.has_workers = self.loops.setdefault(said["pid"], Loop()), True
+            return self._hear_request(said, error)
+        loop, self.has_workers = self.loops.setdefault(said.pid, Loop()), True
         if event == "turn":
             if not loop.has_thrown:
-                loop.turns, loop.age, loop.failed_polls = loop.turns + 1, said["age"], 0
-            loop.at = said["at"]
+                loop.turns, loop.age, loop.failed_polls = loop.turns + 1, said.age, 0
+            loop.at = said.at
             loop.has_thrown, loop.is_running, loop.turns_since_job = False, False, loop.turns_since_job + 1
         elif event == "poll":
             loop.failed_polls, loop.has_thrown = loop.failed_polls + (not loop.has_thrown), True
-            loop.poll_fault, self.polls_threw = _fault(POLL, "", said), True
+            loop.poll_fault, self.polls_threw = _fault(POLL, "", said, error), True
         elif event == "job":
-            loop.job, loop.job_id, loop.turns_since_job = name, said["id"] or str(said["at"]), 0
+            loop.job, loop.job_id, loop.turns_since_job = name, said.id or str(said.at), 0
             loop.is_running, loop.has_succeeded = True, False
         elif event == "stop":
-            loop.status = said["status"]
+            loop.status = said.status
         elif loop.is_running:
             loop.is_running, loop.has_succeeded = False, event == "ended" and not error
             self.tally.serve(JOB, loop.job, loop.has_succeeded)
             if error:
-                self.tally.add(_fault(JOB, loop.job, said, loop.job_id))
+                self.tally.add(_fault(JOB, loop.job, said, error, loop.job_id))
 
-    def _hear_request(self, said: dict[str, Any]) -> None:
-        self.has_requests, self.has_visitors = True, self.has_visitors or not said["is_ours"]
-        if said["status"] < 400:
-            self.tally.serve(REQUEST, said["name"])
-        elif said["status"] >= 500 and said["status"] != 503:  # That one is on purpose, as in maintenance mode.
-            self.tally.add(_fault(REQUEST, said["name"], said))
+    def _hear_request(self, said: Line, error: Thrown | None) -> None:
+        self.has_requests, self.has_visitors = True, self.has_visitors or not said.is_ours
+        if said.status < 400:
+            self.tally.serve(REQUEST, said.name, not said.is_turned_away)
+        elif said.status >= 500 and said.status != 503:  # That one is on purpose, as in maintenance mode.
+            self.tally.add(_fault(REQUEST, said.name, said, error))
 
     def bury(self, pids: Iterable[int]) -> None:
         """Those workers have died. If a job was the last thing that one did, the job did not go well after all."""

@@ -50,7 +50,7 @@ def lines(words):
 )
 def test_a_workers_words(opened, words, is_proven, death):
     for line in lines(words):
-        opened.hear(json.loads(line))
+        opened.hear(line)
     assert opened.loops[7].is_proven == is_proven
     opened.bury([7])
     assert [fault.kind for fault in opened.tally.faults if fault.is_death] == [death] * bool(death)
