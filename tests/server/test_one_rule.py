@@ -140,3 +140,20 @@ def test_a_consumer_built_on_laravels_worker_finishes_its_job_undisturbed(server
     assert [run.complete for run in server.jobs(job)] == [True]
     assert server.wait_for_job(server.dispatch()).release == report["release"]
     assert complaints(doctor(project)) == set()
+
+
+def test_a_shell_loop_that_keeps_its_release_is_seen_between_its_runs(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    loop = "sh -c 'while true; do %s; sleep 600; done'"
+    live.supervisor("follows", count=1, command=loop % f"cd {CURRENT}; php artisan schedule:run")
+    live.supervisor("absolute", count=1, command=loop % f"{ARTISAN} schedule:run")
+    live.supervisor("other", count=1, command=loop % "php artisan env")
+    wait_until(lambda: live.run("pgrep -cx sleep", check=False).stdout == "3\n")
+    old = live.current()
+    said = project.run("deploy").expect(0).stdout
+    assert (f"runs `env` in release {old}" in said, "schedule:run" in said) == (True, False)
+
+    live.supervisor("pinned", count=1, command=loop % "php artisan schedule:run")
+    wait_until(lambda: live.run("pgrep -cx sleep", check=False).stdout == "4\n")
+    old = live.current()
+    assert f"runs `schedule:run` in release {old}" in project.run("deploy").expect(3).stdout

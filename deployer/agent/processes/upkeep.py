@@ -46,16 +46,28 @@ def _script_of(shell: Process) -> list[str]:
 
 def is_scheduler(process: Process) -> bool:
     return os.path.basename(process.argv[0]).lower() in ("cron", "crond") or any(
-        word.startswith("schedule:") for word in process.argv[:4]
+        word.startswith("schedule:") or " schedule:finish " in word for word in process.argv[:4]
     )
 
 
 def respawner(ancestors: Sequence[Process]) -> str:
     """What else would start a known kind again."""
     for process in ancestors:
-        program = os.path.basename(process.argv[0])
+        program = os.path.basename(process.argv[0].partition(" ")[0])  # PM2's title ends in a path.
         if _RESPAWNERS.match(program):
-            return program.split()[0]
-        if program in _SHELLS and _LOOP.search(" ".join(_script_of(process))):
+            return program
+        if _loop_of(process):
             return "a shell loop"
     return ""
+
+
+def commands_in_own_directory(process: Process) -> list[str]:
+    """The artisan commands that a shell loop runs where it started, wherever `current` has gone since."""
+    body = _loop_of(process)
+    return [] if re.search(r"\b(cd|pushd)\s", body) else re.findall(r"\s(?:\./)?artisan\s+([\w:-]+)", body)
+
+
+def _loop_of(process: Process) -> str:
+    """A shell's script, from its first loop on."""
+    found = _LOOP.search(" ".join(_script_of(process))) if os.path.basename(process.argv[0]) in _SHELLS else None
+    return found.string[found.start() :] if found else ""

@@ -8,11 +8,12 @@ from typing import Sequence
 
 from ...protocol.failure import Failure
 from ..context import Context
-from ..processes import privileges, refusals, report, restart
+from ..processes import kinds, privileges, refusals, report, restart, upkeep
 from ..processes.census import Observation
 from ..processes.judge import FAIL, PASS
 from ..processes.proof import Proof, has_queue_workers
 from ..processes.refusals import Powers, Refusal
+from ..processes.slots import is_called
 from ..release.migrations.kinds import AFTER, HELD, LAST
 from ..run import Run
 from ..site.history import History
@@ -57,6 +58,8 @@ def restart_and_prove(run: Run, release: str) -> None:
         watcher.migrated_at = min(watcher.migrated_at, time.time())
     # No worker restarts until every host is healthy, and all hosts write the same stamp.
     second = max(run.meet("healthy", proof.propose_stamp()).values())
+    if not run.is_going_back:
+        _name_pinned_loops(run, release)
     if not proof.has_work:
         maintenance.end(run)
         watch.judge(run)
@@ -71,6 +74,22 @@ def restart_and_prove(run: Run, release: str) -> None:
         from .ping import ping
 
         ping(run)
+
+
+def _name_pinned_loops(run: Run, release: str) -> None:
+    """Between its runs no PHP process shows such a loop, and it never ends by itself."""
+    for process in run.observations[-1].table.values():
+        commands = upkeep.commands_in_own_directory(process)
+        held = run.site.release_of((privileges.links(process) or [""])[0]) if commands else None
+        for command in commands if held not in (None, release) else ():
+            invocation = kinds.parse(["php", "artisan", command])
+            if invocation and not (invocation.kind.is_known or is_called(run.config.workers.ignore, invocation, None)):
+                said = f"A shell loop (pid {process.pid}) runs `{command}` in release {held}, and will go on doing so."
+                fix = f"Have it run {run.site.link}/artisan by that whole path, and restart it."
+                if command == "schedule:run":
+                    run.doubts.append(Failure(said, fix))
+                else:
+                    run.context.note(f"{said} {fix}")
 
 
 def _awaits_a_migration(run: Run) -> bool:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from deployer.agent.php.horizon import Master
-from deployer.agent.processes import horizon, kinds, procfs, supervisor, systemd
+from deployer.agent.processes import horizon, kinds, procfs, supervisor, systemd, upkeep
 from deployer.agent.processes.census import Worker
 from deployer.agent.processes.judge import DOUBT, FAIL, WAIT
 from deployer.agent.processes.procfs import Process
@@ -188,3 +188,22 @@ def test_what_a_horizon_master_should_run(options, records, expected, unready):
     processes = [horizon_process(5, "horizon"), horizon_process(6, f"horizon:supervisor s redis {options}")]
     counts, doubts = horizon.expectations(processes, records, now=60)
     assert (counts, {pid: verdict for pid, (verdict, _) in doubts.items()}) == (expected, unready)
+
+
+@pytest.mark.parametrize(
+    ("argv", "respawner", "is_scheduler"),
+    [
+        (["PM2 v5.3.1: God Daemon (/home/ubuntu/.pm2)"], "PM2", False),
+        (["/usr/bin/runsv", "worker"], "runsv", False),
+        (
+            ["sh", "-c", "('php' 'artisan' queue:work >'/dev/null' 2>&1 ; 'php' 'artisan' schedule:finish x) &"],
+            "",
+            True,
+        ),
+        (["/usr/sbin/CRON", "-f"], "", True),
+        (["tmux", "new", "-s", "schedule"], "", False),
+    ],
+)
+def test_what_else_starts_a_worker(argv, respawner, is_scheduler):
+    parent = Process(2, 1, tuple(argv))
+    assert (upkeep.respawner([parent]), upkeep.is_scheduler(parent)) == (respawner, is_scheduler)
