@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab import CURRENT, SITE, Traffic, faults
+from lab import CURRENT, SITE, Traffic, faults, wait_until
 
 NGINX = "/etc/nginx/sites-available/default"
 
@@ -47,6 +47,19 @@ def test_opcache_follows_the_switch_with_no_reload(site, project, setup):
     site.run(f"ln -sfn releases/{site.releases()[-1]} {CURRENT}", user="deploy")
     assert releases_answering(site) == {before}
     assert f"still answered by release {before}" in project.run("verify").expect(1).stdout
+
+
+def test_a_long_request_that_cannot_be_told_of_the_switch_rolls_nothing_back(site, project):
+    site.use_document_root()
+    project.configure({"health": {"timeout": 1}})
+    project.change()
+    before = site.current()
+    site.run("systemd-run -q curl -s -H 'Host: app.test' 'localhost/slow?seconds=55'")
+    wait_until(
+        lambda: "nanosleep" in site.run("for pid in $(pgrep -f '[p]ool www'); do cat /proc/$pid/wchan; done").stdout
+    )
+    assert "1 PHP processes could not be reached" in project.run("deploy").expect(3).stdout
+    assert site.get("/").release == site.current() != before
 
 
 def test_another_tools_release_is_left_and_returned_to_with_nothing_left_behind(by_hand, project):

@@ -12,8 +12,9 @@ from ..php import workers as php
 from ..processes import report
 from ..run import Run
 from ..web import assets
-from ..web.follow import follow_switch, resolves_afresh
+from ..web.follow import Unreached, follow_switch, resolves_afresh
 from ..web.health import Overloaded, Web, unshown
+from ..web.http import Silent
 from . import files, rehearse, servers
 
 
@@ -72,7 +73,10 @@ def follow(run: Run, release: str, before: str | None, is_resolved_afresh: bool 
     servers.move_octane(run, release)
     if run.web:
         run.web.is_resolved_afresh = is_resolved_afresh
-        follow_switch(run.web, before)
+        try:
+            follow_switch(run.web, before)
+        except (Unreached, Silent) as failure:  # The health check tells whether the release is to blame.
+            run.doubts.append(failure)
 
 
 def get_ready(run: Run, release: str) -> None:

@@ -20,6 +20,10 @@ _MOST_AT_ONCE = 64
 _MOST_SCRIPTS = 30
 
 
+class Unreached(Failure):
+    """A process was busy for longer than we wait. That says nothing of the release."""
+
+
 def resolves_afresh(web: Web, target: str) -> bool:
     """Whether the web server resolves `current` for each request. Asked only for a target that has no beacon."""
     site = web.context.site
@@ -81,14 +85,14 @@ def _sweep(web: Web, url: str, signal: Signal, previous: str | None) -> None:
     table = procfs.scan()
     one = table.get(signal.pid)
     left = {pid for pid, other in table.items() if one and (other.parent, other.argv) == (one.parent, one.argv)}
-    count, deadline = min(_MOST_AT_ONCE, len(left) + 1 if left else 16), time.monotonic() + web.settings.timeout * 3
+    count, deadline = min(_MOST_AT_ONCE, len(left) + 1 if left else 16), time.monotonic() + web.patience
     with ThreadPoolExecutor(count) as pool:
         while True:
             reached = set(pool.map(forget, range(count)))
             left = (left - reached) & procfs.scan().keys()
-            if not left:
+            if not left or time.monotonic() > deadline:
                 break
-            if time.monotonic() > deadline:
-                raise Failure(f"{len(left)} PHP processes could not be reached, and may serve old code.", STALE_FIX)
     # One that was reached last may have put the old script back into OPcache until then.
     forget(0)
+    if left:
+        raise Unreached(f"{len(left)} PHP processes could not be reached, and may serve old code.", STALE_FIX)
