@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, Sequence, TypeVar
+from typing import Any, Generic, Sequence, TypeVar
 
 from ..protocol.calls import CANCEL, CLIENT, FAILED, GO, LEFT, SWITCHING, Ask, Post, Ready, Request
 from ..protocol.failure import Failure
 from ..protocol.link import Link
 
 T = TypeVar("T")
+
+
+class Notice(Generic[T]):
+    """The name of a notice that carries a T."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class Stopped(Failure):
@@ -69,42 +76,48 @@ class Fleet:
             if self.trouble():
                 self._link.close_pipe()
 
-    def post(self, name: str, data: object = None) -> None:
-        post = Post(name, self.me, data)
+    def post(self, name: str) -> None:
+        self.tell(Notice[None](name), None)
+
+    def tell(self, notice: Notice[T], data: T) -> None:
+        post = Post(notice.name, self.me, data)
         self.on_post(post)
         self._link.emit(post)
 
-    def posted(self, name: str) -> dict[str, Any]:
+    def told(self, notice: Notice[T]) -> dict[str, T]:
         with self._changed:
-            return dict(self._board.get(name, {}))
+            return dict(self._board.get(notice.name, {}))
 
     def posters(self, name: str) -> list[str]:
-        return list(self.posted(name))
+        return list(self.told(Notice[object](name)))
 
-    def wait(self, name: str, among: Sequence[str]) -> dict[str, Any]:
-        """What those hosts posted under `name`, in their order. Hosts that are out of reach are left out."""
+    def wait(self, name: str, among: Sequence[str]) -> list[str]:
+        return list(self.hear(Notice[object](name), among))
+
+    def hear(self, notice: Notice[T], among: Sequence[str]) -> dict[str, T]:
+        """What those hosts have told, in their order, once all have. Hosts that are out of reach are left out."""
         with self._changed:
             while True:
                 is_alone = self._link.lost  # Read first, so that `check` has seen the same loss.
                 self.check()
-                posted, left = self._board.get(name, {}), self.posters(LEFT)
+                posted, left = self._board.get(notice.name, {}), self.posters(LEFT)
                 if is_alone or all(host in posted or host in left for host in among):
                     return {host: posted[host] for host in among if host in posted}
                 self._changed.wait(0.1)
 
     def meet(self, name: str, data: T = None, among: Sequence[str] | None = None) -> dict[str, T]:  # type: ignore[assignment]
-        self.post(name, data)
-        return self.wait(name, self.hosts if among is None else among)
+        self.tell(Notice[T](name), data)
+        return self.hear(Notice[T](name), self.hosts if among is None else among)
 
     def from_client(self, name: str, kind: type[T]) -> T:
-        posted = self.wait(name, [CLIENT])[CLIENT]
+        posted = self.hear(Notice[object](name), [CLIENT])[CLIENT]
         assert isinstance(posted, kind)
         return posted
 
     def ask_client(self, name: str, request: Request[T]) -> T | None:
         """The client's answer, or None when it is gone."""
         self._link.emit(Ask(name, request))
-        return self.wait(name, [CLIENT]).get(CLIENT)
+        return self.hear(Notice[T](name), [CLIENT]).get(CLIENT)
 
     def check(self) -> None:
         trouble = self.trouble()

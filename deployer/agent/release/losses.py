@@ -9,6 +9,7 @@ from typing import Callable, Iterable, NamedTuple, Sequence
 from ...protocol.failure import Failure
 from ..app import App
 from ..context import Context
+from ..fleet import Notice
 from ..php import settings as php
 from ..processes.census import Observation
 from ..site.paths import CONFIG_CACHE
@@ -17,6 +18,7 @@ from . import afresh
 _HOLDING_NOTHING = (None, "sync", "null", "deferred", "background", "failover")
 # Every stock config lists others, such as SQS, that nobody set up.
 _ALWAYS_ASKED = ("redis", "database")
+_FEEDS: Notice[list[Sequence[str]]] = Notice("feeds")
 Feeds = Callable[[], Iterable[Sequence[str]]]
 
 
@@ -57,8 +59,8 @@ def feeds_in(observation: Observation) -> list[Sequence[str]]:
 def fleet_feeds(context: Context, observation: Observation) -> Feeds:
     """Every host must call this. Only one that needs the answer waits for the others."""
     fleet = context.fleet
-    fleet.post("feeds", feeds_in(observation))
-    return lambda: [feed for posted in fleet.wait("feeds", fleet.hosts).values() for feed in posted]
+    fleet.tell(_FEEDS, feeds_in(observation))
+    return lambda: [feed for posted in fleet.hear(_FEEDS, fleet.hosts).values() for feed in posted]
 
 
 def find(context: Context, live: App, new: App, feeds: Feeds) -> list[Failure]:

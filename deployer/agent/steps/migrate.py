@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Callable, ContextManager, Iterable, Mapping, S
 from ...protocol.cuts import tail
 from ...protocol.failure import Failure
 from ...protocol.programs import log
+from ..fleet import Notice
 from ..php import app as php
 from ..php.settings import migrations_ran
 from ..release.migrations import pending
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from .migrate_watch import Batch
 
 _BREAKS_EARLY, _STILL_RUNNING = "breaks early", "still migrating"
-_UNDONE, _UNFORESEEN = "failed migration undone", "unforeseen changes"
+_UNDONE = "failed migration undone"
+_UNFORESEEN: Notice[dict[str, str]] = Notice("unforeseen changes")
 
 
 class MigrationFailure(Failure):
@@ -209,7 +211,7 @@ def _are_shown(run: Run, migrations: Sequence[Migration]) -> bool:
 
 def _record_progress(run: Run, migrations: Sequence[Migration], has_failed: bool) -> None:
     """If the database cannot say what ran, the history keeps them all."""
-    run.record.migrations.update(run.fleet.posted(_UNFORESEEN).get(run.peers[0], {}))
+    run.record.migrations.update(run.fleet.told(_UNFORESEEN).get(run.peers[0], {}))
     with suppress(Failure):
         left = {each.name: each for each in _unapplied(run, migrations)}
         run.applied.update(
@@ -233,7 +235,7 @@ def _apply(run: Run, batch: Batch) -> None:
             _await(run, batch.has_ended)
         finally:
             if batch.unforeseen:
-                run.fleet.post(_UNFORESEEN, batch.unforeseen)
+                run.fleet.tell(_UNFORESEEN, batch.unforeseen)
     log.debug("%s", batch.runner.output)
     if batch.runner.exit_code:
         message, fix = _describe_failure(run, batch)
