@@ -292,3 +292,37 @@ def test_a_rollback_that_cannot_rehearse_asks_the_web_tier(live, project):
     assert live.current() == broken
     project.run("rollback").expect(0)
     assert live.get("/").release == good
+
+
+def test_a_global_helper_class_and_an_image_from_a_route_are_no_faults(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    project.write("app/Helpers/Helper.php", "<?php\nclass Helper {}\n")
+    project.replace("composer.json", '"psr-4"', '"files": ["app/Helpers/Helper.php"], "psr-4"')
+    project.write("app/Legacy/Pdf.php", "<?php\nclass Pdf {}\n")
+    append(project, ROUTES, "Route::get('/captcha.png', fn () => response('', 200, ['Content-Type' => 'image/png']));")
+    append(project, HOME, '<img src="/captcha.png">')
+    project.commit()
+    project.run("deploy").expect(0)
+
+
+def test_a_broken_file_in_storage_does_not_excuse_itself_by_breaking_the_live_release(project, go_live):
+    project.configure({"workers": {"mode": "none"}})
+    project.write("storage/app/menu.json", "[]")
+    append(project, HOME, "{{ count(json_decode(file_get_contents(storage_path('app/menu.json')))) }}")
+    project.commit()
+    live = go_live()
+    project.write("storage/app/menu.json", "[,]")
+    assert "/ answers 500. The live release answers 200" in refusal(live, project)
+    assert live.get("/").status == 200
+
+
+def test_a_push_looks_again_at_the_assets_that_waited_for_a_hook(project, go_live):
+    project.configure({"workers": {"mode": "none"}})
+    project.write("public/app.css", "")
+    project.write("config/theme.php", "<?php return ['css' => env('THEME', 'app')];")
+    append(project, HOME, """<link rel=stylesheet href="/{{ config('theme.css') }}.css">""")
+    project.commit()
+    live = go_live()
+    project.configure({"hooks": [{"after": "switch", "run": "true"}]})
+    assert "/dark.css" in project.run("env-set", "THEME=dark").expect(2).stdout
+    assert "/app.css" in live.get("/").text

@@ -14,6 +14,7 @@ from ..php import app as php_app
 from ..php.rehearsal import questions as php
 from ..release import losses
 from ..site.state import State
+from ..steps import files
 from ..web import http
 from . import code, queues, verdicts
 from .pages import Pages, missing_assets
@@ -60,6 +61,9 @@ class Rehearsal:
         self._live_pages: Pages | None = None
         self._headers: dict[str, str] = {}
         self._worker: Background[dict[str, Failure | None]] | None = None
+        self._asked_of_live: set[str] = set()
+        self.passed: list[str] = []
+        self.passed_on: set[str] = set()  # The migrations that had run by then.
         self.is_down = False
         self.put_off: list[str] = []  # The pages that are not checked yet.
         self.unsure: dict[str, Failure] = {}
@@ -155,7 +159,13 @@ class Rehearsal:
                 break
 
     def _live_page(self, url: str) -> Page | None:
-        return self._live_pages.page(url) if self._live_pages else None
+        is_new = url not in self._asked_of_live
+        self._asked_of_live.add(url)
+        page = self._live_pages.page(url) if self._live_pages else None
+        if self._live_pages and page and page.has_failed and is_new and not self._run.has_switched:
+            with files.as_the_live_release_has_them(self._run) as did_differ:
+                return self._live_pages.page(url, again=did_differ)
+        return page
 
     def is_let_in(self) -> bool:
         """Past maintenance mode, as it is now."""
@@ -203,7 +213,7 @@ class Rehearsal:
     def of_pages(self, urls: Sequence[str], is_early: bool, is_stale: bool) -> Outcome:
         """`is_stale`: a migration or a hook has run since the first of them were asked for."""
         outcome, pages, web = Outcome({}, {}, []), self._pages, self._run.web
-        self.put_off = []
+        self.put_off, self.passed_on = [], set(self._run.applied)
         if not (pages and web):
             return outcome
         self._asking.result()
@@ -286,6 +296,7 @@ class Rehearsal:
         if missing:
             self._context.note(message + listing(list(missing)))
         outcome.well.append(url)
+        self.passed += [url] * (url not in self.passed)
 
     def _try_workers(self) -> dict[str, Failure | None]:
         self._code.result()  # It has the worker's process until then.

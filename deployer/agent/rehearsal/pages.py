@@ -77,7 +77,7 @@ def missing_assets(
             continue
         # An image that no changed file names comes from the data.
         is_meant = is_code or any(source.naming(parts.path.lstrip("/"), source.changed))
-        if not is_meant or (is_here and _web_server_has(web, asset)):
+        if not is_meant or (is_here and (_web_server_has(web, asset) or new.has_route(asset))):
             continue
         linked = {urlsplit(each)[:3] for page in urls for each in live.assets(page)} if live else set()
         if not (live and parts[:3] in linked and not (is_here and is_code and live.has_route(asset))):

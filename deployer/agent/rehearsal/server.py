@@ -12,15 +12,17 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPException
-from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 from urllib.parse import urlsplit
 
 from ...protocol import cuts
 from ...protocol.failure import Failure
 from ..app import php_source
 from ..commands import start
+from ..php import edge
 from ..web import http
 from . import CannotServe
 
@@ -38,12 +40,22 @@ _SETTINGS = (
 )
 
 
-class Thrown(NamedTuple):
+@dataclass
+class Thrown:
     kind: str
     message: str
     file: str
     line: int  # In a view, as compiled.
     is_bug: bool  # An Error, and not an Exception.
+
+
+@dataclass
+class Seen:
+    """What router.php records of one request."""
+
+    uses_database: bool
+    scripts: list[str]
+    error: Thrown | None = None
 
 
 class Visit(NamedTuple):
@@ -67,7 +79,7 @@ class Server:
         self._child: subprocess.Popen[bytes] | None = None
         self._is_running = False
         self._compiled: dict[str, object] = {}
-        self._seen: list[dict[str, Any]] = []
+        self._seen: list[Seen] = []
         self.scripts: dict[str, None] = {}  # Those of vendor/ that its pages have needed, in their order.
 
     def warm(self, scripts: Sequence[str]) -> None:
@@ -91,9 +103,9 @@ class Server:
             self.close()
             why = f"gave no answer in {self._timeout:g} s" if isinstance(error, socket.timeout) else "made PHP crash"
             answer = http.Answer(http.shown(url), 0, {}, why)
-        errors = [Thrown(**seen["error"]) for seen in self._seen if "error" in seen]
+        errors = [seen.error for seen in self._seen if seen.error]
         thrown = next((error for error in errors if error.is_bug), errors[-1] if errors else None)
-        return Visit(answer, thrown, any(seen["uses_database"] for seen in self._seen))
+        return Visit(answer, thrown, any(seen.uses_database for seen in self._seen))
 
     def close(self, seconds: float = 5) -> None:
         """And wait that long for it to end."""
@@ -120,8 +132,8 @@ class Server:
         while not os.path.exists(f"{self._scratch}/seen") and self._drain.is_alive() and time.monotonic() < deadline:
             time.sleep(0.001)
         try:
-            self._seen.append(json.loads(cuts.read_text(f"{self._scratch}/seen")))
-            self.scripts.update(dict.fromkeys(self._seen[-1]["scripts"]))
+            self._seen.append(edge.typed("Seen", json.loads(cuts.read_text(f"{self._scratch}/seen")), globals()))
+            self.scripts.update(dict.fromkeys(self._seen[-1].scripts))
             os.unlink(f"{self._scratch}/seen")
         except ValueError:
             self.close()

@@ -14,6 +14,7 @@ from ..app import App
 from ..processes import privileges
 from ..run import Run
 from ..site import access, accounts
+from ..site.env_swap import content as content_of
 from ..site.paths import CONFIG_CACHE
 from ..web import beacon
 from ..web.health import Web
@@ -30,8 +31,8 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
     config = f"{app.directory}/{CONFIG_CACHE}"
     routes = list(filter(os.path.isfile, [f"{app.directory}/{_ROUTES_CACHE}"]))
     app.artisan("config:cache")
-    old = {path: _content(path) for path in [*routes, config]}
-    cached = _content(f"{scratch}/config.php")
+    old = {path: content_of(path) for path in [*routes, config]}
+    cached = content_of(f"{scratch}/config.php")
     if not caches.labelled(app.directory) and old[config].endswith(cached[len(b"<?php") :]):
         return []
     if routes:  # A route's domain, prefix or presence may come from the config.
@@ -40,11 +41,11 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
     token = beacon.secret(run.state, create=True)
     try:
         for path in routes:
-            _put(run, path, _content(f"{scratch}/routes.php"), path, readers)
+            _put(run, path, content_of(f"{scratch}/routes.php"), path, readers)
         put_config(run, app.directory, cached + caches.label(_UNSETTLED), token, readers)
     except Exception:
         for path, content in old.items():
-            if _content(path) != content:
+            if content_of(path) != content:
                 _overwrite(path, content)
         raise
     return list(old)
@@ -52,7 +53,7 @@ def replace(run: Run, app: App, scratch: str) -> list[str]:
 
 def settle(directory: str, settings: str) -> None:
     path = f"{directory}/{CONFIG_CACHE}"
-    _overwrite(path, _content(path).replace(caches.label(_UNSETTLED), caches.label(envfile.digest(settings))))
+    _overwrite(path, content_of(path).replace(caches.label(_UNSETTLED), caches.label(envfile.digest(settings))))
     caches.keep_env_copy(directory, settings)
 
 
@@ -77,7 +78,7 @@ def renew_lost_beacon(run: Run) -> None:
         directories = [path for path in map(run.site.release, run.site.names()) if beacon.is_in(path)]
         token = beacon.secret(run.state, create=bool(directories or "beacon" in run.state.damaged))
         for directory in directories:
-            _, start, rest = _content(f"{directory}/{CONFIG_CACHE}").partition(_LARAVELS_PART)
+            _, start, rest = content_of(f"{directory}/{CONFIG_CACHE}").partition(_LARAVELS_PART)
             if start:
                 readers = accounts.of_site(run.context, run.context.census.look())
                 put_config(run, directory, b"<?php " + start + rest, token, readers)
@@ -100,7 +101,7 @@ def _put(run: Run, path: str, content: bytes, model: str, readers: Collection[in
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         access.match_readers(path, model, readers)
-        old = _content(path)
+        old = content_of(path)
         try:
             run.state.even_when_full(lambda: _overwrite(path, content))
         except OSError:
@@ -114,8 +115,3 @@ def _overwrite(path: str, content: bytes) -> None:
         file.truncate()
         file.flush()
         os.fdatasync(file.fileno())
-
-
-def _content(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()

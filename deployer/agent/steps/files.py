@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from contextlib import contextmanager
 from functools import partial
-from typing import Collection
+from typing import Collection, Iterator
 
 from ...protocol.files.entries import Entries, some
 from ..context import Context
@@ -36,6 +37,20 @@ def link_shared(run: Run) -> dict[str, str]:
     targets = shared.link_paths(run.site, new.name, run.config.shared, links, partial(_is_in_git, live, new.source))
     _deliver(run, new, live)  # Before the build, which may read them.
     return targets
+
+
+@contextmanager
+def as_the_live_release_has_them(run: Run) -> Iterator[bool]:
+    """The new release's files in shared directories may be what breaks the live one. Gives whether any differ."""
+    new, live = _release(run, run.record.id), _live(run)
+    if not live or all(new.shipped.get(path, fields) == fields for path, fields in live.shipped.items()):
+        yield False
+        return
+    try:
+        _deliver(run, live, None)
+        yield True
+    finally:
+        _deliver(run, new, live)
 
 
 def foretell(context: Context, history: History, trees: Trees, discards_edits: bool) -> None:

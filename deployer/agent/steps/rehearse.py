@@ -109,7 +109,7 @@ def after_hooks(run: Run) -> None:
 
 
 def what_was_put_off(run: Run) -> None:
-    """After the switch: the pages that waited for a migration, and those with nothing to compare with."""
+    """After the switch: the pages that a migration may have changed, and those with nothing to compare with."""
     _again(run)
     _ask_the_web_tier(run)
 
@@ -179,6 +179,8 @@ def _require_reachable(run: Run, rehearsal: Rehearsal) -> None:
 
 def _again(run: Run) -> None:
     rehearsal = run.rehearsal
+    if rehearsal and rehearsal.passed_on != set(run.applied):  # A page may use what a migration has taken away.
+        rehearsal.put_off = list(dict.fromkeys([*rehearsal.passed, *rehearsal.put_off]))
     if not rehearsal or not rehearsal.put_off or run.is_going_back or run.is_kept or not rehearsal.is_let_in():
         return
     with run.context.step("rehearse") as step, _doubting(run):

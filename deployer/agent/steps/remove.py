@@ -6,7 +6,7 @@ from ...protocol.failure import Failure
 from ..release.migrations import pending
 from ..release.migrations.kinds import LAST
 from ..run import Run
-from . import go_live, hold, migrate, old_requests
+from . import go_live, hold, migrate, old_requests, rehearse
 
 _RUN_THEM = "The next deploy runs them, with a backup; so does `invoke artisan migrate --force`, with none."
 
@@ -61,6 +61,7 @@ def _check_health_again(run: Run) -> None:
     try:
         with run.without_hooks():
             go_live.check_health(run, is_restarted=True)
+        rehearse.what_was_put_off(run)
     except Failure as failure:
         failure.message = f"After the migrations that remove: {failure.message}"
         failure.fix = "The release may still use what they dropped. Deploy a fix, or restore that from the backup."

@@ -69,7 +69,7 @@ return [
         $real = fn (array $paths) => $linked ? array_map(fn ($path) => strtr($path, $linked), $paths) : $paths;
         $own = fn (string $path) => str_starts_with($path, $root) && ! str_starts_with($path, "{$root}vendor/");
         $classes = array_map(fn ($path) => substr($path, strlen($root)), array_filter($real($composer('classmap')), $own));
-        $unmapped = array_diff($given['files'], $classes);
+        $unmapped = array_diff($given['files'], $classes, str_replace($root, '', $composer('files')));
         foreach ($composer('psr4') as $prefix => $directories) {
             foreach (array_filter($real($directories), $own) as $directory) {
                 $directory = rtrim(substr($directory, strlen($root)), '/').'/';
