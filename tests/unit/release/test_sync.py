@@ -101,7 +101,7 @@ def test_a_damaged_record_is_told_from_none(app, site, caplog):
     assert site.trees.source("20240101") == {} and not caplog.messages
     (site.spare.parent / "r1.manifest").write_text("damaged")
     assert site.trees.source("r1") == {}
-    assert "edits to release r1 cannot be seen" in caplog.text
+    assert "edits to release r1 are told by their times" in caplog.text
 
 
 def test_a_preview_names_paths_and_changes_nothing(app, site, write, snapshot):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from deployer.agent.needs import web_config
 from deployer.agent.processes import kinds
 from deployer.agent.processes.census import Observation, Worker
 from deployer.agent.processes.procfs import Process
@@ -168,7 +169,7 @@ NO_PID = 1 << 23
     ],
 )
 def test_which_set_ups_drop_requests(tmp_path, monkeypatch, servers, shares_state, proxy, why, fix):
-    monkeypatch.setattr(nginx, "configuration", lambda: proxy)
+    monkeypatch.setattr(web_config, "nginx_text", lambda: proxy)
     state = {"current/storage/logs/octane-server-state.json": f'{{"masterProcessId": {NO_PID + 10}}}'}
     site, workers, table = Site(write(tmp_path, state if shares_state else {})), [], {}
     for number, server in enumerate(servers):
