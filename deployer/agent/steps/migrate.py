@@ -133,7 +133,7 @@ def ran_without_us(run: Run, release: str) -> dict[str, str | None]:
     unrecorded = live - older - history.migrations_after(run.history.records, release).keys()
     with run.tolerating("tell which migrations have run"):
         if ran := unrecorded and unrecorded.intersection(migrations_ran(run.context.app(run.previous))):
-            return pending.breaks(run.site.release(run.previous), sorted(ran))
+            return pending.breaks(pending.reader_in(run.site.release(run.previous)), sorted(ran))
     return {}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from deployer.agent.php.database import Database
-from deployer.agent.release.migrations import order
+from deployer.agent.release.migrations import order, pending
 from deployer.agent.release.migrations.kinds import Migration
 from deployer.agent.release.migrations.reading import Reader
 from deployer.agent.release.migrations.schema import Schema
@@ -52,9 +52,9 @@ def create_with(column):
 def arrange(bodies, setting="auto", skipped=(), **database):
     sources = [body if body.startswith("<?php") else MIGRATION % body for body in bodies]
     files = APP | {f"database/migrations/{number}.php": source for number, source in enumerate(sources)}
-    pending = [Migration(str(n), f"database/migrations/{n}.php", n in skipped) for n in range(len(sources))]
+    due = [Migration(str(n), f"database/migrations/{n}.php", n in skipped) for n in range(len(sources))]
     schema = Schema(lambda connection: Database(**{"name": connection or "main", "tables": TABLES} | database))
-    return order.arrange(pending, [Reader(files.get)(each.path) for each in pending], schema, setting)
+    return order.arrange(due, [Reader(files.get)(each.path) for each in due], schema, setting)
 
 
 ADDS = [
@@ -114,6 +114,7 @@ REMOVES = [
     "foreach (['t', 'u'] as $name) Schema::table($name, fn ($t) => $t->dropColumn('a'));",
     "collect(['t', 'u'])->each(fn ($name) => Schema::drop($name));",
     "Schema::table(config('x.table'), fn ($t) => $t->dropColumn('a'));",
+    "Schema::drop('u'); Artisan::call('permission:cache-reset');",
     "DB::table('u')->where('c', 1)->delete();" + table("dropColumn('a')"),
     "<?php return new class extends Vendor { function change() { Schema::drop('t'); } };",
     "<?php return new class extends \\App\\Base { function go() { Schema::drop('t'); } };",
@@ -220,6 +221,7 @@ BACKFILL = "/* deployer: after switch */ DB::table('t')->update(['b' => 1]);"
         ([ADD, COPY, DROP], "before held last"),
         ([ADD, "/* deployer: before switch */" + COPY, DROP], "before before last"),
         ([ADD, COPY], "before before"),
+        (["Artisan::call('db:seed');", create("new"), "Schema::drop('u');"], "before before last"),
         (["DB::table('u')->update(['c' => 'a']);", DROP], "before last"),
         ([statement("'insert into t (a) select c from u'"), "Schema::drop('u');"], "held last"),
         (["Schema::rename('u', 'teams');", create_with("foreignId('team_id')->constrained()")], "held held"),
@@ -265,3 +267,18 @@ def test_a_skipped_migration_holds_nothing_and_counts_as_no_drop():
         ("after_proof", None),
         ("before_switch", None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("body", "breaks"),
+    [
+        (ADD + create("new") + table("string('b', 500)->change()"), None),
+        (ADD + DROP, "drops"),
+        ("Schema::dropIfExists('u');" + create("u"), "drops"),
+        (RENAME, "renames"),
+        (table("string('a')->nullable(false)->change()"), "requires"),
+    ],
+)
+def test_what_a_migration_that_has_run_already_may_break(body, breaks):
+    files = {"database/migrations/one.php": MIGRATION % body}
+    assert pending.breaks(files.get, ["one"]) == {"one": breaks}

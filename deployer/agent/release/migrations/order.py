@@ -6,7 +6,7 @@ from typing import Sequence
 
 from .changes import ALTER, CREATE, DROP, EMPTY, INDEX, QUERY, RENAME, UNKNOWN, UNREAD, Change, Reading
 from .kinds import ADDS, AFTER, BEFORE, BREAKS_BOTH, HELD, LAST, MOMENTS, REMOVES, Migration
-from .schema import DROPS, NEEDED, REQUIRES, Effect, Schema
+from .schema import DROPS, NEEDED, RENAMES, REQUIRES, Effect, Schema
 
 _USUAL = {ADDS: BEFORE, BREAKS_BOTH: HELD, REMOVES: LAST}
 _ON_ROWS = (QUERY, EMPTY)
@@ -33,6 +33,16 @@ def arrange(pending: Sequence[Migration], readings: Sequence[Reading], schema: S
     return arranged
 
 
+def breaks_at_worst(reading: Reading) -> str | None:
+    """For one that has run, so that the tables are no longer as it found them."""
+    if reading.marker == "before":
+        return None
+    for change in reading.changes:
+        if change.action in (DROP, RENAME) or change.is_required:
+            return {DROP: DROPS, RENAME: RENAMES}.get(change.action, REQUIRES)
+    return "marked" if reading.marker else None
+
+
 def _hold_backfills(
     earlier: list[Migration], readings: Sequence[Reading], later: Migration, effects: Sequence[Effect]
 ) -> None:
@@ -43,7 +53,7 @@ def _hold_backfills(
             tables = {change.table for change in reading.changes}
             for change in changes:
                 is_in_table = UNKNOWN in (change.table, *tables) or change.table in tables
-                if is_in_table and (not change.column or change.column in reading.moved):
+                if is_in_table and (change.column or change.table) in reading.moved:
                     reason = f"writes rows with {change.name}, which {later.name} then drops or requires"
                     earlier[index] = migration._replace(kind=BREAKS_BOTH, when=HELD, reason=reason)
 

@@ -83,18 +83,13 @@ def arranged(app: App | None, pending: Sequence[Migration], read: Read, setting:
     return order.arrange(pending, [reader(each.path) for each in pending], schema, setting)
 
 
-def breaks(release: str, names: Sequence[str]) -> dict[str, str | None]:
-    """How each may break older code, now that it has run and the tables are no longer as it found them."""
-    from ...php.database import Database
+def breaks(read: Read, names: Sequence[str]) -> dict[str, str | None]:
+    """How each may break older code, now that it has run."""
     from . import order
     from .reading import Reader
-    from .schema import Schema
 
-    ran, reader = [Migration(name, f"database/migrations/{name}.php") for name in names], Reader(reader_in(release))
-    return {
-        each.name: each.breaks
-        for each in order.arrange(ran, [reader(each.path) for each in ran], Schema(Database), "auto")
-    }
+    reader = Reader(read)
+    return {name: order.breaks_at_worst(reader(f"database/migrations/{name}.php")) for name in names}
 
 
 def _describe(app: App, connection: str) -> Database:

@@ -30,6 +30,7 @@ _WRITES = re.compile(
 _PACKAGE_CLASS = re.compile(r"(?!Illuminate\\|Carbon\\|Symfony\\|Doctrine\\|Ramsey\\)\w+\\")
 _UNREAD_CLASSES = ("Artisan", "Process")
 _UNREAD_FUNCTIONS = ("exec()", "shell_exec()", "system()", "passthru()", "eval()")
+_HOUSEKEEPING = re.compile(r"\b(cache|clear|optimize|restart|terminate)\b")  # Such a command writes no rows.
 
 
 class _Connection(NamedTuple):
@@ -147,7 +148,8 @@ class _Laravel(Follower):
             for job in filter(None, (value.instance for value in (receiver, *arguments))):
                 self.call_own(job, "handle", [])
         if short in _UNREAD_CLASSES or method in _UNREAD_FUNCTIONS:
-            self.has_given_up = self.fills_rows = True
+            self.has_given_up = True
+            self.fills_rows |= not (arguments and all(map(_HOUSEKEEPING.search, arguments[0].texts)))
         self.uses_unnamed_tables |= not receiver.instance and bool(_PACKAGE_CLASS.match(receiver.class_name))
         if method == "table" and arguments:
             meaning = _Query(self._tables(QUERY, connection, arguments[0]))
