@@ -23,6 +23,8 @@ from .php import app as php
 _MARK = b"\0deployer:"
 # The scripts travel on stdin, so nothing of ours is written to the server.
 _LOADER = 'eval("?>" . json_decode(fgets(STDIN)));'
+# Or Symfony runs stty, for a command and for each line that it prints.
+_SCREEN = {"COLUMNS": "80", "LINES": "50"}
 _started_ahead: list[tuple[object, Popen[bytes]]] = []
 _taking = threading.Lock()
 
@@ -47,7 +49,8 @@ def _take(php: str, directory: str, env: Mapping[str, str] | None) -> Popen[byte
 
 
 def _start(php: Sequence[str], directory: str, env: Mapping[str, str] | None) -> Popen[bytes]:
-    return start([*php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER], directory, env)
+    argv = [*php, "-d", "display_errors=stderr", "-d", "memory_limit=-1", "-r", _LOADER]
+    return start(argv, directory, {**_SCREEN, **(env or {})})
 
 
 def php_source(script: str) -> str:

@@ -60,6 +60,12 @@ def test_a_deploy_that_renames_a_column_under_python_38(python38, live, project)
     assert complaints(doctor(project)) == set()
 
 
+def test_a_deploy_needs_no_putenv(live, project):
+    live.run("for folder in /etc/php/*/cli/conf.d; do echo disable_functions=putenv >$folder/hardened.ini; done")
+    project.configure({"workers": {"mode": "none"}})
+    project.run("deploy").expect(0)
+
+
 def test_every_php_file_compiles(server):
     files = [file.relative_to(ROOT) for folder in ("deployer", "lab") for file in (ROOT / folder).rglob("*.php")]
     assert {file.parts[0] for file in files} == {"deployer", "lab"}

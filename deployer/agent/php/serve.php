@@ -21,7 +21,6 @@
 
     try {
         define('LARAVEL_START', microtime(true));
-        array_map('putenv', ['COLUMNS=80', 'LINES=50']); // Or Symfony runs stty, for a command and for each line that it prints.
         $_SERVER['argv'] = $words = json_decode(fgets(STDIN));
         require getcwd().'/vendor/autoload.php';
         if (! fgets(STDIN)) {
