@@ -12,6 +12,7 @@ from .slots import Slot, last_command, wrapper_lines
 _RESPAWNERS = re.compile(r"runsv$|s6-supervise|supervise$|PM2|monit$|circusd")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _LOOP = re.compile(r"\b(while|until|for)\b")
+_OPEN_ENDED_LOOP = re.compile(r"\b(?:while|until)\b.*\bdone\b", re.DOTALL)
 # Each runs one command, and ends when that does.
 _PASSES_ON = re.compile(r"(sudo|su|runuser|flock|timeout|time|tini|dumb-init|npm|npx|yarn|pnpm|composer)\b")
 
@@ -56,18 +57,16 @@ def respawner(ancestors: Sequence[Process]) -> str:
         program = os.path.basename(process.argv[0].partition(" ")[0])  # PM2's title ends in a path.
         if _RESPAWNERS.match(program):
             return program
-        if _loop_of(process):
+        if _LOOP.search(_shell_script(process)):
             return "a shell loop"
     return ""
 
 
 def commands_in_own_directory(process: Process) -> list[str]:
     """The artisan commands that a shell loop runs where it started, wherever `current` has gone since."""
-    body = _loop_of(process)
+    body = "".join(_OPEN_ENDED_LOOP.findall(_shell_script(process)))
     return [] if re.search(r"\b(cd|pushd)\s", body) else re.findall(r"\s(?:\./)?artisan\s+([\w:-]+)", body)
 
 
-def _loop_of(process: Process) -> str:
-    """A shell's script, from its first loop on."""
-    found = _LOOP.search(" ".join(_script_of(process))) if os.path.basename(process.argv[0]) in _SHELLS else None
-    return found.string[found.start() :] if found else ""
+def _shell_script(process: Process) -> str:
+    return " ".join(_script_of(process)) if os.path.basename(process.argv[0]) in _SHELLS else ""

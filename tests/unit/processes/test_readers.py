@@ -207,3 +207,18 @@ def test_what_a_horizon_master_should_run(options, records, expected, unready):
 def test_what_else_starts_a_worker(argv, respawner, is_scheduler):
     parent = Process(2, 1, tuple(argv))
     assert (upkeep.respawner([parent]), upkeep.is_scheduler(parent)) == (respawner, is_scheduler)
+
+
+@pytest.mark.parametrize(
+    ("script", "commands"),
+    [
+        ("cd /s/current; while :; do php artisan schedule:run & sleep 60; done", ["schedule:run"]),
+        ("until false; do ./artisan app:tick; done; php artisan up", ["app:tick"]),
+        ("while :; do cd /s/current && php artisan schedule:run; done", []),
+        ("while :; do php /s/current/artisan schedule:run; done", []),
+        ("for i in 1 2 3; do php artisan schedule:run; sleep 15; done", []),
+        ("until mysqladmin ping; do sleep 1; done; php artisan schedule:run", []),
+    ],
+)
+def test_what_a_shell_loop_runs_in_its_own_directory(script, commands):
+    assert upkeep.commands_in_own_directory(Process(2, 1, ("sh", "-c", script))) == commands
