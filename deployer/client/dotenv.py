@@ -36,6 +36,9 @@ def read(path: Path) -> str:
     lines = text.split("\n")
     for entry in envfile.entries(text):
         # Laravel would misread these without a word.
+        if entry.is_bare:
+            fix = "Write each value on the line of its name. Start a comment with #."
+            raise Failure(f"{path.name}, line {entry.line}: this is not NAME=value.", fix)
         value = f"{path.name}, line {entry.line}: the value of {entry.name}"
         written = lines[entry.line - 1].partition("=")[2]
         if written.strip().startswith(_CURLY_QUOTES) and is_in_curly_quotes(entry.value):

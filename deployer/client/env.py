@@ -47,7 +47,7 @@ def push(project: Project, progress: Progress, path: Path, request: PushEnv, rem
                 pushes.append(env_seen.Push(host, old[host], new[host], seen, each.unpushed))
             edited = [host for host, each in files.items() if each.is_edited] if is_undo else None
             env_seen.require_nothing_lost(pushes, edited, remove, request.force)
-        changes = [_baked(old[host]) ^ _baked(new[host]) for host, each in files.items() if each.data]
+        changes = [_baked(each.text) ^ _baked(_after(text, each)) for each in files.values() if each.data]
         if names := sorted({name for change in changes for name, _ in change}):
             progress.event("", Note(f"The assets get {', '.join(names)} only when the next deploy builds them."))
         request.checked = {host: hashlib.sha256(each.data).hexdigest() for host, each in files.items()}
@@ -64,8 +64,8 @@ def push(project: Project, progress: Progress, path: Path, request: PushEnv, rem
     return runs.conclude(project, progress, runs.report("env-push", others, progress, started))
 
 
-def _baked(settings: dict[str, str]) -> set[tuple[str, str]]:
-    values = envfile.expanded(settings)  # Most of them only repeat another setting.
+def _baked(text: str) -> set[tuple[str, str]]:
+    values = envfile.expanded(text)  # Most of them only repeat another setting.
     return {(name, value) for name, value in values.items() if name.startswith(envfile.ASSET_PREFIXES)}
 
 

@@ -28,6 +28,9 @@ def apply(text: str, edits: Mapping[str, str | None]) -> str:
             new = "" if value is None else f"{entry.name}={written(value)}{remark[1] if remark else ''}{ending}"
             lines[entry.line - 1 : entry.line - 1 + entry.lines] = [new, *[""] * (entry.lines - 1)]
             missing.pop(entry.name, None)
+    for entry in envfile.entries(text):  # A reference sees only the lines above it.
+        for name in [name for name in missing if f"${{{name}}}" in entry.value and entry.name not in edits]:
+            lines[entry.line - 1] = f"{name}={written(missing.pop(name))}{ending}{lines[entry.line - 1]}"
     kept = "".join(lines)
     if missing and kept and not kept.endswith(("\r", "\n")):
         kept += ending

@@ -17,8 +17,8 @@ _VALUE = re.compile(r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(?!["'])([^\s#]*))\s*(?
 _BEFORE_COMMENT = re.compile(r"""(\s*|[^=#]*=\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|(?!["'])[^\s#]*)\s*)#""")
 _CUT_AT_HASH = re.compile(r"""(?m)^([^=#\n]+)=[ \t]*([^\s"'#]*#\S+)""")
 _ESCAPES = dict(zip('nrtfv"\\$', '\n\r\t\f\v"\\$'))
-# Vite and Mix bake these into the assets, so they are public.
-ASSET_PREFIXES = ("VITE_", "MIX_", "ASSET_URL")
+# Builds bake these into the assets, so they are public.
+ASSET_PREFIXES = ("VITE_", "MIX_", "ASSET_URL", "APP_URL")
 
 
 class Entry(NamedTuple):
@@ -27,10 +27,11 @@ class Entry(NamedTuple):
     value: str  # With `${NAME}` left as written.
     mistake: tuple[str, str] | None = None  # What Laravel would trip over, and the fix. Neither quotes the line.
     lines: int = 1
+    is_bare: bool = False  # A word with no `=`. Laravel reads it as a name, but it may be the value of the line above.
 
     @property
     def is_setting(self) -> bool:
-        return bool(_NAME.fullmatch(self.name))
+        return not self.is_bare and bool(_NAME.fullmatch(self.name))
 
 
 def entries(text: str) -> Iterator[Entry]:
@@ -98,7 +99,7 @@ def _entry(number: int, line: str) -> Entry:
         fix = f'Write {name}="the whole value", in straight quotes, with \\" for a quote inside.'
         return Entry(number, name, written, (f"the value of {name} has {what}", fix))
     if found[1] is None:
-        return Entry(number, name, found[2] or found[3] or "")
+        return Entry(number, name, found[2] or found[3] or "", is_bare=not equals)
     if set(re.findall(r"(?s)\\(.)", found[1])) - set(_ESCAPES):
         fix = "Double the backslash, or use single quotes."
         return Entry(number, name, found[1], (f"the value of {name} has a backslash that escapes nothing", fix))
@@ -119,11 +120,12 @@ def values(text: str) -> dict[str, str]:
     return {entry.name: entry.value for entry in entries(text)}
 
 
-def expanded(written: dict[str, str]) -> dict[str, str]:
-    """With each `${NAME}` replaced by an earlier line's value."""
+def expanded(text: str) -> dict[str, str]:
+    """The settings, with each `${NAME}` replaced by what the lines above it give."""
     found: dict[str, str] = {}
-    for name, value in written.items():
-        found[name] = re.sub(r"\$\{([\w.]+)\}", lambda named: found.get(named[1], ""), value)
+    for entry in entries(text):
+        if entry.is_setting:
+            found[entry.name] = re.sub(r"\$\{([\w.]+)\}", lambda named: found.get(named[1], ""), entry.value)
     return found
 
 
@@ -137,8 +139,13 @@ def secrets(text: str) -> list[str]:
     # Line by line as well: a stray quote makes one value of the lines after it.
     found = [entry for part in (text, *text.splitlines()) for entry in entries(part)]
     named = [entry.value for entry in found if _SECRET_NAME.search(entry.name)]
+    named += [below.name for above, below in zip(found, found[1:]) if below.is_bare and _awaits_secret(above)]
     named += [whole for name, whole in _CUT_AT_HASH.findall(text) if _SECRET_NAME.search(name)]
     return list(dict.fromkeys(named + [password for entry in found for password in _URL_PASSWORD.findall(entry.value)]))
+
+
+def _awaits_secret(entry: Entry) -> bool:
+    return entry.is_setting and not entry.value and bool(_SECRET_NAME.search(entry.name))
 
 
 def secrets_in(path: str | None) -> list[str]:

@@ -19,7 +19,7 @@ mkdir -p public/build/assets
 echo '{}' > public/build/manifest.json
 exec > public/build/assets/app.js
 echo "$(cat resources/js/app.js) ${VITE_HOST-unset} ${VITE_LOCAL-unset} ${DEPLOYER_SSH_KEY-no key}"
-echo "${ASSET_URL-unset} ${SENTRY_TOKEN-unset}" > public/build/assets/more.js
+echo "${ASSET_URL-unset} ${SENTRY_TOKEN-unset} ${APP_URL-unset}" > public/build/assets/more.js
 """
 
 
@@ -92,15 +92,15 @@ def test_a_local_copy_of_productions_settings_is_not_baked_in(live, project, npm
         return asset(live), live.get("/build/assets/more.js").text.strip()
 
     project.write(".git/info/exclude", project.read(".git/info/exclude") + "/.env.*\n")
-    project.write(".env.production", "VITE_HOST=production\nASSET_URL=https://cdn\nSENTRY_TOKEN=kept\n")
+    project.write(".env.production", "VITE_HOST=production\nASSET_URL=https://cdn\nSENTRY_TOKEN=kept\nAPP_URL=x\n")
     project.write(".env.production.local", "VITE_LOCAL=laptop\n")
-    assert built() == ("first unset unset no key", "unset kept")
+    assert built() == ("first unset unset no key", "unset kept http://app.test")
     live.set_env(ASSET_URL="https://own")
-    assert built() == ("first unset unset no key", "https://own kept")
+    assert built() == ("first unset unset no key", "https://own kept http://app.test")
 
     project.git("add", "--force", ".env.production")  # Vite's own way to share settings.
     project.commit()
-    assert built() == ("first production unset no key", "https://own kept")
+    assert built() == ("first production unset no key", "https://own kept http://app.test")
 
 
 def test_no_release_goes_live_without_its_manifest_or_after_a_failed_build(live, project, npm_calls, tmp_path):

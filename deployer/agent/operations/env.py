@@ -41,7 +41,7 @@ def _hashes(text: str) -> dict[str, str]:
 
 @answers(ReadViteVariables)
 def for_vite(context: Context, _: ReadViteVariables) -> ViteVariables:
-    values = envfile.expanded(envfile.parse(read_text(env_file.require(context.site))))
+    values = envfile.expanded(read_text(env_file.require(context.site)))
     public = {name: value for name, value in values.items() if name.startswith(envfile.ASSET_PREFIXES)}
     return ViteVariables(context.site.current(), public)
 

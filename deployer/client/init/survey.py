@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import NamedTuple
 
-from deployer.client import dotenv
 from deployer.client.hosts import Hosts
 from deployer.client.init import nginx
 from deployer.config.load import Project
@@ -49,7 +48,7 @@ def look(project: Project) -> dict[str, Seen]:
 
 def _local_settings(project: Project) -> dict[str, str]:
     """Of the file that `env-push` will send, only what the checks read."""
-    settings = envfile.expanded(dotenv.settings(read_text(str(project.env_file))))
+    settings = envfile.expanded(read_text(str(project.env_file)))
     return {name: value for name, value in settings.items() if name.startswith(_ASKED)}
 
 

@@ -21,6 +21,7 @@ from deployer.protocol.failure import Failure
         ("A=My Shop\nB=2\n", {"A": "My Shop"}, 'A="My Shop"\nB=2\n'),
         ('A=1\n# as in NAME="\n', {"B": "2"}, 'A=1\n# as in NAME=" "\nB=2\n'),
         ("# caf\udce9\nA=1\n", {"A": None, "B": None}, "# caf\udce9\n"),
+        ('A=1\nV="${K}"\n', {"K": "2", "B": "3"}, 'A=1\nK=2\nV="${K}"\nB=3\n'),
         ("", {"A": "base64:a+b/c="}, "A=base64:a+b/c=\n"),
     ],
 )

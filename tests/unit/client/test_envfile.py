@@ -33,6 +33,7 @@ def test_files_that_laravel_reads(text, values):
         (b"A='hunter", "line 1: the value of A has a stray or missing quote"),
         (b'A="hun"ter"', "line 1: the value of A has a stray or missing quote"),
         (b'\nA="C:\\hunter"', "line 2: the value of A has a backslash"),
+        (b"A=\nhunter", "line 2: this is not NAME=value"),
         (b"A=1\nB: hunter", "line 2: this is not NAME=value"),
         ("A=1\nB=\u201chunter\u201d".encode(), "line 2: the value of B is in curly quotes"),
         ("A=1\nB=hunter\u00a0".encode(), "line 2: the value of B begins or ends with an invisible character, U.00A0"),
@@ -177,3 +178,14 @@ def test_a_broken_auth_file_names_its_line(tmp_path):
     with pytest.raises(Failure, match=r"auth\.json, line 2") as caught:
         credentials.composer_auth(tmp_path)
     assert "hunter" not in caught.value.message
+
+
+def test_a_secret_that_was_pasted_on_its_own_line_is_no_name():
+    text = "STRIPE_SECRET=\nsk_live_51HabcDEF123\n"
+    assert dotenv.compare("A=1", text).removed == ["STRIPE_SECRET"]
+    assert "sk_live_51HabcDEF123" in envfile.secrets(text)
+
+
+def test_a_reference_gets_the_value_that_the_lines_above_it_give():
+    text = 'V=old\nA=1\nV="${A}"\nB=${A}\nA=2\nC=${D}\nD=3'
+    assert envfile.expanded(text) == {"V": "1", "A": "2", "B": "1", "C": "", "D": "3"}

@@ -21,7 +21,7 @@ from . import services, web
 @answers(CheckNeeds)
 def check(context: Context, request: CheckNeeds) -> Needs:
     own = context.site.env_file()
-    env = envfile.expanded(envfile.values(read_text(own))) if own else request.settings
+    env = envfile.expanded(read_text(own)) if own else request.settings
     context.secrets.extend(value for name, value in env.items() if name.endswith("PASSWORD"))
     php = extensions.describe(context.php)
 
