@@ -52,6 +52,7 @@ def move_out(directory: str, home: str, is_spare: Callable[[str], bool], may_cop
 
     Without `may_copy`, it is not copied merely because we may not move it.
     """
+    anchor_links(directory)
     os.makedirs(os.path.dirname(home), exist_ok=True)
     with suppress(OSError):
         os.rmdir(home)
@@ -62,6 +63,21 @@ def move_out(directory: str, home: str, is_spare: Callable[[str], bool], may_cop
             if refusal.code != errno.EXDEV and not (may_copy and refusal.code == errno.EACCES):
                 raise
     _Merge(is_spare).run(directory, home)
+
+
+def anchor_links(directory: str) -> None:
+    """A relative link that leads out of it would lead elsewhere after a move."""
+    for parent, folders, files in os.walk(directory):
+        for link in filter(os.path.islink, (f"{parent}/{name}" for name in folders + files)):
+            target = os.readlink(link)
+            climbs_out = (
+                os.path.normpath(os.path.join(os.path.relpath(parent, directory), target)).split("/")[0] == ".."
+            )
+            if climbs_out:
+                try:
+                    twin(link, link)
+                except OSError as error:
+                    raise CannotMove(directory, f"{error.strerror}: the relative link {link}") from error
 
 
 class _Merge:

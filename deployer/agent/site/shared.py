@@ -111,6 +111,7 @@ def move_database(site: Site, database: str, path: str) -> str:
     if os.path.exists(destination):
         destination += f"-{site.release_of(database)}"
     os.makedirs(os.path.dirname(destination), exist_ok=True)
+    moving.anchor_links(os.path.dirname(database))
     moving.move_in_use(os.path.dirname(database), destination)
     return os.path.join(destination, os.path.basename(database))
 
