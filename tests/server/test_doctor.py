@@ -200,6 +200,8 @@ def test_horizon_is_paused_and_resumed(project, go_live):
     found = doctor(project)
     assert complaints(found) == {"queue-paused"}
     job = server.dispatch()
+    if project.laravel >= 12:
+        assert "Horizon is paused" in project.run("resume", "--queue", "default").expect(1).output
     project.run("resume").expect(0)
     assert server.wait_for_job(job).complete
 
@@ -227,5 +229,7 @@ def test_one_queue_is_paused_where_laravel_can(live, project):
     live.wait_for_job(live.dispatch())
     assert not live.jobs(held)
     assert "redis:high is paused" in doctor(project)["queue-paused"]
+    live.run("supervisorctl stop all")
     project.run("resume").expect(0)
+    live.run("supervisorctl start all")
     live.wait_for_job(held)

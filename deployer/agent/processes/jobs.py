@@ -38,11 +38,15 @@ def app_of(context: Context, worker: Worker) -> App:
 
 
 def feed_of(app: App, worker: Worker) -> Feed:
-    if not app.boots or not worker.kind.takes_jobs:
+    return feed_for(app, worker.invocation)
+
+
+def feed_for(app: App, invocation: Invocation) -> Feed:
+    if not app.boots or not invocation.kind.takes_jobs:
         return Feed("", ())
-    connection = next(iter(worker.invocation.arguments), app.facts.queue)
+    connection = next(iter(invocation.arguments), app.facts.queue)
     settings = app.facts.connection(connection)
-    queues = worker.invocation.options.get("queue") or settings.queue
+    queues = invocation.options.get("queue") or settings.queue
     if settings.members:  # A worker reads only the first connection of a failover.
         connection, settings = settings.members[0], app.facts.connection(settings.members[0])
     return Feed(connection, tuple(queues.split(",")), settings.block_for, settings.retry_after)

@@ -67,7 +67,8 @@ def set_paused(
     """Without `queues`, all that the workers read."""
     with Hosts(project, progress) as hosts:
         options = hosts.call(ReadPauseOptions())
-        served = sorted({queue for offered in options.values() for queue in offered.queues})
+        idle = [] if paused else [queue for offered in options.values() for queue in offered.idle_queues]
+        served = sorted({*idle, *(queue for offered in options.values() for queue in offered.queues)})
         is_all = not (connection or queues)
         chosen = {name: _choose(name, offered, served, paused, connection, queues) for name, offered in options.items()}
 
@@ -80,6 +81,9 @@ def set_paused(
                     raise HostFailure(host.name, Problem(f"The {'pause' if paused else 'resume'} had no effect.", fix))
             if with_horizon:
                 host.call(PauseHorizon(paused))
+            elif options[host.name].is_horizon_paused and not paused:
+                problem = Problem("Horizon is paused as a whole, so it still takes no job.", "Resume with no --queue.")
+                raise HostFailure(host.name, problem)
             return Paused(host.name, list(map(str, chosen[host.name])), with_horizon)
 
         return side_by_side(apply, hosts.each)

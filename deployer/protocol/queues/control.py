@@ -41,7 +41,9 @@ class PauseOptions:
     default: str
     connections: list[str]
     queues: list[QueueName]  # Those that its workers read.
+    idle_queues: list[QueueName]  # Those that its stopped workers would.
     has_horizon: bool
+    is_horizon_paused: bool
     has_plain_workers: bool
 
 

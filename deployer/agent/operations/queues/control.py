@@ -42,15 +42,21 @@ def ping(context: Context, request: control.SendPing) -> control.PingResult:
 
 @answers_redacted(control.ReadPauseOptions)
 def pause_options(context: Context, _: control.ReadPauseOptions) -> control.PauseOptions:
-    app, workers = context.app(context.live()), context.census.look().workers
+    app, observation = context.app(context.live()), context.census.look()
+    workers, commands = observation.workers, [slot.launch.invocation for slot in observation.slots]
     feeds = [jobs.feed_of(app, worker) for worker in workers if worker.kind.takes_jobs]
+    idle = [jobs.feed_for(app, command) for command in commands if command]
+    masters = [worker for worker in workers if worker.kind is kinds.HORIZON]
+    records = [horizon.record_of(master, horizon.records(app)) for master in masters]
     return control.PauseOptions(
         laravel=app.facts.laravel,
         can_pause=stores.may_pause(app),
         default=app.facts.queue,
         connections=list(app.facts.queues),
         queues=[QueueName(feed.connection, queue) for feed in feeds for queue in feed.queues],
-        has_horizon=any(worker.kind is kinds.HORIZON for worker in workers),
+        idle_queues=[QueueName(feed.connection, queue) for feed in idle for queue in feed.queues],
+        has_horizon=bool(masters),
+        is_horizon_paused=any(record.paused for record in records if record),
         has_plain_workers=any(worker.kind.takes_jobs and not worker.kind.is_child for worker in workers),
     )
 
