@@ -139,6 +139,8 @@ def test_the_database_and_the_queue_are_tried_with_the_settings_that_will_be_pus
     assert problems(**mysql) == problems(**postgres) == ""
     assert problems(**mysql | {"DB_DATABASE": "shop"}).endswith(":3306, has no such database.")
     assert problems(**postgres | {"DB_DATABASE": "shop"}).endswith(":5432, has no such database.")
+    server.run("""runuser -u postgres -- psql -c 'create database shop' -c 'revoke all on database shop from public'""")
+    assert problems(**postgres | {"DB_DATABASE": "shop"}).endswith(":5432, refuses the login.")
     assert problems(**postgres | {"DB_PASSWORD": "other-database-password"}).endswith("refuses the login.")
     server.run("redis-cli config set requirepass redis-database-password")
     found = problems(**mysql | {"DB_USERNAME": "nobody"}, APP_URL="http://localhost")

@@ -61,3 +61,9 @@ def test_whole_entries_are_merged_over_hosts_and_filtered(servers, project):
         f"    {written[-1].rstrip()}",
     ]
     assert "There is no release 1" in project.run("logs", "--release", "1").expect(1).stderr
+
+
+def test_a_log_in_a_closed_directory_is_not_taken_for_an_empty_one(live, project):
+    live.run("install -d -m 700 /var/log/closed")
+    live.supervisor(count=1, stdout_logfile="/var/log/closed/worker.log")
+    assert "Could not read /var/log/closed" in project.run("logs", "--source", "workers").expect(1).output

@@ -107,6 +107,8 @@ class Logs:
                 yield from self._journal(slot, request)
             elif not files:
                 self.problems.append(f"{slot.name} has no stdout_logfile in {slot.config_file}.")
+        for folder in filter(_is_closed, dict.fromkeys(map(os.path.dirname, self._patterns))):
+            self.problems.append(f"Could not read {folder}: Permission denied.")
         for log in self._logs():
             try:
                 yield from self._last(os.path.basename(log[0]), self._blocks(log, request.filter), request)
@@ -179,6 +181,15 @@ class Logs:
             self._context.afterwards.append(lambda: _end(child))
             waiting = self._journaled[slot.name] = deque(maxlen=100000)
             threading.Thread(target=_follow, args=(child, waiting), daemon=True).start()
+
+
+def _is_closed(folder: str) -> bool:
+    """A search of it finds nothing, and says nothing."""
+    try:
+        os.stat(f"{folder}/.")
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _follow(child: subprocess.Popen[bytes], waiting: deque[tuple[str, float]]) -> None:

@@ -22,7 +22,7 @@ _CONNECT = (
 )
 # By what the server says.
 _CAUSES = {
-    "has no such database": (("[1049]", 'database "'), "Create it, or correct DB_DATABASE."),
+    "has no such database": (("[1049]", 'FATAL:  database "'), "Create it, or correct DB_DATABASE."),
     "does not let this user use that database": (("[1044]",), "Create it and grant the user access to it."),
     "refuses the login": (("[1045]", "[1698]", "[1130]", "FATAL"), "Check DB_USERNAME and DB_PASSWORD."),
     "does not answer": (("",), "Start it, or correct DB_HOST and DB_PORT."),
