@@ -144,3 +144,19 @@ def test_a_new_host_joins_a_deploy_under_maintenance(live, servers, project):
     project.configure({"workers": {"mode": "none"}, "migrate": {"grace": 0}})
     release = project.run("deploy", "--maintenance", "--json").expect(0).json["release"]
     assert [server.get("/").release for server in fleet] == [release] * 2
+
+
+def test_a_rolling_deploy_gives_every_host_the_new_assets_and_judges_pages_without_a_late_backfill(fleet, project):
+    project.write("public/build/assets/app-new.js", "new")
+    project.commit()
+    project.configure({"hooks": [{"before": "switch", "run": only_on("web2", HOLD_IN_HOOK)}]})
+    client = project.start("deploy", "--batch", "1")
+    wait_until_held(fleet[1])
+    assert [server.get("/build/assets/app-new.js").text for server in fleet[:2]] == ["new", "new"]
+    let_go(fleet[1])
+    client.wait().expect(0)
+
+    project.configure({"hooks": None})
+    project.replace(faults.CONTROLLER, "return view(", "strlen(DB::select('select 1')); return view(")
+    project.migration("late", f"/* deployer: after switch */ {RECORD_MIGRATION}")
+    assert "TypeError" in project.run("deploy", "--batch", "1").expect(1).stdout

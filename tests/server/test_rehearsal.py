@@ -8,6 +8,7 @@ from lab import SITE, Traffic, faults
 from lab.soaking import app
 from lab.soaking.app import HOME, MIDDLEWARE, PRICE, REPORT, ROUTES, append, php_class
 from lab.soaking.releases import BROKEN
+from tests.server.queue_tools import php
 
 NGINX = "/etc/nginx/sites-available/default"
 
@@ -288,7 +289,7 @@ def test_a_rollback_that_cannot_rehearse_asks_the_web_tier(live, project):
     # A stand-in for a PHP whose built-in server does not start.
     live.write("/usr/local/bin/serverless", '#!/bin/sh\ncase "$*" in *" -S "*) exit 1;; esac\nexec php "$@"\n', 0o755)
     project.configure({"php": "/usr/local/bin/serverless"})
-    assert "http://app.test/ answers 500" in project.run("rollback").expect(3).stdout
+    assert "http://app.test/ with 500" in project.run("rollback").expect(3).stdout
     assert live.current() == broken
     project.run("rollback").expect(0)
     assert live.get("/").release == good
@@ -326,3 +327,28 @@ def test_a_push_looks_again_at_the_assets_that_waited_for_a_hook(project, go_liv
     project.configure({"hooks": [{"after": "switch", "run": "true"}]})
     assert "/dark.css" in project.run("env-set", "THEME=dark").expect(2).stdout
     assert "/app.css" in live.get("/").text
+
+
+def test_a_page_that_only_the_web_tier_fails_is_rolled_back_unless_it_did_before(live, project):
+    project.configure({"workers": {"mode": "none"}})
+    before = live.current()
+    # As the preload links of many chunks do, this outgrows nginx's buffer for headers.
+    project.replace(faults.CONTROLLER, "return view(", "header('Link: '.str_repeat('x', 9000)); return view(")
+    project.commit()
+    assert "http://app.test/ with 502" in project.run("deploy").expect(2).stdout
+    assert live.get("/").release == before
+
+    project.run("deploy", "--skip-rehearsal").expect(0)
+    project.run("deploy").expect(0)
+
+
+def test_a_cached_response_is_no_rehearsal_of_its_page(project, go_live):
+    project.configure({"workers": {"mode": "none"}})
+    # A stand-in for spatie/laravel-responsecache.
+    cached = "if (config('responsecache.enabled', true) && cache('page')) return cache('page'); return view("
+    project.replace(faults.CONTROLLER, "return view(", cached)
+    project.commit()
+    live = go_live()
+    php(live, "cache()->forever('page', 'As it was');")
+    append(project, HOME, "{{ $greeting }}")
+    assert "Undefined variable $greeting" in refusal(live, project)

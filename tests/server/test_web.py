@@ -182,3 +182,16 @@ def test_views_and_recent_assets_of_other_releases_stay_usable(site, project):
     assert (reachable(), site.get("/build/manifest.json").text) == ("abcde", "d")
     project.configure({"keep": 2})
     assert "never pruned" not in project.run("deploy").expect(0).output
+
+
+def test_a_health_url_that_redirected_in_a_circle_before_rolls_nothing_back(project, go_live):
+    # As a redirect to https does behind a load balancer, when only the balancer's address is trusted.
+    faults.on_boot(
+        project, "if (PHP_SAPI === 'fpm-fcgi' && is_file('/var/lib/lab/circle')) exit(header('Location: /up'));"
+    )
+    project.configure({"workers": {"mode": "none"}})
+    live = go_live()
+    live.run("touch /var/lib/lab/circle")
+    before = live.current()
+    assert "It did so before the switch too" in project.run("deploy").expect(3).stdout
+    assert live.current() != before

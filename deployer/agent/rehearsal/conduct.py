@@ -16,7 +16,7 @@ from ..release import losses
 from ..site.state import State
 from ..steps import files
 from ..web import http
-from . import code, queues, verdicts
+from . import code, queues, served, verdicts
 from .pages import Pages, missing_assets
 from .runner import WORKER, Runner
 from .server import Server, Thrown
@@ -61,6 +61,7 @@ class Rehearsal:
         self._live_pages: Pages | None = None
         self._headers: dict[str, str] = {}
         self._worker: Background[dict[str, Failure | None]] | None = None
+        self._served_before: Background[list[str]] | None = None
         self._asked_of_live: set[str] = set()
         self.passed: list[str] = []
         self.passed_on: set[str] = set()  # The migrations that had run by then.
@@ -121,6 +122,8 @@ class Rehearsal:
             self._pages = Pages(web, self._server, self._headers)
             self._live_pages = Pages(web, self._live_server, self._headers) if self._live_server else None
             self._ask_next(partial(self._pages.page, web.url))
+            if self._live and not self._run.has_switched:
+                self._served_before = Background(lambda: served.working(web, self.urls[1:]))
         self._code = Background(self._examine)
 
     @property
@@ -240,19 +243,24 @@ class Rehearsal:
                 self._context.note(f"{http.shown(url)} {page.complaint}, and is no better on the live release.")
         return outcome
 
-    def of_served_pages(self) -> Outcome:
-        """Of a release that is live, where we cannot serve them ourselves. It may well lack a page."""
-        outcome, web = Outcome({}, {}, []), self._run.web
-        assert web
-        for url in self.urls:
-            try:
-                status = web.get(url).status
-                if status >= 500:
-                    raise Failure(f"On release {self._run.record.id}, {http.shown(url)} answers {status}.", _FIX)
-                outcome.well.append(url)
-            except Failure as failure:
-                outcome.broken[url] = failure
-        return outcome
+    def served_before(self) -> list[str]:
+        """The pages that the web tier served for the live release."""
+        return self._served_before.result() if self._served_before else []
+
+    def of_served_pages(self) -> tuple[list[Failure], list[Failure]]:
+        """Once the release is live: the failures that are its own, and those that may be."""
+        blamed: list[Failure] = []
+        doubted: list[Failure] = []
+        web, pages = self._run.web, self._pages
+        for url in self.passed:
+            is_comparable = url in self.served_before()
+            if not (web and pages) or url == web.url or url in self.put_off or (self._live and not is_comparable):
+                continue
+            if failure := served.failure_of(web, url):
+                # Unless the page has begun to fail everywhere, or the web tier has no room for any.
+                is_own = is_comparable and not isinstance(failure, http.Silent) and web.serves(web.url)
+                (blamed if is_own and not pages.page(url, again=True).complaint else doubted).append(failure)
+        return blamed, doubted
 
     def _note_if_closed(self, url: str, page: Page) -> None:
         """A new login may be meant."""

@@ -132,6 +132,9 @@ def _finish(run: Run, app: App) -> None:
     release, directory = run.record.id, app.directory
     earlier = history.fallbacks(run.history.records, run.site.names(), run.previous)
     assets.carry(run.site, run.trees, earlier, release, run.config.build.assets)
+    if run.previous and run.earlier_waves:  # Their new pages will ask this host for assets before it has switched.
+        with run.tolerating("give the live release the new assets"):
+            assets.carry(run.site, run.trees, [release], run.previous, run.config.build.assets)
     if run.record.commit and not os.path.lexists(f"{directory}/REVISION"):
         with open(f"{directory}/REVISION", "w") as revision:
             revision.write(run.record.commit + "\n")

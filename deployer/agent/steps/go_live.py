@@ -13,7 +13,7 @@ from ..processes import report
 from ..run import Run
 from ..web import assets
 from ..web.follow import Unreached, follow_switch, resolves_afresh
-from ..web.health import Overloaded, Web, unshown
+from ..web.health import NoBetterBefore, Web, unshown
 from ..web.http import Silent
 from . import files, rehearse, servers
 
@@ -117,7 +117,7 @@ def check_health(run: Run, is_restarted: bool = False) -> None:
     with run.step("health") as step:
         try:
             run.health = run.web.check(run.is_octane)
-        except Overloaded as failure:
+        except NoBetterBefore as failure:
             step.summary = "no answer"
             run.doubts.append(failure)
             return

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from ...protocol.failure import Failure
 from .. import hooks
 from ..background import Background
-from ..rehearsal import CannotServe
+from ..rehearsal import CannotServe, served
 from ..release.migrations.kinds import LAST
 from ..run import Run
 from ..site.history import Record
 from ..web import beacon, http
-from . import files
+from . import files, migrate
 
 if TYPE_CHECKING:
     from ..rehearsal.conduct import Outcome, Rehearsal
@@ -79,6 +79,8 @@ def code(run: Run) -> None:
         except Failure as failure:  # It hangs, or ends PHP.
             broken, seen = [failure], ""
         _refuse(run, broken or failures)
+        if run.pending:
+            rehearsal.served_before()
         step.summary = seen
 
 
@@ -93,6 +95,7 @@ def pages_and_worker(run: Run) -> None:
         with _doubting(run):
             outcome = rehearsal.of_pages(rehearsal.urls, is_early, is_stale=bool(run.migrates))
         failures, worker_seen = worker.result()
+        rehearsal.served_before()
         rehearsal.rest()
         _refuse(run, [*(_due(run, outcome, ["before switch"]) if outcome else []), *failures])
         if rehearsal.is_down:
@@ -118,6 +121,11 @@ def what_is_left(run: Run) -> None:
     """A migration may have waited for the workers, or be left to another wave or a real deploy."""
     if run.has_switched:
         what_was_put_off(run)
+    if run.has_switched and run.rehearsal:
+        with _doubting(run):
+            blamed, doubted = run.rehearsal.of_served_pages()
+            run.doubts += doubted
+            _refuse(run, blamed)
     if run.rehearsal and run.rehearsal.put_off:
         paths = _paths(run.rehearsal.put_off)
         run.context.note(f"Not checked: {paths} can work only after a migration or a hook that has not run here.")
@@ -131,12 +139,17 @@ def after_rollback(run: Run) -> None:
         rehearsal.begin()
         try:
             outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
+            run.doubts += [*outcome.broken.values(), *outcome.bare.values()]
+            urls = outcome.well
         except CannotServe as failure:
             run.context.note(f"{failure.message} The web tier was asked for them.")
-            outcome = rehearsal.of_served_pages()
+            urls = rehearsal.urls
         _ask_the_web_tier(run)
-        run.doubts += [*outcome.broken.values(), *outcome.bare.values()]
-        step.summary = f"{_paths(outcome.well)} answered" if outcome.well else ""
+        web = run.web
+        failures = {url: served.failure_of(web, url) for url in urls if web and url != web.url}
+        run.doubts += filter(None, failures.values())
+        well = [url for url in urls if not failures.get(url)]
+        step.summary = f"{_paths(well)} answered" if well else ""
         for fault in rehearsal.of_code()[0]:
             run.context.note(fault.message)
 
@@ -198,7 +211,10 @@ def _ask_the_web_tier(run: Run) -> None:
 
 
 def _is_early(run: Run) -> bool:
-    return any(each.when != LAST and each.name not in run.applied and not each.is_skipped for each in run.pending)
+    """An earlier wave serves without what the last one migrates, so that excuses nothing."""
+    later = migrate.left_to_last_wave(run)
+    due = run.pending if not later or migrate.is_sqlite(run) else [each for each in run.pending if each not in later]
+    return any(each.when != LAST and each.name not in run.applied and not each.is_skipped for each in due)
 
 
 def _due(run: Run, outcome: Outcome, ahead: Sequence[str]) -> list[Failure]:

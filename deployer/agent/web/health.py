@@ -28,8 +28,8 @@ STALE_FIX = (
 )
 
 
-class Overloaded(Failure):
-    """The web tier has no room for our request, and had none before the switch. That says nothing of the release."""
+class NoBetterBefore(Failure):
+    """Our request does not get through, and did not before the switch. That says nothing of the release."""
 
 
 class _GatewayError(Failure):
@@ -64,7 +64,7 @@ class Web:
     """This host's web tier, as one release should be serving it."""
 
     def __init__(self, context: Context, release: str, was_busy: bool = False) -> None:
-        self.was_busy = was_busy
+        self.was_busy, self._was_circling = was_busy, False
         self.live_answer: Answer | None = None  # From before the switch.
         self.context, self.release, self.settings = context, release, context.config.health
         self.token = beacon.secret(State(context.site.state))
@@ -96,12 +96,11 @@ class Web:
     def require_passable(self, is_octane: bool, has_pool: bool = False) -> None:
         """Before the switch: refuse a URL that no release can pass. A site that is merely broken may get its fix."""
         try:
-            headers = beacon.request(self.token, None)
-            answer = self.live_answer = http.get(self.url, self.is_explicit, headers, self.settings.timeout / 5)
+            answer = self.live_answer = self.glance(self.url)
         except http.Unreachable:
             raise
         except Failure as failure:
-            self.was_busy = isinstance(failure, http.Silent)
+            self.was_busy, self._was_circling = isinstance(failure, http.Silent), isinstance(failure, http.Circle)
             return
         self.was_busy = has_pool and answer.status in _GATEWAY_ERRORS and not beacon.read(answer.headers)
         if answer.status not in (401, 403, 404) or beacon.read(answer.headers) or is_octane:
@@ -123,6 +122,10 @@ class Web:
     def get(self, url: str, forget: Sequence[str] | None = None) -> Answer:
         headers = {**self._headers, **beacon.request(self.token, forget)}
         return http.get(url, self.is_explicit, headers, self.patience)
+
+    def glance(self, url: str) -> Answer:
+        """At the live site, which a deploy does not wait long for."""
+        return http.get(url, self.is_explicit, beacon.request(self.token, None), self.settings.timeout / 5)
 
     def evict(self) -> None:
         """Have OPcache give up the scripts of every other release."""
@@ -150,11 +153,13 @@ class Web:
             try:
                 return self._sample(is_octane)
             except Failure as failure:
+                if self._was_circling and isinstance(failure, http.Circle):
+                    raise NoBetterBefore(f"{failure.message} It did so before the switch too.", failure.fix) from None
                 is_crowded = self.was_busy and isinstance(failure, (http.Silent, _GatewayError))
                 is_late = time.monotonic() > deadline
                 if is_crowded and is_late:
                     fix = "See whether PHP-FPM has reached pm.max_children, then run `invoke verify`."
-                    raise Overloaded(f"{failure.message} It was no better before the switch.", fix) from None
+                    raise NoBetterBefore(f"{failure.message} It was no better before the switch.", fix) from None
                 if is_late or not (pauses or is_crowded):
                     raise
             time.sleep(pauses.pop(0) if pauses else _RETRY_PAUSES[-1])

@@ -32,6 +32,10 @@ class Silent(Failure):
     """No answer came in time."""
 
 
+class Circle(Failure):
+    """The redirects do not end."""
+
+
 class Answer(NamedTuple):
     url: str
     status: int
@@ -91,7 +95,8 @@ def follow(url: str, headers: Mapping[str, str], ask: Callable[[str, Mapping[str
         names = {(urlsplit(each).hostname or "").replace("www.", "", 1) for each in (url, first.geturl())}
         if len(names) > 1 or urlsplit(url).scheme not in _PORTS:
             return answer
-    raise Failure(f"{shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", "Check `health.url`.")
+    fix = "Check `health.url`. Behind a load balancer, have the app trust 127.0.0.1 as a proxy too."
+    raise Circle(f"{shown(first.geturl())} redirects more than {_MOST_REDIRECTS} times.", fix)
 
 
 def get_once(url: str, is_explicit: bool, headers: Mapping[str, str], timeout: float) -> Answer:

@@ -69,6 +69,8 @@ use Illuminate\Queue\Connectors\NullConnector;
             array_map(fn ($name) => symlink("$compiled/$name", "$views/$name"), preg_grep('/\.php$/', scandir($compiled)));
         }
         $app['config']['view.compiled'] = $views;
+        // Spatie's package would answer with the live release's page.
+        $app['config']['responsecache.enabled'] = false;
         // A day's log that this account created might be closed to the web tier's.
         foreach (array_filter($app['config']['logging.channels'] ?? [], fn ($channel) => isset($channel['path'])) as $name => $channel) {
             $app['config']["logging.channels.$name.path"] = __DIR__.'/app.log';
