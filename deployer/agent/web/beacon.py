@@ -9,17 +9,21 @@ import json
 import os
 import re
 from contextlib import contextmanager, suppress
-from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
+from dataclasses import dataclass
+from typing import Iterable, Iterator, Mapping, Sequence
 
 from ...protocol.cuts import read_text
+from ...protocol.failure import Failure
 from ..app import php_source
+from ..php import edge
 from ..site.paths import CONFIG_CACHE
 from ..site.state import State
 
 STAND_IN_PREFIX = "deployer-beacon-"
 
 
-class Signal(NamedTuple):
+@dataclass
+class Signal:
     release: str
     script: str
     pid: int
@@ -60,7 +64,12 @@ def cached_config(release: str) -> str:
 
 def read(headers: Mapping[str, str]) -> Signal | None:
     sent = headers.get("x-deployer-beacon")
-    return Signal(**json.loads(base64.b64decode(sent))) if sent else None
+    try:
+        signal: Signal | None = edge.typed("Signal", json.loads(base64.b64decode(sent)), globals()) if sent else None
+    except (TypeError, ValueError):
+        fix = "Have the web server pass it on unchanged."
+        raise Failure("The site's X-Deployer-Beacon header cannot be read.", fix) from None
+    return signal
 
 
 def request(token: str, forget: Sequence[str] | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Reading the set-up of nginx, PHP-FPM, Octane and an SSR bundle."""
 
+import base64
 import random
 
 import pytest
@@ -9,7 +10,7 @@ from deployer.agent.processes import kinds
 from deployer.agent.processes.census import Observation, Worker
 from deployer.agent.processes.procfs import Process
 from deployer.agent.site.paths import Site
-from deployer.agent.web import preload, ssr
+from deployer.agent.web import beacon, preload, ssr
 from deployer.agent.web.octane import instances, nginx, setup
 from deployer.protocol.failure import Failure
 
@@ -179,3 +180,14 @@ def test_which_set_ups_drop_requests(tmp_path, monkeypatch, servers, shares_stat
     gap = setup.gap(site, Observation(0, workers, [], table))
     assert bool(gap) == bool(why)
     assert not gap or (why in gap.message and gap.fix.startswith(fix))
+
+
+@pytest.mark.parametrize("sent", ["not base64", "W10=", "eyJyZWxlYXNlIjogW119"])
+def test_a_mangled_beacon_is_named(sent):
+    with pytest.raises(Failure, match="X-Deployer-Beacon"):
+        beacon.read({"x-deployer-beacon": sent})
+
+
+def test_a_beacon_may_say_more_than_we_know():
+    sent = base64.b64encode(b'{"release": "1", "script": "s", "pid": 2, "writable": true, "later": 0}').decode()
+    assert beacon.read({"x-deployer-beacon": sent}) == beacon.Signal("1", "s", 2, True)
