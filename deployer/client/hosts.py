@@ -37,6 +37,7 @@ class HostFailure(Failure):
     def __init__(self, host: str, problem: Problem, may_have_switched: bool = False) -> None:
         super().__init__(naming_host(host, problem.message), problem.fix, problem.detail)
         self.problem, self.may_have_switched = problem, may_have_switched
+        self.answers: dict[str, Any] = {}  # Those of the other hosts.
 
 
 class Host:
@@ -111,8 +112,8 @@ class Hosts:
         """Each host's answer. The first host that has none is the failure."""
         calls = self.start(request)
         if failure := first_failure(self.wait(calls)):
-            done = [name for name, call in calls.items() if request.is_change and not call.exception()]
-            failure.message += f" It was done on {', '.join(done)}." * bool(done)
+            done = failure.answers = {name: call.result() for name, call in calls.items() if not call.exception()}
+            failure.message += f" It was done on {', '.join(done)}." * bool(done and request.is_change)
             raise failure
         return {name: call.result() for name, call in calls.items()}
 

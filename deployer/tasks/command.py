@@ -102,14 +102,14 @@ class Call:
         self.terminal.line(f"--dry: `{self.name}` was not run, and nothing was changed.")
         self.print_json({"dry": True})
 
-    def fail(self, failure: Failure) -> int:
+    def fail(self, failure: Failure, hosts: Sequence[object] = ()) -> int:
         from deployer.output import github
         from deployer.output.reports import show_problem
 
         problem = failure.as_problem()
         github.announce_failure(self.stderr, self.name, [("", problem)])
         show_problem(self.stderr, problem)
-        self.print_json({"outcome": "aborted", "release": None, "hosts": [], "problems": [vars(problem)]})
+        self.print_json({"outcome": "aborted", "release": None, "hosts": hosts, "problems": [vars(problem)]})
         return 1
 
     def close(self) -> None:

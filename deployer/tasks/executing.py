@@ -61,12 +61,19 @@ def shell(call: Call) -> int:
 
 
 def _execute(call: Call, everywhere: bool, request: "Request[Exit]") -> int:
-    from deployer.client.hosts import ask_hosts
+    from deployer.client.hosts import HostFailure, ask_hosts
     from deployer.output.streams import Streams
 
     project = call.project if everywhere else call.project.on_first_host
     hosts = project.config.hosts
     streams = Streams(None if call.json else {"stdout": call.stdout, "stderr": call.stderr}, labelled=len(hosts) > 1)
-    results = ask_hosts(project, streams, request)
-    call.print_json({"hosts": [{"host": host, **vars(end), **streams.kept(host)} for host, end in results.items()]})
+
+    def described(ends: "dict[str, Exit]") -> list[dict[str, object]]:
+        return [{"host": host, **vars(end), **streams.kept(host)} for host, end in ends.items()]
+
+    try:
+        results = ask_hosts(project, streams, request)
+    except HostFailure as failure:
+        return call.fail(failure, described(failure.answers))
+    call.print_json({"hosts": described(results)})
     return max(end.code for end in results.values())

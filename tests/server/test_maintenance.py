@@ -73,3 +73,5 @@ def test_a_change_that_one_host_missed_names_those_that_made_it(live, servers, p
     said = project.run("down").expect(1).output
     assert (live.get("/").status, "It was done on web1." in said) == (503, True)
     assert "It was done" not in project.run("releases").expect(1).output
+    [host] = project.run("run", "echo once; exit 3", "--all", "--json").expect(1).json["hosts"]
+    assert (host["host"], host["code"], host["stdout"]) == ("web1", 3, "once\n")
