@@ -119,7 +119,8 @@ def test_an_ordinary_apps_oddities_raise_no_alarm_and_a_fix_reaches_a_broken_sit
     append(project, ROUTES, "Route::get('/staff', fn () => abort(401));")
     append(project, HOME, '<script src="/livewire.js"></script><!-- <script src="/old.js"></script> -->')
     append(project, HOME, '<img src="/storage/avatars/1.png"> <img src="/photos/{{ rand() }}.png">')
-    append(project, HOME, r"@php(cache()->forever('seen', 1)) @php(dispatch(new App\Jobs\Digest))")
+    writes = r"@php(cache()->forever('seen', 1)) @php(dispatch(new App\Jobs\Digest))"
+    append(project, HOME, f"@if (PHP_SAPI === 'cli-server') {writes} @endif")
     project.write(".ai/guidelines/style.blade.php", "```\n<?php class {name} {}\n```")
     project.replace(
         "app/Console/Kernel.php",
@@ -340,6 +341,13 @@ def test_a_page_that_only_the_web_tier_fails_is_rolled_back_unless_it_did_before
 
     project.run("deploy", "--skip-rehearsal").expect(0)
     project.run("deploy").expect(0)
+
+
+def test_pages_at_an_address_that_only_the_load_balancer_has_raise_no_alarm(server, project):
+    server.set_env(APP_URL="http://app.test:8443")
+    project.configure({"workers": {"mode": "none"}, "health": {"url": "http://app.test/up"}})
+    for task in "deploy", "deploy", "rollback":
+        project.run(task).expect(0)
 
 
 def test_a_cached_response_is_no_rehearsal_of_its_page(project, go_live):

@@ -122,7 +122,7 @@ class Rehearsal:
             self._pages = Pages(web, self._server, self._headers)
             self._live_pages = Pages(web, self._live_server, self._headers) if self._live_server else None
             self._ask_next(partial(self._pages.page, web.url))
-            if self._live and not self._run.has_switched:
+            if self._live and not (self._run.has_switched or self._run.is_rehearsal):
                 self._served_before = Background(lambda: served.working(web, self.urls[1:]))
         self._code = Background(self._examine)
 
@@ -256,7 +256,7 @@ class Rehearsal:
             is_comparable = url in self.served_before()
             if not (web and pages) or url == web.url or url in self.put_off or (self._live and not is_comparable):
                 continue
-            if failure := served.failure_of(web, url):
+            if failure := served.failure_of(web, url, must_reach=is_comparable):
                 # Unless the page has begun to fail everywhere, or the web tier has no room for any.
                 is_own = is_comparable and not isinstance(failure, http.Silent) and web.serves(web.url)
                 (blamed if is_own and not pages.page(url, again=True).complaint else doubted).append(failure)

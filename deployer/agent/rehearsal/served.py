@@ -23,14 +23,14 @@ def working(web: Web, urls: Sequence[str]) -> list[str]:
     return found
 
 
-def failure_of(web: Web, url: str) -> Failure | None:
-    """Asked twice, since a provider may have had a hiccup."""
+def failure_of(web: Web, url: str, must_reach: bool) -> Failure | None:
+    """Asked twice, since a provider may have had a hiccup. Its address may be one that only a load balancer has."""
     try:
         for _ in range(2):
             status = web.get(url).status
             if status < 500 or status == _MAINTENANCE:
                 return None
     except Failure as failure:
-        return failure
+        return failure if must_reach or not isinstance(failure, (http.Unreachable, http.Circle)) else None
     message = f"On release {web.release}, the web tier answers {http.shown(url)} with {status}."
     return Failure(message, "See the web server's error log, and `invoke logs`.")

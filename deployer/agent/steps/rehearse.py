@@ -140,13 +140,13 @@ def after_rollback(run: Run) -> None:
         try:
             outcome = rehearsal.of_pages(rehearsal.urls, is_early=False, is_stale=False)
             run.doubts += [*outcome.broken.values(), *outcome.bare.values()]
-            urls = outcome.well
+            urls, is_rehearsed = outcome.well, True
         except CannotServe as failure:
             run.context.note(f"{failure.message} The web tier was asked for them.")
-            urls = rehearsal.urls
+            urls, is_rehearsed = rehearsal.urls, False
         _ask_the_web_tier(run)
         web = run.web
-        failures = {url: served.failure_of(web, url) for url in urls if web and url != web.url}
+        failures = {url: served.failure_of(web, url, not is_rehearsed) for url in urls if web and url != web.url}
         run.doubts += filter(None, failures.values())
         well = [url for url in urls if not failures.get(url)]
         step.summary = f"{_paths(well)} answered" if well else ""

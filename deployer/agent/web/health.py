@@ -121,11 +121,15 @@ class Web:
 
     def get(self, url: str, forget: Sequence[str] | None = None) -> Answer:
         headers = {**self._headers, **beacon.request(self.token, forget)}
-        return http.get(url, self.is_explicit, headers, self.patience)
+        return http.get(url, self._may_look_up(url), headers, self.patience)
 
     def glance(self, url: str) -> Answer:
         """At the live site, which a deploy does not wait long for."""
-        return http.get(url, self.is_explicit, beacon.request(self.token, None), self.settings.timeout / 5)
+        return http.get(url, self._may_look_up(url), beacon.request(self.token, None), self.settings.timeout / 5)
+
+    def _may_look_up(self, url: str) -> bool:
+        """Only the user's own choice: APP_URL may lead to any host."""
+        return self.is_explicit and urlsplit(url).netloc == urlsplit(self.url).netloc
 
     def evict(self) -> None:
         """Have OPcache give up the scripts of every other release."""
