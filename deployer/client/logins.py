@@ -1,7 +1,9 @@
 """Logins, which can begin before the task that needs them has loaded."""
 
+import atexit
+import sys
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 from deployer.client import bundle
 from deployer.config.load import Project
@@ -9,6 +11,8 @@ from deployer.transport.connect import open_stream
 from deployer.transport.stream import Stream
 
 _begun: dict[str, Future[Stream]] = {}
+_under_way: set[Future[Stream]] = set()
+_SETTLING_SECONDS = 2  # After that, a login only waits for the network.
 
 
 def log_in(project: Project, host: str) -> Future[Stream]:
@@ -39,5 +43,14 @@ def _begin(project: Project, host: str) -> Future[Stream]:
         except Exception as error:
             stream.set_exception(error)
 
+    _under_way.add(stream)
+    stream.add_done_callback(_under_way.discard)
     threading.Thread(target=connect, daemon=True).start()
     return stream
+
+
+@atexit.register
+def _settle() -> None:
+    """Python aborts, and our exit code is lost, if it ends while a thread is inside Paramiko's native code."""
+    if "deployer.transport.fabric" in sys.modules:
+        wait(_under_way.copy(), _SETTLING_SECONDS)
